@@ -1,0 +1,12 @@
+from .engine.doctor import doctor as doctor
+from .engine.materialize import materialize as materialize
+from .errors import FstoreError as FstoreError
+from .models.presets import presets as presets
+from .probes.api import knn as knn
+from .probes.api import logistic as logistic
+from .probes.api import probe as probe
+from .probes.api import svm as svm
+from .probes.audit import audit as audit
+from .probes.torch_data import torch_dataset as torch_dataset
+from .store import Store as Store
+from .store import open as open

@@ -1,0 +1,50 @@
+"""Options and output that the commands share."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import click
+
+store_option = click.option(
+    "--store",
+    envvar="FSTORE_STORE",
+    default="store",
+    show_default=True,
+    show_envvar=True,
+    metavar="PATH",
+    help="A folder, or s3://bucket/prefix.",
+)
+dataset_option = click.option("--dataset", metavar="NAME", help="Needed when the store holds several.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+device_option = click.option("--device", metavar="DEVICE", help="cpu, mps, cuda or cuda:N.  [default: the best here]")
+
+
+def emit(as_json: bool, result: Any, text: Callable[[], str]) -> None:
+    """Print a command's result: as JSON, or as the text that `text` makes."""
+    click.echo(json.dumps(result, indent=2, default=_plain) if as_json else text())
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns. Cells stay as they are typed, with control characters made harmless."""
+    from tabulate import tabulate
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    return tabulate(cells, [printable(header) for header in headers], disable_numparse=True)
+
+
+def printable(cell: object) -> str:
+    """One line of text that can't steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in ("" if cell is None else str(cell)))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "to_json"):
+        return value.to_json()
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, PurePath):
+        return str(value)
+    return value.tolist()  # NumPy arrays and scalars

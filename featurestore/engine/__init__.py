@@ -1,0 +1,1 @@
+"""From rows to stored vectors: plan, prepare, pack, attend, pool."""

@@ -1,0 +1,1 @@
+"""Presets, recipes and loading: one small file per model family."""

@@ -1,0 +1,1 @@
+"""Jobs that need both a model and a probe."""
