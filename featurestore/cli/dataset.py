@@ -1,0 +1,154 @@
+"""fstore dataset add | list | show"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import featurestore
+from featurestore.cli.common import emit, json_option, store_option, table
+from featurestore.cli.root import fstore
+
+if TYPE_CHECKING:
+    from featurestore.datasets import Dataset
+
+_SHOWN_CLASSES = 12
+
+
+@fstore.group()
+def dataset() -> None:
+    """Add tables of text and images, and look at them."""
+
+
+@dataset.command()
+@click.argument("name")
+@click.argument("sources", nargs=-1, required=True, metavar="[SPLIT=]PATH...")
+@click.option("--id", metavar="COLUMN", help="Unique within a split.  [default: made from each row's content]")
+@click.option("--split", metavar="COLUMN", help="[default: a stratified 70/15/15 split]")
+@click.option("--label", metavar="COLUMN", help="The class to predict.")
+@click.option("--group", metavar="COLUMN", help="Rows that must stay in one split.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="A text column. Repeat it for several.")
+@click.option("--image", multiple=True, metavar="COLUMN", help="An image column. Repeat it for several.")
+@click.option("--append", is_flag=True, help="Add these rows to those that the dataset has.")
+@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Keep a stratified sample of N rows.")
+@click.option("--format", metavar="NAME", help="mocheg or factify2; csv, json, parquet or xlsx for a misnamed file.")
+@click.option("--download", is_flag=True, help="Fetch the images that are http(s) URLs.")
+@click.option("--image-folder", metavar="DIR", help="Where image paths start.  [default: the table's folder]")
+@click.option("--separator", metavar="CHARACTER", help="Or comma, tab, semicolon, pipe.  [default: detected]")
+@click.option("--encoding", metavar="NAME", help="Of a text file.  [default: UTF-8]")
+@click.option("--header-row", type=click.IntRange(min=1), metavar="N", help="The header's line.  [default: detected]")
+@click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
+@click.option("--no-quotes", "quotes", flag_value=False, default=True, help='Read " as an ordinary character.')
+@store_option
+@json_option
+def add(name: str, sources: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
+    """Copy a table into the store, as the next version of NAME.
+
+    PATH is a CSV, TSV, JSON Lines, JSON, Parquet or .xlsx file, or a folder of images in class subfolders.
+    Columns keep the roles that they had in the last version, or else are detected. Give '' for no column.
+
+    \b
+      fstore dataset add claims claims.csv
+      fstore dataset add claims train=a.csv test=b.csv
+      fstore dataset add mocheg mocheg/ --format mocheg
+    """
+    added = featurestore.open(store).add_dataset(name, _by_split(sources), **options)
+    change, title = added.change, f"{added.dataset.name} v{added.dataset.version}"
+    counts = f"{change.added:,} rows added, {change.changed:,} changed, {change.removed:,} removed"
+    headline = f"{title}: {counts if added.new_version else 'unchanged'}."
+    result = _summary(added.dataset) | asdict(change) | {"new_version": added.new_version}
+    emit(as_json, result, lambda: f"{headline}\n\n{_details(added.dataset)}")
+
+
+@dataset.command("list")
+@store_option
+@json_option
+def list_datasets(store: str, as_json: bool) -> None:
+    """List the store's datasets."""
+    opened = featurestore.open(store)
+    found = [opened.dataset(name) for name in opened.datasets()]
+    rows = [(one.name, f"v{one.version}", _sizes(one), len(one.classes), ", ".join(one.roles.content)) for one in found]
+    listing = table(["dataset", "version", "rows", "classes", "columns"], rows)
+    empty = f"{store} holds no dataset. Add one with `fstore dataset add NAME FILE`."
+    emit(as_json, [_summary(one) for one in found], lambda: listing if found else empty)
+
+
+@dataset.command()
+@click.argument("name", required=False, metavar="[NAME[@REF]]")
+@click.option("--rows", default=3, show_default=True, type=click.IntRange(min=0), help="First rows to show per split.")
+@store_option
+@json_option
+def show(name: str | None, rows: int, store: str, as_json: bool) -> None:
+    """Show a dataset's columns, splits, inputs and first rows. REF is a version, such as v2, or a tag."""
+    plain, _, ref = (name or "").partition("@")
+    found = featurestore.open(store).dataset(plain or None, ref or None)
+    first = [row for split in found.splits for row in found.head(split, rows)] if rows else []
+    cut = [[_cut(column in found.image_columns, cell or "") for column, cell in row.items()] for row in first]
+    parts = [f"{found.name} v{found.version}", _details(found), *([table(list(first[0]), cut)] if first else [])]
+    emit(as_json, _summary(found) | {"first_rows": first}, lambda: "\n\n".join(parts))
+
+
+def _by_split(words: tuple[str, ...]) -> dict[str, list[str]]:
+    sources: dict[str, list[str]] = {}
+    for word in words:
+        split, equals, path = word.partition("=")
+        if not equals or Path(word).exists():
+            split, path = "", word
+        sources.setdefault(split, []).append(path)
+    return sources
+
+
+def _summary(found: "Dataset") -> dict[str, Any]:
+    return {
+        "name": found.name,
+        "version": found.version,
+        "rows": sum(map(found.size, found.splits)),
+        "splits": {split: found.size(split) for split in found.splits},
+        "classes": found.classes,
+        "labels": {split: found.label_counts(split) for split in found.splits},
+        "roles": asdict(found.roles),
+        "inputs": found.inputs,
+        "usable": {name: {split: found.usable(name, split) for split in found.splits} for name in found.inputs},
+        "left_out": found.left_out,
+    }
+
+
+def _sizes(found: "Dataset") -> str:
+    return ", ".join(f"{split} {found.size(split):,}" for split in found.splits)
+
+
+def _details(found: "Dataset") -> str:
+    roles, splits = found.roles, found.splits
+    columns = [
+        ("id", roles.id or "(from each row's content)"),
+        ("split", roles.split or "(no column)"),
+        ("label", roles.label or "(none; name one with --label)"),
+        ("group", roles.group or "(none)"),
+        ("text", ", ".join(roles.text) or "(none)"),
+        ("image", ", ".join(roles.image) or "(none)"),
+    ]
+    inputs = [
+        (name, ", ".join(parts), *(f"{found.usable(name, split):,}" for split in splits))
+        for name, parts in found.inputs.items()
+    ]
+    parts = [table(["role", "column"], columns), _label_table(found), table(["input", "shows", *splits], inputs)]
+    if found.left_out:
+        lost = [(loss["split"], loss["label"], loss["reason"], f"{loss['rows']:,}") for loss in found.left_out]
+        parts.append(table(["left out of", "label", "reason", "rows"], lost))
+    return "\n\n".join(parts)
+
+
+def _label_table(found: "Dataset") -> str:
+    counts = [found.label_counts(split) for split in found.splits]
+    labels = [*found.classes[:_SHOWN_CLASSES], *[""] * any("" in split for split in counts)]
+    rows = [[label or "(unlabelled)", *(f"{split.get(label, 0):,}" for split in counts)] for label in labels]
+    if len(found.classes) > _SHOWN_CLASSES:
+        rows.append([f"({len(found.classes) - _SHOWN_CLASSES:,} more classes)", *[""] * len(counts)])
+    return table(["label", *found.splits], [*rows, ["all rows", *(f"{found.size(split):,}" for split in found.splits)]])
+
+
+def _cut(keep_end: bool, cell: str, width: int = 36) -> str:
+    if len(cell) <= width:
+        return cell
+    return "…" + cell[1 - width :] if keep_end else cell[: width - 1] + "…"

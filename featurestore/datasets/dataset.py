@@ -1,0 +1,243 @@
+"""A dataset: a small description, and a table whose rows load when they are first needed."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from featurestore.errors import InputError, NotFoundError, suggest
+
+from . import digests, inputs
+from .cells import Cell, ImageRef, is_url
+from .names import check_name
+from .roles import Roles
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from .table import Table
+
+Positions = Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One split in table order. An unlabelled row has the label ""."""
+
+    ids: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The rows of one split that can be shown for one input, in table order, and why the others can't."""
+
+    ids: np.ndarray
+    positions: np.ndarray
+    digests: np.ndarray
+    skipped: dict[str, str]
+    signature: str
+
+
+class Dataset:
+    """An immutable table of ids, splits, labels, texts and images."""
+
+    def __init__(
+        self, description: dict[str, Any], rows: "Table | Callable[[], pa.NativeFile]", *, name: str, version: int = 0
+    ) -> None:
+        self.name, self.version, self._description, self._source = name, version, description, rows
+        self.roles = Roles.load(description["roles"])
+        self.text_columns, self.image_columns = self.roles.text, self.roles.image
+        self.splits = tuple(check_name("split", split["name"]) for split in description["splits"])
+        self.classes: tuple[str, ...] = tuple(description["classes"])
+        self.inputs: dict[str, tuple[str, ...]] = {
+            check_name("input", entry["name"]): tuple(entry["columns"]) for entry in description["inputs"]
+        }
+        self._table_positions: dict[str, np.ndarray] = {}
+        self._rows: dict[str, Rows] = {}
+
+    @classmethod
+    def load(
+        cls, description: dict[str, Any], open_table: "Callable[[], pa.NativeFile]", *, name: str, version: int
+    ) -> "Dataset":
+        """The dataset that `describe` and `write` saved. `open_table` is called when rows are first needed."""
+        return cls(description, open_table, name=name, version=version)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{split} {self.size(split):,}" for split in self.splits)
+        return f"<Dataset {self.name} v{self.version}: {sizes}>"
+
+    def describe(self) -> dict[str, Any]:
+        return json.loads(json.dumps(self._description))
+
+    def write(self, file: BinaryIO) -> None:
+        self.table.write(file, self.roles.stored_columns())
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for datasets with the same rows, roles and inputs."""
+        return xxh3_128_hexdigest(json.dumps(self._description, sort_keys=True).encode())
+
+    @cached_property
+    def table(self) -> "Table":
+        from .table import Table
+
+        return self._source if isinstance(self._source, Table) else Table(self._source)
+
+    @property
+    def left_out(self) -> list[dict[str, Any]]:
+        """What a published dataset's reader dropped: counts by split, label and reason."""
+        return self._description["left_out"]
+
+    def columns(self, input: str) -> tuple[str, ...]:
+        if input not in self.inputs:
+            raise NotFoundError(f"The dataset {self.name!r} has no input {input!r}. {suggest(input, self.inputs)}")
+        return self.inputs[input]
+
+    def kinds(self, input: str) -> tuple[Literal["text", "image"], ...]:
+        return tuple(self.roles.kind(column) for column in self.columns(input))
+
+    def size(self, split: str) -> int:
+        return self._split(split)["rows"]
+
+    def label_counts(self, split: str) -> dict[str, int]:
+        """Rows per class, with "" for the unlabelled."""
+        return dict(self._split(split)["labels"])
+
+    def usable(self, input: str, split: str) -> int:
+        """How many rows have every cell that the input needs."""
+        return self._summary(input, split)["rows"]
+
+    def signature(self, input: str, split: str) -> str:
+        """A digest of the usable rows' ids and contents, in order. It reads no rows."""
+        return self._summary(input, split)["signature"]
+
+    def table_positions(self, split: str) -> np.ndarray:
+        """Where a split's rows stand in the whole table, which keeps the order of the files that it came from."""
+        from .table import factorize
+
+        self._split(split)
+        if split not in self._table_positions:
+            names, codes = factorize(self.table.column("split"))
+            self._table_positions[split] = np.flatnonzero(codes == names.index(split))
+        return self._table_positions[split]
+
+    def rows(self, split: str) -> Rows:
+        if split not in self._rows:
+            ids, labels, groups = (self.table.strings(name, self.table_positions(split)) for name in Roles.ROW_COLUMNS)
+            for shared in (ids, labels, groups):
+                shared.flags.writeable = False
+            self._rows[split] = Rows(ids, labels, groups if self._description["grouped"] else None)
+        return self._rows[split]
+
+    def cell_digests(self, column: str, split: str) -> np.ndarray:
+        """One digest per row of the split; b"" for an empty cell or a missing image."""
+        return self.table.digests(self._known(column))[self.table_positions(split)]
+
+    def contents(self, input: str, split: str) -> Contents:
+        ids, columns = self.rows(split).ids, self.columns(input)
+        cells = [self.cell_digests(column, split) for column in columns]
+        usable, skipped = np.ones(len(ids), bool), dict[str, str]()
+        for column, column_cells in zip(columns, cells, strict=True):
+            lacking = np.flatnonzero(usable & (column_cells == b""))
+            skipped.update(zip(ids[lacking].tolist(), self._why_lacking(column, split, lacking), strict=True))
+            usable[lacking] = False
+        found = digests.of_contents(self.kinds(input), [column_cells[usable] for column_cells in cells])
+        usable_ids = ids[usable] if skipped else ids
+        return Contents(usable_ids, np.flatnonzero(usable), found, skipped, self.signature(input, split))
+
+    def shown(self, input: str, split: str, positions: Positions) -> list[tuple[Cell, ...]]:
+        """What the model sees for some of `contents`' positions. A picture that stands twice is given once."""
+        rows = zip(*(self._cells(column, split, positions) for column in self.columns(input)), strict=True)
+        if self.kinds(input).count("image") < 2:
+            return list(rows)
+        return [
+            tuple(cell for index, cell in enumerate(row) if isinstance(cell, str) or cell not in row[:index])
+            for row in rows
+        ]
+
+    def cells(
+        self, split: str, positions: Positions, columns: Sequence[str] | None = None
+    ) -> list[dict[str, Cell | None]]:
+        """Some rows by column; None stands for an empty cell or a missing image."""
+        names = self.roles.content if columns is None else columns
+        values = {column: self._cells(self._known(column), split, positions) for column in names}
+        return [{column: values[column][index] for column in names} for index in range(len(positions))]
+
+    def head(self, split: str, count: int = 5) -> list[dict[str, str | None]]:
+        """A split's first rows for a person to read, with images as their locations."""
+        rows, first = self.rows(split), range(min(count, self.size(split)))
+        return [
+            {"split": split, "id": str(rows.ids[index]), "label": str(rows.labels[index])}
+            | {column: cell.location if isinstance(cell, ImageRef) else cell for column, cell in cells.items()}
+            for index, cells in enumerate(self.cells(split, first))
+        ]
+
+    def with_inputs(self, defined: Mapping[str, Sequence[str]]) -> "Dataset":
+        """This dataset with more inputs, each a list of its text and image columns."""
+        more = {name: inputs.checked(name, columns, self.roles.content) for name, columns in defined.items()}
+        return self if more.items() <= self.inputs.items() else self._remade(self.table, self.inputs | more)
+
+    def with_fresh_images(self, rehash: bool = False) -> "Dataset":
+        """This dataset with the digests that its image files have now."""
+        if not self.image_columns:
+            return self
+        from .locations import fresh_digests
+
+        table = fresh_digests(self.table, self.image_columns, rehash)
+        if table is self.table:
+            return self
+        for column in self.image_columns:
+            if (self.table.digests(column) != b"").any() and (table.digests(column) == b"").all():
+                example = self.table.column(f"path:{column}").drop_null()[0]
+                raise InputError(
+                    f"Every image of {column!r} is gone, such as {example}. If the folder moved, run "
+                    f"`fstore dataset add {self.name}` on the table in its new place: nothing will be recomputed."
+                )
+        return self._remade(table, self.inputs)
+
+    def _remade(self, table: "Table", defined: Mapping[str, Sequence[str]]) -> "Dataset":
+        from .description import describe
+
+        return Dataset(describe(table, self.roles, defined, self.left_out), table, name=self.name)
+
+    def _split(self, split: str) -> dict[str, Any]:
+        if split not in self.splits:
+            raise NotFoundError(f"The dataset {self.name!r} has no split {split!r}. {suggest(split, self.splits)}")
+        return self._description["splits"][self.splits.index(split)]
+
+    def _summary(self, input: str, split: str) -> dict[str, Any]:
+        self.columns(input)
+        return self._split(split)["inputs"][input]
+
+    def _known(self, column: str) -> str:
+        if column not in self.roles.content:
+            hint = suggest(column, self.roles.content)
+            raise NotFoundError(f"The dataset {self.name!r} has no text or image column {column!r}. {hint}")
+        return column
+
+    def _cells(self, column: str, split: str, positions: Positions) -> list[Any]:
+        rows = self.table_positions(split)[np.asarray(positions, np.int64)]
+        if column in self.text_columns:
+            return self.table.take(f"text:{column}", rows)
+        found = digests.as_bytes(self.table.digests(column)[rows])
+        paths, embedded = (self.table.take(f"{part}:{column}", rows) for part in ("path", "bytes"))
+        return [
+            None if digest == digests.NOTHING else ImageRef(digest, path or f"in row {row + 1} of {column}", data)
+            for digest, path, data, row in zip(found, paths, embedded, rows.tolist(), strict=True)
+        ]
+
+    def _why_lacking(self, column: str, split: str, positions: np.ndarray) -> list[str]:
+        empty = f"{column} is empty"
+        if column in self.text_columns:
+            return [empty] * len(positions)
+        paths = self.table.take(f"path:{column}", self.table_positions(split)[positions])
+        return [
+            f"{column} is {'not downloaded' if is_url(path) else 'missing'}: {path}" if path else empty
+            for path in paths
+        ]

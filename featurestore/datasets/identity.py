@@ -1,0 +1,95 @@
+"""What makes a row itself: its id and its class."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.errors import InputError
+
+from . import digests
+from .cells import is_url
+from .readers.source import Source
+from .roles import Roles
+from .table import Table, factorize
+
+log = logging.getLogger(__name__)
+
+_ID_BYTES = 8
+
+
+def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
+    """Make one class of labels that differ in case or spaces, spelt as before or else as most often."""
+    spellings, codes = factorize(table.column("label"))
+    counts = np.bincount(codes).tolist()
+    by_use = [spelling for _, spelling in sorted(zip(counts, spellings, strict=True))]
+    chosen = {_folded(spelling): spelling for spelling in (*by_use, *earlier)}
+    classes = [chosen[_folded(spelling)] for spelling in spellings]
+    if merged := [f"{typed!r} as {kept!r}" for typed, kept in zip(spellings, classes, strict=True) if typed != kept]:
+        log.info("Read the label %s%s.", ", ".join(merged[:5]), ", and more" * (len(merged) > 5))
+        return table.replacing({"label": pa.array(classes, pa.string()).take(codes)})
+    return table
+
+
+def _folded(label: str) -> str:
+    return " ".join(label.casefold().split())
+
+
+def cell_keys(table: Table, roles: Roles) -> dict[str, np.ndarray]:
+    """Each cell's digest. An image that is not at hand stands for itself by its URL or file name."""
+    keys = {column: table.digests(column) for column in sorted(roles.content)}
+    for column in roles.image:
+        lacking = np.flatnonzero(keys[column] == b"")
+        paths = table.column(f"path:{column}").take(lacking).to_pylist()
+        keys[column] = keys[column].copy()
+        keys[column][lacking] = digests.of_texts(
+            path and (path if is_url(path) else path.rpartition("/")[2]) for path in paths
+        )
+    return keys
+
+
+def with_content_ids(table: Table, roles: Roles) -> Table:
+    """Ids from each row's texts and images. Repeats in a split get -2, -3 and so on, in the order of their labels."""
+    contents = digests.of_rows(*cell_keys(table, roles).values())
+    ids = [digest[:_ID_BYTES].hex() for digest in digests.as_bytes(contents)]
+    keys = digests.of_rows(table.text_digests("split"), contents)
+    repeats = _repeated(keys)
+    seen: Counter[bytes] = Counter()
+    for row in repeats[np.lexsort([table.strings(name, repeats) for name in ("group", "label")])].tolist():
+        seen[keys[row]] += 1
+        if seen[keys[row]] > 1:
+            ids[row] += f"-{seen[keys[row]]}"
+    return table.replacing({"id": ids})
+
+
+def check_unique_ids(table: Table, sources: Sequence[Source]) -> None:
+    keys = digests.of_rows(table.text_digests("split"), table.text_digests("id"))
+    if len(repeats := _repeated(keys)):
+        first, second = np.flatnonzero(keys == keys[repeats[0]])[:2].tolist()
+        raise InputError(
+            f"Duplicate id {table.column('id')[first].as_py()!r}: {_place(sources, first)} and {_place(sources, second)} "
+            f"({len(repeats):,} rows share an id).\nIds must be unique within a split. Name another column with --id, "
+            "or give --id '' for ids made from each row's content."
+        )
+
+
+def _repeated(keys: np.ndarray) -> np.ndarray:
+    _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.flatnonzero(counts[codes] > 1)
+
+
+def _place(sources: Sequence[Source], row: int) -> str:
+    for source in sources:
+        if row < source.rows_read:
+            break
+        row -= source.rows_read
+    return f"row {row + 1} of {source.path}"
+
+
+def lookup(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where each wanted digest stands among the keys, or -1."""
+    order = np.argsort(keys, kind="stable")
+    places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[places] == wanted, places, -1)

@@ -1,0 +1,14 @@
+"""What is refused. Each limit is far above real use, and keeps a bad file from taking all memory."""
+
+CELL_CHARACTERS = 10_000_000
+LINE_CHARACTERS = 100_000_000
+ID_CHARACTERS = 500
+LABEL_CHARACTERS = 200
+JSON_DEPTH = 100
+# A .json or .xlsx file is parsed whole; an .xlsx file counts as unpacked.
+DOCUMENT_BYTES = 500_000_000
+SHEET_CELLS = 30_000_000
+IMAGE_PIXELS = 150_000_000
+IMAGE_BYTES = 500_000_000
+DOWNLOAD_BYTES = 50_000_000
+DOWNLOAD_SECONDS = 60

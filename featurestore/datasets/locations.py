@@ -1,0 +1,52 @@
+"""Where a table's images are, and what is there now."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from . import digests
+from .cells import is_s3, is_url
+from .files import file_digests
+from .s3_images import object_digests
+from .table import Table, factorize
+
+
+def locate(cell: str, folder: str) -> str:
+    """An image cell as an absolute path or a URL."""
+    if is_url(cell) or is_s3(cell):
+        return cell
+    # os.path rather than pathlib, which takes several times as long over a million rows.
+    path = os.path.join(folder, os.path.expanduser(cell))  # noqa: PTH111, PTH118
+    if "\\" in cell and not os.path.exists(path):  # noqa: PTH110
+        path = path.replace("\\", "/")
+    return os.path.realpath(path) if ".." in cell else os.path.normpath(path)
+
+
+def fresh_digests(table: Table, columns: Sequence[str], rehash: bool = False) -> Table:
+    """The table with its image files' present digests; the same object if none differs."""
+    if not columns:
+        return table
+    paths = [table.column(f"path:{column}") for column in columns]
+    locations, codes = factorize(pa.concat_arrays(paths))
+    found = _digests_at(locations, rehash)
+    embedded = np.array([location is None for location in locations], bool)
+    changed = {}
+    for column, column_codes in zip(columns, codes.reshape(len(columns), -1), strict=True):
+        now = np.where(embedded[column_codes], table.digests(column), found[column_codes])
+        if (now != table.digests(column)).any():
+            changed[f"digest:{column}"] = now
+    return table.replacing(changed) if changed else table
+
+
+def _digests_at(locations: Sequence[str | None], rehash: bool) -> np.ndarray:
+    files: list[int] = []
+    objects: list[int] = []
+    for index, location in enumerate(locations):
+        if location and (location[0] == "/" or not is_url(location)):
+            (objects if is_s3(location) else files).append(index)
+    found = np.zeros(len(locations), "S16")
+    for indices, digests_of in ((files, file_digests), (objects, object_digests)):
+        found[indices] = digests.as_array(digests_of([str(locations[index]) for index in indices], rehash))
+    return found

@@ -1,0 +1,81 @@
+"""CSV and TSV, with any common separator."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from featurestore.errors import InputError
+
+from .. import limits
+from .header import SAMPLE, Record, find_header, from_grid, known_names, not_blank
+from .source import ReadOptions, Source, lines
+
+SEPARATORS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
+
+
+def read(path: Path, options: ReadOptions) -> Source:
+    separator = _given(options.separator) if options.separator else _find_separator(path, options)
+    head = _head(path, options, separator)
+    header = head[find_header(head, options)][1] if head else []
+    spaced = len(header) > 1 and all(cell.startswith(" ") and not cell.endswith(" ") for cell in header[1:])
+    return from_grid(path, _records(path, options, separator, spaced=spaced), options)
+
+
+def _given(typed: str) -> str:
+    separator = (SEPARATORS | {"\\t": "\t"}).get(typed, typed)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(f"{typed!r} can't be the separator. Give one character, or one of {', '.join(SEPARATORS)}.")
+    return separator
+
+
+def _find_separator(path: Path, options: ReadOptions) -> str:
+    fits = {name: _fit(_head(path, options, separator), options) for name, separator in SEPARATORS.items()}
+    top = max(fits.values())
+    best = [name for name, fit in fits.items() if fit == top]
+    if path.suffix.lower() == ".tsv" and "tab" in best:
+        return "\t"
+    if len(best) > 1 and top[1]:
+        raise InputError(f"{path} could be separated by {' or '.join(best)}. Say which, as in --separator {best[0]}.")
+    return SEPARATORS[best[0]]
+
+
+def _fit(head: list[Record], options: ReadOptions) -> tuple[int, float]:
+    """How well a separator suits: the familiar names in the header, then the share of rows as wide as the header."""
+    if not head:
+        return 0, 0
+    header, *rows = (cells for _, cells in head[find_header(head, options) :])
+    share = (1 + sum(len(cells) == len(header) for cells in rows)) / len(head)
+    return known_names(header, options.expected), share if len(header) > 1 and share > 0.3 else 0
+
+
+def _head(path: Path, options: ReadOptions, separator: str) -> list[Record]:
+    head: list[Record] = []
+    with suppress(InputError):  # a wrong separator may cause it; the real pass reports the others
+        records = not_blank(_records(path, options, separator, strict=False))
+        head.extend(islice(records, SAMPLE + (options.header_row or 0)))
+    return head
+
+
+def _records(
+    path: Path, options: ReadOptions, separator: str, *, spaced: bool = False, strict: bool = True
+) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
+    quoting = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines(path, options), delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=strict
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            problem = (
+                f"a cell is over the limit of {limits.CELL_CHARACTERS:,} characters. Shorten it, or close its quote"
+            )
+        else:
+            problem = 'a cell opens with " but does not end with it. Write quotes inside a quoted cell as "", or give --no-quotes'
+        raise InputError(f"{path}, line {line}: {problem}.") from error

@@ -1,0 +1,63 @@
+"""A folder of images: CLASS/IMAGE, or SPLIT/CLASS/IMAGE."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from featurestore.errors import InputError
+
+from ..names import usual_split
+from ..vocabulary import IMAGE_ENDINGS
+from .source import Source
+
+log = logging.getLogger(__name__)
+
+_CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def read(folder: Path) -> Source:
+    files = list(_files(str(folder), (), frozenset()))
+    images = [parts for parts in files if parts[-1].lower().endswith(IMAGE_ENDINGS)]
+    if not images:
+        raise InputError(
+            f"{folder} holds no images. Name a table file instead, or give --format mocheg or --format factify2."
+        )
+    if others := [parts for parts in files if not parts[-1].lower().endswith(IMAGE_ENDINGS)]:
+        log.info("Left out %d files that are not named as images, such as %s.", len(others), "/".join(others[0]))
+    if not _has_splits(folder, images):
+        return Source(folder, ["id", "label", "image"], (_row(parts, parts) for parts in images))
+    rows = ([parts[0], *_row(parts, parts[1:])] for parts in images)
+    return Source(folder, ["split", "id", "label", "image"], rows)
+
+
+def _has_splits(folder: Path, images: list[tuple[str, ...]]) -> bool:
+    """A folder called test may be a class; it is a split beside train, or when all folders are named as splits."""
+    tops = {usual_split(parts[0]) for parts in images}
+    if "train" not in tops and None in tops:
+        return False
+    if None in tops and not any(len(parts) > 2 for parts in images if usual_split(parts[0]) == "train"):
+        return False  # trains, among other vehicles
+    if loose := next((parts[0] for parts in images if len(parts) == 1), None):
+        raise InputError(f"{folder / loose} stands beside the split folders. Move it into one, or remove it.")
+    return True
+
+
+def _row(path: tuple[str, ...], within_split: tuple[str, ...]) -> list[str]:
+    return ["/".join(within_split), within_split[0] if len(within_split) > 1 else "", "/".join(path)]
+
+
+def _files(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[str, ...]]:
+    """Every file in name order, through links but never around a loop of them."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(_CLUTTER):
+            continue
+        if entry.name != entry.name.encode(errors="replace").decode():
+            raise InputError(f"The name of {entry.path!a} is not UTF-8. Rename it.")
+        if entry.is_dir():
+            yield from _files(entry.path, (*parts, entry.name), above | {real})
+        else:
+            yield (*parts, entry.name)

@@ -1,0 +1,145 @@
+"""JSON Lines and JSON, told apart by what the file holds rather than by its name."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from featurestore.errors import InputError
+
+from .. import limits
+from ..names import slug, usual_split
+from .source import ReadOptions, Row, Source, column_names, lines, open_text
+from .values import Number, TooDeep, as_cell
+
+log = logging.getLogger(__name__)
+
+Object = dict[str, Any]
+
+
+def read(path: Path, options: ReadOptions) -> Source:
+    if _is_json_lines(path, options):
+        return _source(path, lambda: _line_objects(path, options))
+    if path.stat().st_size > limits.DOCUMENT_BYTES:
+        raise InputError(
+            f"{path} is over the limit of {limits.DOCUMENT_BYTES:,} bytes for JSON. Save it as JSON Lines."
+        )
+    with open_text(path, options) as file:
+        objects = _document_objects(path, _parse(path, file.read().rstrip() or "[]", 1))
+    return _source(path, lambda: objects)
+
+
+def _is_json_lines(path: Path, options: ReadOptions) -> bool:
+    """Whether the first line is an object that the next line doesn't continue."""
+    with open_text(path, options) as file:
+        first = list(islice(filter(None, map(str.strip, iter(lambda: file.readline(limits.LINE_CHARACTERS), ""))), 2))
+    if not first or not first[0].startswith("{"):
+        return False
+    if len(first) == 1:
+        return path.suffix.lower() != ".json"
+    return (
+        first[1].startswith("{") and not first[0].endswith(("[", ","))
+        if first[0][-1] != "}"
+        else first[1][0] not in ",]}"
+    )
+
+
+def _line_objects(path: Path, options: ReadOptions) -> Iterator[Object]:
+    for number, line in enumerate(lines(path, options), 1):
+        if line.strip():
+            value = _parse(path, line.rstrip(), number)
+            if not isinstance(value, dict):
+                raise InputError(f'{path}, line {number} is not an object. Write each row as {{"column": value}}.')
+            yield value
+
+
+def _document_objects(path: Path, document: Any) -> list[Object]:
+    if _is_rows(document):
+        return document
+    if isinstance(document, dict) and document:
+        tables = {key: value for key, value in document.items() if value and _is_rows(value)}
+        if tables and all(map(usual_split, tables)):
+            return [{"split": key} | row for key, rows in tables.items() for row in rows]
+        if len(tables) == 1:
+            log.info("%s: the rows are those under %r.", path, *tables)
+            return next(iter(tables.values()))
+        if not tables and (rows := _from_columns(document)):
+            return rows
+    raise InputError(f'{path} does not hold one table. Save it as a list of rows: [{{"column": value}}, ...].')
+
+
+def _from_columns(document: Object) -> list[Object]:
+    """Rows from a list per column, or from an object per column keyed by row number, as pandas writes."""
+    columns = list(document.values())
+    if all(isinstance(column, dict) and all(map(str.isdigit, column)) for column in columns):
+        keys = dict.fromkeys(key for column in columns for key in column)
+        return [{name: column.get(key) for name, column in document.items()} for key in keys]
+    if all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+        return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return []
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(row, dict) for row in value)
+
+
+def _source(path: Path, objects: Callable[[], Iterable[Object]]) -> Source:
+    """Two passes, since any row may bring a new key."""
+    names_of = cache(lambda keys: column_names(path, keys))
+    columns = list(dict.fromkeys(slug(key) for key in dict.fromkeys(key for row in objects() for key in row)))
+    columns = list(filter(None, columns))
+
+    def rows() -> Iterator[Row]:
+        for number, row in enumerate(objects(), 1):
+            named = dict(zip(names_of(tuple(row)), row.values(), strict=True))
+            try:
+                cells = [as_cell(named.get(column)) for column in columns]
+            except TooDeep as error:
+                raise InputError(f"{path}, row {number}: {error}. Flatten it.") from error
+            if any(cell.strip() for cell in cells):
+                yield [_whole(path, number, cell) for cell in cells]
+
+    return Source(path, columns, rows())
+
+
+def _whole(path: Path, number: int, cell: str | bytes) -> str | bytes:
+    """JSON can hold half of a surrogate pair, as when a text was cut inside an emoji; UTF-8 can't."""
+    if isinstance(cell, bytes) or cell.isascii():
+        return cell
+    mended = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if mended != cell:
+        log.warning("%s, row %d holds half a character, which is read as \ufffd.", path, number)
+    return mended
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> Object:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        raise ValueError(
+            f"the key {next(key for key, value in pairs if result.pop(key, pairs) is pairs)!r} stands twice in one object"
+        )
+    return result
+
+
+# Python writes a missing value as NaN.
+_DECODER = json.JSONDecoder(
+    parse_int=Number,
+    parse_float=Number,
+    parse_constant=lambda word: None if word == "NaN" else Number(word),
+    object_pairs_hook=_distinct_keys,
+    strict=False,
+)
+
+
+def _parse(path: Path, text: str, first_line: int) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+        raise InputError(f"{path}, {place} is not valid JSON: {error.msg}. Mend it there.") from error
+    except (ValueError, RecursionError) as error:
+        problem = TooDeep() if isinstance(error, RecursionError) else error
+        raise InputError(f"{path}, from line {first_line}: {problem}. Mend that value.") from error

@@ -1,0 +1,110 @@
+"""What every reader gives: column names, and rows of cells as they were typed."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+from featurestore.errors import InputError
+
+from .. import limits
+from ..names import slug
+from ..vocabulary import KNOWN
+
+# Text, with "" for an empty cell, or an embedded image.
+Row = Sequence[str | bytes]
+BATCH_ROWS = 2048
+BATCH_BYTES = 16_000_000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The answers to what a file may leave open."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    quotes: bool = True
+    expected: Collection[str] = field(default_factory=lambda: KNOWN)
+
+
+class Source:
+    """One table. `head` is its first rows; `batches` goes through all of them, once."""
+
+    def __init__(self, path: Path, columns: Sequence[str], rows: Iterable[Row], split: str | None = None) -> None:
+        self.path, self.columns, self.split = path, list(columns), split
+        self.folder = path if path.is_dir() else path.parent
+        self.rows_read = 0
+        rest = self._batched(rows)
+        self.head = next(rest, [])
+        if not self.head:
+            raise InputError(f"{path} has no rows. Check that it is the right file.")
+        self.batches = chain([self.head], rest)
+
+    def _batched(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        batch: list[Row] = []
+        total = 0
+        for number, row in enumerate(rows, 1):
+            size = sum(map(len, row))
+            if size > limits.CELL_CHARACTERS:
+                self._check_cells(number, row)
+            batch.append(row)
+            total += size
+            if len(batch) == BATCH_ROWS or total > BATCH_BYTES:
+                yield batch
+                batch, total = [], 0
+        if batch:
+            yield batch
+
+    def _check_cells(self, number: int, row: Row) -> None:
+        for column, cell in zip(self.columns, row, strict=True):
+            limit, unit = (
+                (limits.CELL_CHARACTERS, "characters") if isinstance(cell, str) else (limits.IMAGE_BYTES, "bytes")
+            )
+            if len(cell) > limit:
+                raise InputError(
+                    f"{self.path}, row {number}: {column!r} is over the limit of {limit:,} {unit}. Shorten that cell."
+                )
+
+
+def column_names(path: Path, header: Sequence[str]) -> list[str]:
+    """Slugged names, with column_N for a column that has none."""
+    typed: dict[str, str] = {}
+    for number, cell in enumerate(header, 1):
+        name = slug(cell) or f"column_{number}"
+        if name in typed:
+            raise InputError(f"{path} has two columns called {name!r}: {typed[name]!r} and {cell!r}. Rename one.")
+        typed[name] = cell
+    return list(typed)
+
+
+@contextmanager
+def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
+    """Open a text file, whatever its line endings. A decoding error, here or later, names the fix."""
+    try:
+        with path.open(encoding=options.encoding or "utf-8-sig") as file:
+            yield file
+    except UnicodeError as error:
+        raise wrong_encoding(path, options) from error
+
+
+def wrong_encoding(path: Path, options: ReadOptions) -> InputError:
+    return InputError(
+        f"{path} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding: "
+        "--encoding cp1252 for Windows, --encoding utf-16 for Excel's Unicode text."
+    )
+
+
+def lines(path: Path, options: ReadOptions) -> Iterator[str]:
+    with open_text(path, options) as file:
+        while line := file.readline(limits.LINE_CHARACTERS):
+            if len(line) == limits.LINE_CHARACTERS:
+                raise InputError(
+                    f"{path} has a line over the limit of {len(line):,} characters. Put one row on a line."
+                )
+            if "\0" in line:
+                raise wrong_encoding(path, options)
+            yield line

@@ -1,0 +1,45 @@
+"""The column names and file endings that people commonly use."""
+
+import re
+
+# For each role: names that settle it, in order of preference, then names that may mean something else.
+SURE = {
+    "id": ("id", "uid", "uuid", "guid", "row_id", "sample_id", "example_id"),
+    "split": ("split",),
+    "label": ("label", "labels", "gold_label", "cleaned_truthfulness"),
+    "group": ("group", "group_id"),
+}
+LIKELY = {
+    "id": (),
+    "split": ("set", "subset", "partition"),
+    "label": ("class", "class_name", "category", "target", "verdict", "truthfulness", "veracity", "sentiment"),
+    "group": (),
+}
+TEXT = {"text", "claim", "evidence", "caption", "sentence", "title", "question", "premise", "hypothesis", "document"}
+IMAGE = re.compile(r"(^|[_.-])(image|img|photo|picture|thumbnail)s?([_.-]?(\d+|path|url|file|name|file_?name))?$")
+KNOWN = {*TEXT, "image", "claim_image", "evidence_image"}.union(*SURE.values(), *LIKELY.values())
+
+# Columns that state or explain the label: embedding one would hand a classifier the answer.
+LEAKING = re.compile(
+    r"(^|[_.-])(labels?|verdict|ruling|truthfulness|veracity|justification|explanation|rationale)($|[_.-])"
+    rf"|^(origin|rating|{'|'.join(LIKELY['label'])})$"
+)
+IMAGE_ENDINGS = tuple(
+    f".{ending}"
+    for ending in (
+        "jpg",
+        "jpeg",
+        "jfif",
+        "png",
+        "webp",
+        "gif",
+        "bmp",
+        "tif",
+        "tiff",
+        "avif",
+        "heic",
+        "ppm",
+        "pgm",
+        "jp2",
+    )
+)
