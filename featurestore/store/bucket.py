@@ -1,0 +1,108 @@
+"""A store under a prefix of an S3 bucket."""
+
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+from featurestore import s3
+from featurestore.errors import StorageError
+from featurestore.store.backend import TEMPORARY, Backend, Data, Entry, inside
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+
+class Bucket(Backend):
+    threads = 16
+
+    def __init__(self, location: str) -> None:
+        self.location = location.rstrip("/")
+        prefix = s3.locate(self.location)[1]
+        self._prefix = f"{prefix}/" if prefix else ""
+        self._trusted = False
+
+    def read(self, path: str) -> bytes | None:
+        with suppress(FileNotFoundError), self._client() as client:
+            return bytes(client.get(self._key(path)).bytes())
+        return None
+
+    def read_into(self, path: str, buffer: memoryview) -> bool:
+        with suppress(FileNotFoundError), self._client() as client:
+            reply = client.get(self._key(path))
+            if reply.meta["size"] == buffer.nbytes:
+                buffer[:] = memoryview(reply.bytes())
+                return True
+        return False
+
+    def open(self, path: str) -> BinaryIO | None:
+        with suppress(FileNotFoundError), self._client() as client:
+            reply, file = client.get(self._key(path)), self.scratch()
+            file.writelines(reply.stream())
+            file.seek(0)
+            return file
+        return None
+
+    def write(self, path: str, data: Data | BinaryIO) -> None:
+        self._check_server()
+        with self._client() as client:
+            client.put(self._key(path), data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        self._check_server()
+        # A request that is retried after its answer was lost meets its own first attempt.
+        return self._put_if_absent(path, data) or self.read(path) == data
+
+    def walk(self, folder: str) -> list[Entry]:
+        with self._client() as client:
+            return [
+                Entry(item["path"].removeprefix(self._prefix), item["size"], item["last_modified"].timestamp())
+                for page in client.list(self._key(folder), chunk_size=1000)
+                for item in page
+            ]
+
+    def folders(self, folder: str) -> list[str]:
+        with self._client() as client:
+            listing = client.list_with_delimiter(self._key(folder))
+        return [prefix.rpartition("/")[2] for prefix in listing["common_prefixes"]]
+
+    def delete(self, paths: Iterable[str]) -> None:
+        if keys := [self._key(path) for path in paths]:
+            with self._client() as client:
+                client.delete(keys)
+
+    def scratch(self) -> BinaryIO:
+        return tempfile.TemporaryFile()
+
+    def _key(self, path: str) -> str:
+        return self._prefix + inside(path)
+
+    @contextmanager
+    def _client(self) -> Iterator["S3Store"]:
+        with s3.explained(self.location):
+            yield s3.locate(self.location)[0]
+
+    def _put_if_absent(self, path: str, data: bytes) -> bool:
+        from obstore.exceptions import AlreadyExistsError
+
+        with self._client() as client, suppress(AlreadyExistsError):
+            client.put(self._key(path), data, mode="create")
+            return True
+        return False
+
+    def _check_server(self) -> None:
+        """Some servers accept If-None-Match and overwrite anyway, which would give two writers one version."""
+        if self._trusted:
+            return
+        trial = f"_fstore/{secrets.token_hex(8)}{TEMPORARY}"
+        self._put_if_absent(trial, b"first")
+        overwritten = self._put_if_absent(trial, b"second")
+        with suppress(StorageError):  # a writer may lack the right to delete
+            self.delete([trial])
+        if overwritten:
+            raise StorageError(
+                f"The server of {self.location} ignores conditional writes (If-None-Match), so writers could "
+                "overwrite each other. Use a server that honours them, or write to a folder and sync it."
+            )
+        self._trusted = True

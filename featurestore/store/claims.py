@@ -1,0 +1,134 @@
+"""The publish protocol, for tables and vectors alike: claim a number, write, create the manifest, mark the claim."""
+
+import functools
+import itertools
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from featurestore.errors import NotFoundError, StorageError
+from featurestore.store.backend import TEMPORARY, Backend
+from featurestore.store.documents import Document, damaged, read_document, seal
+from featurestore.store.heartbeat import heartbeat
+from featurestore.store.keys import version_number
+from featurestore.store.root import make_root
+
+CLAIMS = "_fstore/claims"
+MANIFEST = "manifest.json"
+ATTEMPTS = 10
+Mark = Literal["claim", "published", "damaged", "removed"]
+_MARK = re.compile(r"([\w./-]+)/v([1-9][0-9]{0,17})\.(claim|published|damaged|removed)", re.ASCII)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class RemovedError(NotFoundError):
+    """What was listed a moment ago has since been freed by another process."""
+
+
+class FencedError(StorageError):
+    """Another process took this writer's manifest name."""
+
+
+@dataclass
+class Claim:
+    """One number in a line of versions. `marks` gives the time of each mark that it had when it was listed."""
+
+    backend: Backend
+    line: str
+    number: int
+    marks: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def path(self) -> str:
+        return f"{self.line}/v{self.number}"
+
+    @property
+    def manifest_path(self) -> str:
+        return f"{self.path}/{MANIFEST}"
+
+    def mark_path(self, mark: Mark) -> str:
+        return f"{_marks_folder(self.path)}.{mark}"
+
+    def mark(self, mark: Mark) -> None:
+        self.backend.write(self.mark_path(mark), f"{mark}\n".encode())
+
+    def manifest(self) -> Document | None:
+        """None if the version doesn't exist yet. One that is marked and has no manifest is damaged."""
+        manifest = read_document(self.backend, self.manifest_path)
+        if manifest is None and "published" in self.marks:
+            self.check_present()
+            raise damaged(self.manifest_path)
+        return manifest
+
+    def check_present(self) -> None:
+        if self.backend.read(self.mark_path("removed")) is not None:
+            raise RemovedError(
+                f"{self.path} was removed by `fstore rm` or `fstore gc`. `fstore ls` shows what is left."
+            )
+
+    def fence(self) -> bool:
+        """Make sure that this claim's writer never publishes. False if it already has."""
+        if not self.backend.create(self.manifest_path, b""):
+            # Its writer may be paused between taking the name and moving the manifest into it.
+            self.backend.delete(entry.path for entry in self.backend.walk(self.path) if entry.path.endswith(TEMPORARY))
+        return not self.backend.read(self.manifest_path)
+
+
+def list_claims(backend: Backend, folder: str = "", *, removed: bool = False) -> list[Claim]:
+    """The claims below a folder, newest first within each line. The root has those of all vectors."""
+    claims: dict[tuple[str, int], Claim] = {}
+    for entry in backend.walk(_marks_folder(folder)):
+        if match := _MARK.fullmatch(entry.path):
+            line, number = match[1].removeprefix(f"{CLAIMS}/"), int(match[2])
+            claims.setdefault((line, -number), Claim(backend, line, number)).marks[match[3]] = entry.modified
+    return [claim for _, claim in sorted(claims.items()) if removed or "removed" not in claim.marks]
+
+
+def publish(backend: Backend, line: str, write: Callable[[Claim], Mapping[str, Any]]) -> Claim:
+    """Publish the next version of a line. `write` puts its files under the claim's path and returns its manifest."""
+    make_root(backend)
+    claim = _claim_next(backend, line)
+    try:
+        with heartbeat(backend, claim.mark_path("claim")):
+            manifest = seal(claim.manifest_path, write(claim))
+            if not backend.create(claim.manifest_path, manifest):
+                raise FencedError(f"Another process took {claim.path} for abandoned. Run the command again.")
+    except BaseException:
+        with suppress(StorageError):  # `gc` clears up what is left
+            if not backend.read(claim.manifest_path):
+                backend.erase(claim.path)
+                claim.mark("removed")
+        raise
+    claim.mark("published")
+    return claim
+
+
+def again_if_removed(action: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Start over when `gc` frees something under the action's feet, since something newer has taken its place."""
+
+    @functools.wraps(action)
+    def retry(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        for _ in range(ATTEMPTS):
+            with suppress(RemovedError):
+                return action(*args, **kwargs)
+        return action(*args, **kwargs)
+
+    return retry
+
+
+def _claim_next(backend: Backend, line: str) -> Claim:
+    # A folder counts even without a claim, so that a copy which lost its claims is never overwritten.
+    taken = [version_number(name) or 0 for name in backend.folders(line)]
+    taken += [claim.number for claim in list_claims(backend, line, removed=True)]
+    candidates = (Claim(backend, line, number) for number in itertools.count(max(taken, default=0) + 1))
+    return next(claim for claim in candidates if backend.create(claim.mark_path("claim"), secrets.token_hex().encode()))
+
+
+def _marks_folder(folder: str) -> str:
+    """Marks lie beside their versions, except in the Zarr tree, which holds nothing but Zarr."""
+    return folder if folder.startswith("_fstore/") else f"{CLAIMS}/{folder}".rstrip("/")

@@ -1,0 +1,137 @@
+"""Every vector that the store has under one fingerprint, for reuse by content."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from featurestore.datasets.names import check_name
+from featurestore.errors import DamagedError
+from featurestore.store.backend import Backend
+from featurestore.store.blocks import fetch
+from featurestore.store.claims import again_if_removed
+from featurestore.store.documents import Document
+from featurestore.store.keys import Key
+from featurestore.store.parts import INDEX, PARTS, Part, PartWriter, at_work
+from featurestore.store.sources import Published, Search, Source
+from featurestore.store.versions import Version, load_version, version_claims
+from featurestore.store.writing import NewRows, write_version
+
+if TYPE_CHECKING:
+    from featurestore.datasets import Contents, Dataset
+
+
+class Pool:
+    """The sound versions and the unpublished parts of a fingerprint. A `fresh` pool ignores those that exist now."""
+
+    def __init__(self, backend: Backend, fingerprint: str, fresh: bool = False) -> None:
+        self.fingerprint = check_name("fingerprint", fingerprint)
+        self._backend, self._folder = backend, f"{PARTS}/{fingerprint}"
+        self._parts: dict[str, Part | None] = {}
+        self._foreign: set[str] = set()  # versions with other fingerprints
+        self._ignored: set[str] = set()
+        if fresh:
+            self._ignored = {source.path for source in self._sources()}
+
+    def writer(self) -> PartWriter:
+        return PartWriter(self._backend, self._folder)
+
+    @again_if_removed
+    def missing(self, digests: np.ndarray, views: Sequence[str]) -> np.ndarray:
+        """True where a view has no stored vector and the content is not known to be unreadable."""
+        return Search(self._sources(), digests, views).missing()
+
+    @again_if_removed
+    def publish(
+        self,
+        key: Key,
+        dataset: "Dataset",
+        contents: "Contents",
+        *,
+        views: Sequence[str],
+        default_view: str,
+        recipe: Document,
+        settings: Document,
+        provenance: Document,
+    ) -> Version:
+        """Assemble the contents' vectors in table order as the key's next version.
+
+        After a DamagedError, `missing` names what has to be computed again.
+        """
+        with at_work(self._backend, self._folder):
+            search = Search(self._sources(), contents.digests, views)
+            if lost := int(search.missing().sum()):
+                raise DamagedError(f"{lost:,} vectors of {key.path} are gone. Run `fstore materialize` again.")
+            try:
+                return write_version(
+                    self._backend,
+                    key,
+                    self._rows(search, contents, views),
+                    fingerprint=self.fingerprint,
+                    recipe=recipe,
+                    settings=settings,
+                    provenance=provenance,
+                    default_view=default_view,
+                    signature=contents.signature,
+                    dataset_version=dataset.version,
+                )
+            except DamagedError:
+                for source in search.used():
+                    source.set_damage_aside()
+                raise
+
+    def release(self) -> None:
+        """Drop the parts that are no longer needed."""
+        self._backend.delete(path for part in self.spent_parts() for path in part.paths)
+
+    @again_if_removed
+    def spent_parts(self) -> list[Part]:
+        """The parts whose contents all stand in later versions. An earlier one may be what a --force run replaces."""
+        if not (parts := self._list_parts()):
+            return []
+        versions = sorted(self._list_versions(), key=_age)
+        views = {view for part in parts for view in part.views}
+        search = Search(versions, np.concatenate([part.digests for part in parts]), views)
+        times = np.array([*(version.modified for version in versions), -np.inf])  # the last is for the owner -1
+        published = {view: times[search.owners(view)] for view in views}
+        unreadable = {name for version in versions for name in version.unreadable}
+        spent, end = [], 0
+        for part in parts:
+            rows = slice(end, end := end + len(part.digests))
+            superseded = all((published[view][rows] >= part.modified).all() for view in part.views)
+            if superseded and unreadable.issuperset(part.unreadable):
+                spent.append(part)
+        return spent
+
+    def _rows(self, search: Search, contents: "Contents", views: Sequence[str]) -> NewRows:
+        found = search.found()
+        chosen, skipped, unreadable = np.flatnonzero(found), dict(contents.skipped), {}
+        for index in np.flatnonzero(~found).tolist():
+            name = contents.digests[index : index + 1].tobytes().hex()
+            skipped[str(contents.ids[index])] = unreadable[name] = search.reason(index)
+        vectors = {view: (search.width(view), fetch(self._backend, search.pieces(view, chosen))) for view in views}
+        cut = np.flatnonzero(search.cut()[chosen]).tolist()
+        return NewRows(contents.ids[chosen], contents.digests[chosen], vectors, skipped, unreadable, cut)
+
+    def _sources(self) -> list[Source]:
+        # Parts are listed first: one that is released meanwhile then shows up as a version.
+        sources: list[Source] = [*self._list_parts(), *self._list_versions()]
+        return sorted((source for source in sources if source.path not in self._ignored), key=_age)
+
+    def _list_parts(self) -> list[Part]:
+        entries = [entry for entry in self._backend.walk(self._folder) if entry.path.endswith(INDEX)]
+        new = [entry for entry in entries if entry.path not in self._parts]
+        loaded = self._backend.map_small(lambda entry: Part.load(self._backend, entry), new)
+        self._parts.update(zip((entry.path for entry in new), loaded, strict=True))
+        self._parts = {entry.path: self._parts[entry.path] for entry in entries}
+        return list(filter(None, self._parts.values()))
+
+    def _list_versions(self) -> list[Published]:
+        claims = [claim for claim in version_claims(self._backend) if claim.path not in self._foreign]
+        versions = list(filter(None, self._backend.map_small(load_version, claims)))
+        self._foreign.update(version.path for version in versions if version.fingerprint != self.fingerprint)
+        return [Published(version) for version in versions if version.fingerprint == self.fingerprint]
+
+
+def _age(source: Source) -> float:
+    return -source.modified

@@ -1,0 +1,71 @@
+"""From a feature's name to the versions and rows that it means."""
+
+import logging
+
+from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.names import in_split_order, split_name
+from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.store.backend import Backend
+from featurestore.store.current import find_feature
+from featurestore.store.keys import FeatureName, version_number
+from featurestore.store.selection import Selection, select
+from featurestore.store.tables import Tables
+from featurestore.store.tags import read_tag
+from featurestore.store.versions import Version, published, version_claims
+
+log = logging.getLogger(__name__)
+
+
+def resolve(
+    backend: Backend, tables: Tables, name: FeatureName, split: str | None, dataset: Dataset | str
+) -> Selection:
+    split = split and split_name(split)
+    if name.ref:
+        dataset_name = dataset if isinstance(dataset, str) else dataset.name
+        versions, table = pinned_versions(backend, dataset_name, name, split)
+        dataset, default_view = tables.get(dataset_name, table), _newest(versions).default_view
+        versions = [version for version in versions if split in (None, version.key.split)]
+    else:
+        dataset = tables.get(dataset) if isinstance(dataset, str) else dataset
+        if split:
+            dataset.size(split)  # refuses an unknown split
+        feature = find_feature(backend, dataset, name)
+        versions = [feature.version(each) for each in ([split] if split else feature.splits)]
+        default_view = feature.default_view  # one for all splits, so that train and test are pooled alike
+    if not split and (absent := set(dataset.splits).difference(version.key.split for version in versions)):
+        log.warning("%s is not stored for %s, so those rows are left out.", name, ", ".join(in_split_order(absent)))
+    view = name.view or default_view
+    for version in versions:
+        if view not in version.views:
+            raise NotFoundError(
+                f"{version.path} has no view {view!r}. {suggest(view, version.views)} "
+                "Views are added by `fstore materialize` with --pooling or --layer."
+            )
+    return select(dataset, versions, view)
+
+
+def pinned_versions(backend: Backend, dataset: str, name: FeatureName, split: str | None) -> tuple[list[Version], int]:
+    """The versions that a ref names, and their table's number. A tag gives those of all splits."""
+    assert name.ref
+    folder = f"{dataset}/{name.model}/{name.input}"
+    claims = version_claims(backend, folder)
+    if (number := version_number(name.ref)) is not None:
+        claims = [
+            claim for claim in claims if claim.number == number and (not split or claim.line.endswith(f"/{split}"))
+        ]
+        versions = [version.checked() for version in published(claims)]
+        if len(versions) > 1:
+            splits = ", ".join(in_split_order(version.key.split for version in versions))
+            raise InputError(f"@{name.ref} is a version of one split. Name it with --split ({splits}), or use a tag.")
+        table = versions[0].dataset_version if versions else 0
+    else:
+        tag = read_tag(backend, dataset, name.ref)
+        versions, table = tag.load(backend, folder), tag.dataset_version
+    if not any(split in (None, version.key.split) for version in versions):
+        where = f" for {split}" if split else ""
+        raise NotFoundError(f"The store has no {name}{where}. See `fstore log {name.model}:{name.input}`.")
+    return versions, table
+
+
+def _newest(versions: list[Version]) -> Version:
+    return max(versions, key=lambda version: version.created)

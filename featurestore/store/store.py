@@ -1,0 +1,164 @@
+"""The store's front door."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from featurestore import s3
+from featurestore.datasets.dataset import Dataset
+from featurestore.errors import InputError
+from featurestore.store import reading, tags
+from featurestore.store.backend import Backend
+from featurestore.store.bucket import Bucket
+from featurestore.store.claims import again_if_removed
+from featurestore.store.current import FeatureInfo, list_features
+from featurestore.store.documents import Document
+from featurestore.store.folder import Folder
+from featurestore.store.keys import FeatureName, Key, parse_feature, version_number
+from featurestore.store.pool import Pool
+from featurestore.store.root import check_format
+from featurestore.store.runs import Runs
+from featurestore.store.selection import Features, Ids, Selection
+from featurestore.store.settings import model_settings, save_model_settings
+from featurestore.store.tables import DatasetAdded, Tables
+from featurestore.store.versions import Version, published, version_claims
+
+if TYPE_CHECKING:
+    from featurestore.store.dumping import Dumped
+
+File = str | os.PathLike[str]
+Feature = str | FeatureName
+Which = str | Dataset | None  # a dataset's name, the table itself, or the store's only one
+
+
+class Store:
+    """Datasets, features and runs in a folder or on S3. Each call sees what other processes have published."""
+
+    def __init__(self, location: File = "store") -> None:
+        self.backend = _backend_for(os.fspath(location))
+        self.location = self.backend.location
+        self.tables, self.runs = Tables(self.backend), Runs(self.backend)
+        check_format(self.backend)
+
+    def __repr__(self) -> str:
+        return f"<Store {self.location}>"
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
+        return Store, (self.location,)
+
+    def add_dataset(self, name: str, sources: Any, **options: Any) -> DatasetAdded:
+        """Read a table, or {split: table}, and keep it as the dataset's next version if it has changed."""
+        return self.tables.add(name, sources, **options)
+
+    def save_dataset(self, dataset: Dataset, after: int | None = None) -> Dataset:
+        """Keep a table unless it equals the newest. With `after`, refuse if that version is no longer the newest."""
+        return self.tables.save(dataset, after)
+
+    def dataset(self, name: str | None = None, ref: int | str | None = None) -> Dataset:
+        """The newest table, or the one that a number, "v2" or a tag names."""
+        name = self.tables.pick(name)
+        number = None if ref is None else version_number(ref)
+        if isinstance(ref, str) and number is None:
+            number = tags.read_tag(self.backend, name, ref).dataset_version
+        return self.tables.get(name, number)
+
+    def datasets(self) -> list[str]:
+        return self.tables.names()
+
+    @again_if_removed
+    def read(
+        self, feature: Feature, split: str | None = None, dataset: Which = None, ids: Ids | None = None
+    ) -> Features:
+        """A feature's rows in table order, or those with the given ids in that order. With no split, all of them."""
+        return self.resolve(feature, split, dataset, ids).read()
+
+    def batches(
+        self,
+        feature: Feature,
+        split: str | None = None,
+        dataset: Which = None,
+        ids: Ids | None = None,
+        rows: int | None = None,
+    ) -> Iterator[Features]:
+        """What `read` gives, a batch at a time, for data larger than memory."""
+        return self.resolve(feature, split, dataset, ids).batches(rows)
+
+    @again_if_removed
+    def resolve(
+        self, feature: Feature, split: str | None = None, dataset: Which = None, ids: Ids | None = None
+    ) -> Selection:
+        """What `read` gives, with the vectors left in the store until they are asked for."""
+        name = parse_feature(feature)
+        table = dataset if isinstance(dataset, Dataset) else self.tables.pick(dataset)
+        selection = reading.resolve(self.backend, self.tables, name, split, table)
+        return selection if ids is None else selection.with_ids(ids)
+
+    @again_if_removed
+    def features(self, dataset: Which = None) -> list[FeatureInfo]:
+        """The stored features of one dataset, or of all."""
+        tables = self.datasets() if dataset is None else [dataset]
+        return [feature for table in tables for feature in list_features(self.backend, self._table(table))]
+
+    @again_if_removed
+    def latest(self, key: Key) -> Version | None:
+        """A key's newest version, damaged or not."""
+        return next(published(version_claims(self.backend, key.path)), None)
+
+    def import_vectors(
+        self,
+        feature: Feature,
+        file: File,
+        dataset: Which = None,
+        split: str | Sequence[str] | None = None,
+        *,
+        ids: File | None = None,
+        table_order: bool = False,
+        skip_unknown: bool = False,
+    ) -> list[Version]:
+        """Keep vectors made elsewhere: .npz or Parquet with ids and vectors, or .npy with `ids` or `table_order`."""
+        from featurestore.store.importing import import_vectors
+
+        name, splits = parse_feature(feature), [split] if isinstance(split, str) else split or ()
+        options = {"splits": splits, "ids": ids and Path(ids), "table_order": table_order, "skip_unknown": skip_unknown}
+        return import_vectors(self.backend, self._table(dataset), name, Path(file), **options)  # type: ignore[arg-type]
+
+    def dump(
+        self, feature: Feature, out: File, split: str | None = None, dataset: Which = None, *, ids: File | None = None
+    ) -> "Dumped":
+        """Write a feature as .npz, .parquet or .npy. The ids of a .npy go to the file `ids`, or to NAME.ids.txt."""
+        from featurestore.store.dumping import dump
+
+        return dump(self.resolve(feature, split, dataset), Path(out), Path(ids) if ids else None)
+
+    @again_if_removed
+    def tag(self, name: str, dataset: Which = None) -> tags.Tag:
+        """Pin the dataset and its current features, so that FEATURE@name reads them for ever."""
+        return tags.make_tag(self.backend, self._table(dataset), name.removeprefix("@"))
+
+    def model_settings(self, dataset: str, model: str) -> Document | None:
+        return model_settings(self.backend, dataset, model)
+
+    def save_model_settings(self, dataset: str, model: str, settings: Document) -> None:
+        save_model_settings(self.backend, dataset, model, settings)
+
+    def pool(self, fingerprint: str, fresh: bool = False) -> Pool:
+        return Pool(self.backend, fingerprint, fresh)
+
+    def _table(self, dataset: Which) -> Dataset:
+        return dataset if isinstance(dataset, Dataset) else self.dataset(dataset)
+
+
+def open(location: File | Store = "store") -> Store:
+    """The store in a folder or at s3://bucket/prefix. Nothing is created before the first write."""
+    return location if isinstance(location, Store) else Store(location)
+
+
+def _backend_for(location: str) -> Backend:
+    if location.startswith(s3.SCHEME):
+        return Bucket(location)
+    if "://" in location or location.startswith("s3:") or not location:
+        raise InputError("A store is a folder or s3://bucket/prefix. Check --store and FSTORE_STORE.")
+    if Path(location).is_file():
+        raise InputError(f"{location} is a file, and a store is a folder. Choose another --store.")
+    return Folder(location)

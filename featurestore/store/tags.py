@@ -1,0 +1,74 @@
+"""Tags: a name for one version of a dataset and of each of its features."""
+
+import logging
+from dataclasses import asdict, dataclass
+
+from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.names import check_name
+from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.store.backend import Backend
+from featurestore.store.current import list_features
+from featurestore.store.documents import damaged, now, read_document, seal, well_formed
+from featurestore.store.keys import version_number
+from featurestore.store.pins import claim_at, first_removed, pinned_paths
+from featurestore.store.versions import Version, published
+
+log = logging.getLogger(__name__)
+
+TAGS = "_fstore/tags"
+
+
+@dataclass(frozen=True)
+class Tag:
+    name: str
+    dataset: str
+    dataset_version: int
+    versions: list[str]
+    created: str
+
+    def load(self, backend: Backend, folder: str) -> list[Version]:
+        """Its versions below a folder."""
+        with well_formed(tag_path(self.dataset, self.name)):
+            claims = [claim_at(backend, path) for path in self.versions if path.rsplit("/", 2)[0] == folder]
+        return [version.checked() for version in published(claims)]
+
+
+def tag_path(dataset: str, name: str) -> str:
+    return f"{TAGS}/{check_name('dataset', dataset)}/{check_name('tag', name)}.json"
+
+
+def tag_names(backend: Backend, dataset: str) -> list[str]:
+    entries = backend.walk(f"{TAGS}/{check_name('dataset', dataset)}")
+    return sorted(e.path.rpartition("/")[2].removesuffix(".json") for e in entries if e.path.endswith(".json"))
+
+
+def read_tag(backend: Backend, dataset: str, name: str) -> Tag:
+    path = tag_path(dataset, name)
+    if (record := read_document(backend, path)) is None:
+        if name in (known := tag_names(backend, dataset)):
+            raise damaged(path, f"Restore it from a copy, or delete it with `fstore rm @{name}`.")
+        raise NotFoundError(
+            f"The dataset {dataset!r} has no tag {name!r}. {suggest(name, known) or 'See `fstore tag`.'}"
+        )
+    with well_formed(path):
+        versions = [str(version) for version in record["versions"]]
+        return Tag(name, dataset, int(record["dataset_version"]), versions, str(record["created"]))
+
+
+def make_tag(backend: Backend, dataset: Dataset, name: str) -> Tag:
+    path = tag_path(dataset.name, name)
+    if version_number(name) is not None:
+        raise InputError(f"@{name} names a version, so it can't be a tag. Try a name such as 'release-{name[1:]}'.")
+    versions = []
+    for feature in list_features(backend, dataset):
+        if feature.stale or any(version.damaged for version in feature.splits.values()):
+            log.warning("%s is left out of the tag. %s", feature.name, feature.stale or "It is damaged.")
+        else:
+            versions += [version.path for version in feature.splits.values()]
+    tag = Tag(name, dataset.name, dataset.version, versions, now())
+    if not backend.create(path, seal(path, asdict(tag))):
+        raise InputError(f"The tag {name!r} exists, and tags never move. Choose another name, or `fstore rm @{name}`.")
+    if error := first_removed(backend, pinned_paths(asdict(tag))):
+        backend.delete([path])
+        raise error
+    return tag

@@ -1,0 +1,63 @@
+"""Writing a version of a feature."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from featurestore.datasets.names import check_name
+from featurestore.store.arrays import Array
+from featurestore.store.backend import Backend
+from featurestore.store.blocks import Placed, reorder
+from featurestore.store.claims import Claim, publish
+from featurestore.store.documents import Document, digest
+from featurestore.store.keys import Key
+from featurestore.store.root import METADATA, group_metadata, parent_groups
+from featurestore.store.versions import DIGESTS, IDS, NOTES, Version, published
+
+
+@dataclass
+class NewRows:
+    """The rows of a version. Each view has its width, and its vectors in any order."""
+
+    ids: np.ndarray
+    digests: np.ndarray
+    views: Mapping[str, tuple[int, Iterable[Placed]]]
+    skipped: Mapping[str, str]
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    cut: list[int] = field(default_factory=list)
+
+
+def write_version(backend: Backend, key: Key, rows: NewRows, **facts: Any) -> Version:
+    """Publish the key's next version. `facts` are the manifest's fields that don't follow from the rows."""
+    widths = {check_name("view", view): width for view, (width, _) in rows.views.items()}
+    counts = {"rows": len(rows.ids), "n_skipped": len(rows.skipped), "n_cut": len(rows.cut)}
+    claim = publish(backend, key.path, lambda claim: {**facts, "views": widths, **counts, **_write_files(claim, rows)})
+    version = next(published([claim]), None)
+    if version is None:
+        claim.check_present()
+    return (version or Version(claim, lost=True)).checked()
+
+
+def _write_files(claim: Claim, rows: NewRows) -> Document:
+    backend, count = claim.backend, len(rows.ids)
+    arrays = [
+        Array.write(claim, view, "float32", (count, width), reorder(placed, count, width, backend.scratch))
+        for view, (width, placed) in rows.views.items()
+    ]
+    digests = np.ascontiguousarray(rows.digests, "S16").view(np.uint8).reshape(count, 16)
+    arrays.append(Array.write(claim, IDS, "string", (count,), [rows.ids]))
+    arrays.append(Array.write(claim, DIGESTS, "uint8", digests.shape, [digests]))
+
+    notes = {"skipped": rows.skipped, "unreadable": rows.unreadable, "cut": rows.cut}
+    files = dict(array.metadata_file() for array in arrays)
+    files |= {METADATA: group_metadata(), NOTES: json.dumps(notes).encode()}
+    everything = {f"{claim.path}/{name}": data for name, data in files.items()}
+    everything |= {path: group_metadata() for path in parent_groups(claim.path) if not backend.read(path)}
+    backend.each(lambda file: backend.write(*file), everything.items())
+    return {
+        "files": {name: digest(data) for name, data in files.items()},
+        "arrays": {array.name: array.describe() for array in arrays},
+    }
