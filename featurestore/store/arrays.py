@@ -10,7 +10,7 @@ import numpy as np
 from featurestore.store.backend import Data
 from featurestore.store.blocks import Piece, grouped, recut
 from featurestore.store.claims import Claim
-from featurestore.store.documents import Document, damaged, digest, well_formed
+from featurestore.store.documents import DamagedFileError, Document, digest, well_formed
 from featurestore.store.root import METADATA
 
 CHUNK_BYTES = 1 << 20
@@ -119,7 +119,7 @@ class Array:
             if self.claim.backend.read_into(path, buffer) and digest(buffer) == self.chunks[index]:
                 return out
         self.claim.check_present()
-        raise damaged(path, MEND)
+        raise DamagedFileError(path, MEND)
 
     def _write_chunk(self, numbered: tuple[int, np.ndarray]) -> str:
         index, rows = numbered

@@ -6,12 +6,12 @@ import re
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from featurestore.errors import NotFoundError, StorageError
 from featurestore.store.backend import TEMPORARY, Backend
-from featurestore.store.documents import Document, damaged, read_document, seal
+from featurestore.store.documents import DamagedFileError, Document, read_document, seal
 from featurestore.store.heartbeat import heartbeat
 from featurestore.store.keys import version_number
 from featurestore.store.root import make_root
@@ -51,18 +51,26 @@ class Claim:
     def manifest_path(self) -> str:
         return f"{self.path}/{MANIFEST}"
 
+    @property
+    def is_open(self) -> bool:
+        return self.marks.keys().isdisjoint(("published", "removed"))
+
     def mark_path(self, mark: Mark) -> str:
         return f"{_marks_folder(self.path)}.{mark}"
 
     def mark(self, mark: Mark) -> None:
         self.backend.write(self.mark_path(mark), f"{mark}\n".encode())
 
+    def as_published(self) -> "Claim":
+        """For a version that is known to exist, even if its writer stopped before the mark."""
+        return replace(self, marks={"published": 0.0, **self.marks})
+
     def manifest(self) -> Document | None:
         """None if the version doesn't exist yet. One that is marked and has no manifest is damaged."""
         manifest = read_document(self.backend, self.manifest_path)
         if manifest is None and "published" in self.marks:
             self.check_present()
-            raise damaged(self.manifest_path)
+            raise DamagedFileError(self.manifest_path)
         return manifest
 
     def check_present(self) -> None:

@@ -17,6 +17,15 @@ _OPENING = b'{"seal": "'
 _BODY_START = len(_OPENING) + 32
 
 
+class DamagedFileError(DamagedError):
+    def __init__(self, path: str, advice: str = "Run `fstore verify` to see how to mend it.") -> None:
+        super().__init__(path, advice)
+        self.path = path
+
+    def __str__(self) -> str:
+        return "{} is damaged or missing. {}".format(*self.args)
+
+
 def digest(data: Data) -> str:
     return xxhash.xxh3_128(data).hexdigest()
 
@@ -46,22 +55,18 @@ def read_document(backend: Backend, path: str) -> Document | None:
     if not (data := backend.read(path)):
         return None
     if data[:_BODY_START] != _OPENING + digest(path.encode() + data[_BODY_START:]).encode():
-        raise damaged(path)
+        raise DamagedFileError(path)
     with well_formed(path):
         document: Document = json.loads(data)
     del document["seal"]
     return document
 
 
-def read_checked(backend: Backend, path: str, expected: str, advice: str = "") -> bytes:
+def read_checked(backend: Backend, path: str, expected: str, advice: str) -> bytes:
     data = backend.read(path)
     if data is None or digest(data) != expected:
-        raise damaged(path, advice)
+        raise DamagedFileError(path, advice)
     return data
-
-
-def damaged(path: str, advice: str = "") -> DamagedError:
-    return DamagedError(f"{path} is damaged or missing. {advice or 'Run `fstore verify` to see how to mend it.'}")
 
 
 @contextmanager
@@ -70,4 +75,4 @@ def well_formed(path: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
-        raise damaged(path) from error
+        raise DamagedFileError(path) from error

@@ -15,7 +15,7 @@ from featurestore.errors import DamagedError, ModelError, StorageError
 from featurestore.store.backend import Backend, Entry
 from featurestore.store.blocks import Piece
 from featurestore.store.claims import RemovedError
-from featurestore.store.documents import damaged, digest, read_document, seal, well_formed
+from featurestore.store.documents import DamagedFileError, digest, read_document, seal, well_formed
 from featurestore.store.heartbeat import heartbeat, repeating
 
 PARTS = "_fstore/parts"
@@ -60,10 +60,13 @@ class Part:
     def pieces(self, view: str, positions: np.ndarray, places: np.ndarray) -> list[Piece]:
         return [Piece(self._vectors, view, positions, places)]
 
+    def check(self) -> None:
+        for view in self.views:
+            self._vectors(view)
+
     def set_damage_aside(self) -> None:
         try:
-            for view in self.views:
-                self._vectors(view)
+            self.check()
         except DamagedError:
             self.backend.delete(self.paths)
 
@@ -73,7 +76,7 @@ class Part:
         if data is None and self.backend.read(self.path + INDEX) is None:
             raise RemovedError(f"{path} was freed by another process. Run the command again.")
         if data is None or digest(data) != self.files[view]:
-            raise damaged(path, "Run the command again to compute its rows.")
+            raise DamagedFileError(path, "Run the command again to compute its rows.")
         with well_formed(path):
             return np.frombuffer(data, "<f4").reshape(len(self.digests), self.views[view])
 

@@ -10,7 +10,7 @@ from featurestore.store.tables import table_path
 def claim_at(backend: Backend, path: str) -> Claim:
     """The claim of a version that is known to have been published."""
     line, _, name = path.rpartition("/v")
-    return Claim(backend, line, int(name), {"published": 0.0})
+    return Claim(backend, line, int(name)).as_published()
 
 
 def pinned_paths(record: dict) -> list[str]:

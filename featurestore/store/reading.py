@@ -44,6 +44,16 @@ def resolve(
     return select(dataset, versions, view)
 
 
+def versions_behind(backend: Backend, dataset: Dataset, name: FeatureName, split: str | None) -> list[Version]:
+    split = split and split_name(split)
+    if name.ref:
+        return [v for v in pinned_versions(backend, dataset.name, name, split)[0] if split in (None, v.key.split)]
+    feature = find_feature(backend, dataset, name)
+    if feature.stale:
+        log.warning("%s", feature.stale)
+    return [feature.splits.get(split) or feature.version(split)] if split else list(feature.splits.values())
+
+
 def pinned_versions(backend: Backend, dataset: str, name: FeatureName, split: str | None) -> tuple[list[Version], int]:
     """The versions that a ref names, and their table's number. A tag gives those of all splits."""
     assert name.ref

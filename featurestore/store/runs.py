@@ -9,7 +9,15 @@ from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import check_name
 from featurestore.errors import DamagedError, NotFoundError, suggest
 from featurestore.store.backend import TEMPORARY, Backend
-from featurestore.store.documents import Document, damaged, digest, read_checked, read_document, seal, well_formed
+from featurestore.store.documents import (
+    DamagedFileError,
+    Document,
+    digest,
+    read_checked,
+    read_document,
+    seal,
+    well_formed,
+)
 from featurestore.store.pins import first_removed, pinned_paths
 from featurestore.store.versions import Version
 
@@ -74,7 +82,7 @@ class Runs:
         if document := read_document(self._backend, _record_path(run)):
             return document
         if run in (known := self.ids()):
-            raise damaged(_record_path(run))
+            raise DamagedFileError(_record_path(run))
         raise NotFoundError(f"The store has no run {run!r}. {suggest(run, reversed(known)) or 'It has none yet.'}")
 
     def _load_or_warn(self, run: str) -> Document | None:

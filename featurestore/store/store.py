@@ -7,21 +7,28 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore import s3
 from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.names import split_name
 from featurestore.errors import InputError
-from featurestore.store import reading, tags
+from featurestore.store import reading
 from featurestore.store.backend import Backend
 from featurestore.store.bucket import Bucket
 from featurestore.store.claims import again_if_removed
-from featurestore.store.current import FeatureInfo, list_features
+from featurestore.store.cleanup import Cleanup, Confirm, carry_out
+from featurestore.store.current import FeatureInfo, find_feature, list_features
 from featurestore.store.documents import Document
 from featurestore.store.folder import Folder
+from featurestore.store.garbage import plan_gc
+from featurestore.store.history import Event, history
 from featurestore.store.keys import FeatureName, Key, parse_feature, version_number
 from featurestore.store.pool import Pool
+from featurestore.store.removal import Removal, tidy
 from featurestore.store.root import check_format
 from featurestore.store.runs import Runs
 from featurestore.store.selection import Features, Ids, Selection
 from featurestore.store.settings import model_settings, save_model_settings
 from featurestore.store.tables import DatasetAdded, Tables
+from featurestore.store.tags import Tag, list_tags, make_tag, read_tag
+from featurestore.store.verifying import Verification, Verifier
 from featurestore.store.versions import Version, published, version_claims
 
 if TYPE_CHECKING:
@@ -60,7 +67,7 @@ class Store:
         name = self.tables.pick(name)
         number = None if ref is None else version_number(ref)
         if isinstance(ref, str) and number is None:
-            number = tags.read_tag(self.backend, name, ref).dataset_version
+            number = read_tag(self.backend, name, ref).dataset_version
         return self.tables.get(name, number)
 
     def datasets(self) -> list[str]:
@@ -132,9 +139,73 @@ class Store:
         return dump(self.resolve(feature, split, dataset), Path(out), Path(ids) if ids else None)
 
     @again_if_removed
-    def tag(self, name: str, dataset: Which = None) -> tags.Tag:
+    def tag(self, name: str, dataset: Which = None) -> Tag:
         """Pin the dataset and its current features, so that FEATURE@name reads them for ever."""
-        return tags.make_tag(self.backend, self._table(dataset), name.removeprefix("@"))
+        return make_tag(self.backend, self._table(dataset), name.removeprefix("@"))
+
+    def tags(self, dataset: str | None = None) -> list[Tag]:
+        """The tags of one dataset, or of all."""
+        names = [self.tables.pick(dataset)] if dataset else self.datasets()
+        return [tag for name in names for tag in list_tags(self.backend, name)]
+
+    def show(self, feature: Feature, split: str | None = None, dataset: str | None = None) -> list[Version]:
+        """The version behind a feature on each split, even where a read would refuse it."""
+        return reading.versions_behind(self.backend, self.dataset(dataset), parse_feature(feature), split)
+
+    @again_if_removed
+    def log(self, feature: Feature | None = None, split: str | None = None, dataset: str | None = None) -> list[Event]:
+        """Each version of a dataset and its features, or of one feature, with what changed and why."""
+        name = self.tables.pick(dataset)
+        folder = self._folder(name, feature) if feature else None
+        return history(self.backend, self.tables, name, folder, split and split_name(split))
+
+    def verify(self, *features: Feature, dataset: str | None = None) -> Verification:
+        """Check every digest, and record the damage so that the next `materialize` recomputes just that."""
+        name = self.tables.pick(dataset) if dataset or features or not self.datasets() else None
+        folders = [self._folder(str(name), feature) for feature in features]
+        return Verifier(self.backend, self.tables).verify(name, folders)
+
+    def rm(
+        self,
+        *targets: str,
+        split: str | None = None,
+        dataset: str | None = None,
+        runs: bool = False,
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+    ) -> Cleanup:
+        """Delete features, versions (FEATURE@v2), models, datasets, @tags and runs.
+
+        What a tag needs is refused. So is what a run needs, unless `runs` deletes those runs too.
+        """
+
+        def plan() -> Cleanup:
+            return Removal(self.backend, self.tables, dataset, split).plan(targets, runs)
+
+        cleanup = carry_out(self.backend, plan, dry_run=dry_run, confirm=confirm)
+        tidy(self.backend, cleanup)
+        return cleanup
+
+    def gc(
+        self,
+        dataset: str | None = None,
+        *,
+        keep_last: int | None = None,
+        parts: bool = False,
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+    ) -> Cleanup:
+        """Free old versions that no tag or run names, and what stopped writers left.
+
+        `keep_last` keeps that many versions of each key, and frees older ones even if runs name them.
+        `parts` also frees unpublished work.
+        """
+
+        @again_if_removed
+        def plan() -> Cleanup:
+            return plan_gc(self.backend, self.tables, dataset and self.tables.pick(dataset), keep_last, parts)
+
+        return carry_out(self.backend, plan, dry_run=dry_run, confirm=confirm, runs_count=keep_last is None)
 
     def model_settings(self, dataset: str, model: str) -> Document | None:
         return model_settings(self.backend, dataset, model)
@@ -144,6 +215,12 @@ class Store:
 
     def pool(self, fingerprint: str, fresh: bool = False) -> Pool:
         return Pool(self.backend, fingerprint, fresh)
+
+    def _folder(self, dataset: str, feature: Feature) -> str:
+        name = parse_feature(feature)
+        if not version_claims(self.backend, folder := f"{dataset}/{name.model}/{name.input}"):
+            find_feature(self.backend, self.dataset(dataset), name)  # raises, naming the nearest
+        return folder
 
     def _table(self, dataset: Which) -> Dataset:
         return dataset if isinstance(dataset, Dataset) else self.dataset(dataset)

@@ -12,7 +12,7 @@ from featurestore.datasets.names import check_name
 from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.claims import ATTEMPTS, Claim, FencedError, again_if_removed, list_claims, publish
-from featurestore.store.documents import Document, damaged, file_digest, well_formed
+from featurestore.store.documents import DamagedFileError, Document, file_digest, well_formed
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,7 +57,7 @@ class StoredTable:
                 return file
             file.close()
         self.claim.check_present()
-        raise damaged(self.path, MEND)
+        raise DamagedFileError(self.path, MEND)
 
 
 class Tables:
@@ -168,7 +168,7 @@ def _manifest(claim: Claim) -> Document:
     try:
         return claim.manifest() or {}
     except DamagedError:
-        raise damaged(claim.manifest_path, MEND) from None
+        raise DamagedFileError(claim.manifest_path, MEND) from None
 
 
 def _write(claim: Claim, dataset: Dataset, after: int | None) -> Document:

@@ -8,7 +8,7 @@ from featurestore.datasets.names import check_name
 from featurestore.errors import InputError, NotFoundError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.current import list_features
-from featurestore.store.documents import damaged, now, read_document, seal, well_formed
+from featurestore.store.documents import DamagedFileError, now, read_document, seal, well_formed
 from featurestore.store.keys import version_number
 from featurestore.store.pins import claim_at, first_removed, pinned_paths
 from featurestore.store.versions import Version, published
@@ -46,13 +46,23 @@ def read_tag(backend: Backend, dataset: str, name: str) -> Tag:
     path = tag_path(dataset, name)
     if (record := read_document(backend, path)) is None:
         if name in (known := tag_names(backend, dataset)):
-            raise damaged(path, f"Restore it from a copy, or delete it with `fstore rm @{name}`.")
+            raise DamagedFileError(path, f"Restore it from a copy, or delete it with `fstore rm @{name}`.")
         raise NotFoundError(
             f"The dataset {dataset!r} has no tag {name!r}. {suggest(name, known) or 'See `fstore tag`.'}"
         )
     with well_formed(path):
         versions = [str(version) for version in record["versions"]]
         return Tag(name, dataset, int(record["dataset_version"]), versions, str(record["created"]))
+
+
+def list_tags(backend: Backend, dataset: str) -> list[Tag]:
+    tags = []
+    for name in tag_names(backend, dataset):
+        try:
+            tags.append(read_tag(backend, dataset, name))
+        except (DamagedFileError, NotFoundError) as error:
+            log.warning("%s", error)
+    return sorted(tags, key=lambda tag: tag.created)
 
 
 def make_tag(backend: Backend, dataset: Dataset, name: str) -> Tag:

@@ -12,7 +12,7 @@ from featurestore.errors import DamagedError, InputError
 from featurestore.store.arrays import MEND, Array
 from featurestore.store.backend import Backend
 from featurestore.store.claims import MANIFEST, Claim, list_claims
-from featurestore.store.documents import Document, damaged, digest, read_document, seal, well_formed
+from featurestore.store.documents import DamagedFileError, Document, digest, read_document, seal, well_formed
 from featurestore.store.keys import Key
 
 IDS, DIGESTS, NOTES = "ids", "digests", "notes.json"
@@ -110,7 +110,7 @@ class Version:
 
     def checked(self) -> "Version":
         if self.lost:
-            raise damaged(self.claim.manifest_path, MEND)
+            raise DamagedFileError(self.claim.manifest_path, MEND)
         return self
 
     def damaged_files(self) -> set[str]:
@@ -151,7 +151,7 @@ class Version:
         data = self.claim.backend.read(path) or b""
         if digest(data) != self.files.get(NOTES):
             self.claim.check_present()
-            raise damaged(path, MEND)
+            raise DamagedFileError(path, MEND)
         with well_formed(path):
             notes = json.loads(data)
             cut = np.arange(self.rows)[np.array(notes["cut"], np.int64)]

@@ -1,0 +1,161 @@
+"""fstore ls | show | log"""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import featurestore
+from featurestore.cli.common import dataset_option, emit, json_option, printable, store_option, table
+from featurestore.cli.root import fstore
+
+if TYPE_CHECKING:
+    from featurestore.store import FeatureInfo, Store, Version
+
+_SHOWN_IDS = 10
+
+split_option = click.option("--split", metavar="NAME", help="[default: all]")
+
+
+@fstore.command()
+@click.option("--runs", is_flag=True, help="List the saved runs instead.")
+@dataset_option
+@store_option
+@json_option
+def ls(runs: bool, dataset: str | None, store: str, as_json: bool) -> None:
+    """List the stored features, with each split's version and row count."""
+    opened = featurestore.open(store)
+    if runs:
+        return _list_runs(opened, dataset and opened.dataset(dataset).name, as_json)
+    names = [dataset] if dataset else opened.datasets()
+    features = {name: opened.features(name) for name in names}
+    empty = f"{store} holds no dataset. Add one with `fstore dataset add NAME FILE`."
+    result = [feature for found in features.values() for feature in found]
+    return emit(as_json, result, lambda: "\n\n".join(_listing(opened, *each) for each in features.items()) or empty)
+
+
+@fstore.command()
+@click.argument("name", metavar="FEATURE|RUN")
+@split_option
+@dataset_option
+@store_option
+@json_option
+def show(name: str, split: str | None, dataset: str | None, store: str, as_json: bool) -> None:
+    """Show how a feature was made and which rows it skipped or cut, or a saved run's record."""
+    opened = featurestore.open(store)
+    if name in opened.runs.ids():
+        record = opened.runs.load(name)
+        return emit(as_json, record, lambda: "\n".join(_fields(record)))
+    versions = opened.show(name, split, dataset)
+    result = [{**version.to_json(), "skipped": version.skipped(), "cut": version.cut()} for version in versions]
+    return emit(as_json, result, lambda: _details(versions))
+
+
+@fstore.command()
+@click.argument("feature", required=False)
+@split_option
+@dataset_option
+@store_option
+@json_option
+def log(feature: str | None, split: str | None, dataset: str | None, store: str, as_json: bool) -> None:
+    """Show each version of a dataset and its features, oldest first, with what changed and why."""
+    events = featurestore.open(store).log(feature, split, dataset)
+    rows = [
+        (moment(e.created), e.name, e.split, " @".join([f"v{e.version}", *e.tags]), f"{e.rows:,}", e.why)
+        for e in events
+    ]
+    emit(as_json, events, lambda: table(["time (UTC)", "name", "split", "version", "rows", "change"], rows))
+
+
+def moment(created: str) -> str:
+    return created[:16].replace("T", " ")
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def _list_runs(store: "Store", dataset: str | None, as_json: bool) -> None:
+    records = store.runs.list(dataset)
+    rows = [
+        (run["id"], f"{run['dataset']} v{run['dataset_version']}", run.get("method"), run.get("setup"))
+        for run in records
+    ]
+    empty = "No run is saved yet. Try `fstore knn`."
+    emit(as_json, records, lambda: table(["run", "dataset", "method", "setup"], rows) if rows else empty)
+
+
+def _listing(store: "Store", name: str, features: "list[FeatureInfo]") -> str:
+    dataset = store.dataset(name)
+    sizes = ", ".join(f"{split} {dataset.size(split):,}" for split in dataset.splits)
+    title = f"{name} v{dataset.version}: {sizes}" + "".join(f"  @{tag.name}" for tag in store.tags(name))
+    if not features:
+        return f"{title}\nNo features yet. Make some with `fstore materialize --model NAME`, or `fstore import`."
+    rows = [
+        (
+            feature.name,
+            ", ".join(f"{view} ({width})" for view, width in feature.views.items()),
+            feature.newest.recipe.get("precision"),
+            *(_cell(feature, split) for split in dataset.splits),
+            size(sum(version.bytes for version in feature.splits.values())),
+        )
+        for feature in features
+    ]
+    notes = [printable(feature.stale) for feature in features if feature.stale]
+    listing = table(["feature", "views (width)", "precision", *dataset.splits, "size"], rows)
+    return "\n\n".join([title, listing, *(["\n".join(notes)] if notes else [])])
+
+
+def _cell(feature: "FeatureInfo", split: str) -> str:
+    if (version := feature.splits.get(split)) is None:
+        return "-"
+    state = " damaged" if version.damaged else " stale" if split in feature.problems else ""
+    return f"{version.rows:,} v{version.number}{state}"
+
+
+def _details(versions: "list[Version]") -> str:
+    rows = [
+        (v.path + " (damaged)" * v.damaged, f"{v.rows:,}", v.n_skipped, v.n_cut, size(v.bytes), moment(v.created))
+        for v in versions
+    ]
+    blocks = [table(["version", "rows", "skipped", "cut", "size", "time (UTC)"], rows)]
+    shown = ("views", "default_view", "fingerprint", "recipe", "provenance")
+    facts: dict[str, list[str]] = {}  # splits that were made alike are described once
+    for version in versions:
+        text = "\n".join(_fields({name: getattr(version, name) for name in shown}))
+        facts.setdefault(text, []).append(version.key.split)
+    blocks += [f"{', '.join(splits)}\n{text}" if len(facts) > 1 else text for text, splits in facts.items()]
+    return "\n\n".join([*blocks, *filter(None, map(_left_out, versions))])
+
+
+def _left_out(version: "Version") -> str:
+    skipped, split = version.skipped(), version.key.split
+    lines = [
+        f"Skipped in {split} ({count:,}), {reason}: {_some([name for name, why in skipped.items() if why == reason])}"
+        for reason, count in Counter(skipped.values()).most_common(_SHOWN_IDS)
+    ]
+    if len(set(skipped.values())) > _SHOWN_IDS:
+        lines.append(f"--json lists all {len(skipped):,} skipped rows.")
+    if version.n_cut:
+        lines.append(f"Cut in {split} ({version.n_cut:,}): {_some(version.cut().tolist())}")
+    return "\n".join(map(printable, lines))
+
+
+def _some(ids: list[str]) -> str:
+    return ", ".join(ids[:_SHOWN_IDS]) + ", ..." * (len(ids) > _SHOWN_IDS)
+
+
+def _fields(document: dict[str, Any], indent: str = "") -> list[str]:
+    lines = []
+    for name, value in document.items():
+        if isinstance(value, dict) and value and not indent:
+            lines += [printable(f"{name}:"), *_fields(value, "  ")]
+        elif value is not None:
+            plain = isinstance(value, str) and value.isprintable()
+            lines.append(printable(f"{indent}{name}: {value if plain else json.dumps(value)}"))
+    return lines

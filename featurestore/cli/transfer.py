@@ -1,0 +1,45 @@
+"""fstore import | dump"""
+
+from typing import Any
+
+import click
+
+import featurestore
+from featurestore.cli.browse import split_option
+from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
+from featurestore.cli.root import fstore
+
+
+@fstore.command("import")
+@click.argument("feature", metavar="MODEL:INPUT")
+@click.argument("file")
+@click.option("--ids", metavar="FILE", help="For a .npy: its rows' ids, one on each line or as a .npy.")
+@click.option("--table-order", is_flag=True, help="For a .npy: its rows follow the dataset's table.")
+@click.option("--skip-unknown", is_flag=True, help="Leave out the vectors whose ids the dataset lacks.")
+@click.option("--split", multiple=True, metavar="NAME", help="The split that the file is for.  [default: all]")
+@dataset_option
+@store_option
+@json_option
+def import_vectors(feature: str, file: str, store: str, as_json: bool, **options: Any) -> None:
+    """Store vectors that were made elsewhere.
+
+    FILE is .npz or Parquet with `ids` and `vectors`, or a bare .npy with --ids or --table-order.
+    """
+    versions = featurestore.open(store).import_vectors(feature, file, **options)
+    rows = [(v.path, f"{v.rows:,}", v.views[v.default_view], f"{v.n_skipped:,}") for v in versions]
+    emit(as_json, versions, lambda: table(["imported", "rows", "width", "rows with no vector"], rows))
+
+
+@fstore.command()
+@click.argument("feature")
+@click.option("--out", required=True, metavar="FILE", help="Ending in .npz, .parquet or .npy.")
+@click.option("--ids", metavar="FILE", help="Where the ids go.  [default: NAME.ids.txt, for a .npy]")
+@split_option
+@dataset_option
+@store_option
+@json_option
+def dump(feature: str, out: str, store: str, as_json: bool, **options: Any) -> None:
+    """Write a feature's vectors to a file, in table order, with their ids, labels and splits."""
+    dumped = featurestore.open(store).dump(feature, out, **options)
+    ids = f", and their ids to {dumped.ids}" if dumped.ids else ""
+    emit(as_json, dumped, lambda: f"Wrote {dumped.rows:,} vectors of width {dumped.width} to {dumped.out}{ids}.")
