@@ -18,10 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
-    """The old rows, then the new. A row that is there already is left out; one that would replace another is refused."""
+    """The old rows, then the new. A row that is there already is left out; one that clashes is refused."""
     if (set(roles.text), set(roles.image)) != (set(previous.text_columns), set(previous.image_columns)):
         raise InputError(
-            f"--append keeps the columns {', '.join(previous.roles.content)}. To change them, add the whole table again."
+            f"--append keeps the columns {', '.join(previous.roles.content)}. To change them, add the whole table."
         )
     old = previous.table
     twins = _twins(old, table)
@@ -30,7 +30,7 @@ def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
     if len(differ):
         raise InputError(
             f"The dataset already has another row with the id {table.column('id')[differ[0]].as_py()!r} "
-            f"({len(differ):,} such rows).\nGive the new rows ids of their own, or add the whole table without --append."
+            f"({len(differ):,} such rows).\nGive the new rows ids of their own, or add the whole table instead."
         )
     if len(known):
         log.info("%s rows are in the dataset already.", f"{len(known):,}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.errors import NotFoundError, suggest
 
 from . import digests, inputs
 from .cells import Cell, ImageRef, is_url
@@ -183,22 +183,17 @@ class Dataset:
         more = {name: inputs.checked(name, columns, self.roles.content) for name, columns in defined.items()}
         return self if more.items() <= self.inputs.items() else self._remade(self.table, self.inputs | more)
 
-    def with_fresh_images(self, rehash: bool = False) -> "Dataset":
-        """This dataset with the digests that its image files have now."""
-        if not self.image_columns:
+    def with_fresh_images(self, rehash: bool = False, inputs: Sequence[str] | None = None) -> "Dataset":
+        """This dataset with the digests that its image files have now: all, or those that some inputs show."""
+        wanted = self.image_columns if inputs is None else {column for name in inputs for column in self.columns(name)}
+        if not (columns := [column for column in self.image_columns if column in wanted]):
             return self
-        from .locations import fresh_digests
+        from .locations import check_not_moved, fresh_digests
 
-        table = fresh_digests(self.table, self.image_columns, rehash)
+        table = fresh_digests(self.table, columns, rehash)
         if table is self.table:
             return self
-        for column in self.image_columns:
-            if (self.table.digests(column) != b"").any() and (table.digests(column) == b"").all():
-                example = self.table.column(f"path:{column}").drop_null()[0]
-                raise InputError(
-                    f"Every image of {column!r} is gone, such as {example}. If the folder moved, run "
-                    f"`fstore dataset add {self.name}` on the table in its new place: nothing will be recomputed."
-                )
+        check_not_moved(self.name, self.table, table, columns)
         return self._remade(table, self.inputs)
 
     def _remade(self, table: "Table", defined: Mapping[str, Sequence[str]]) -> "Dataset":

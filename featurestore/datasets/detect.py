@@ -141,7 +141,7 @@ def _holds_text(name: str, cells: list[str | bytes]) -> bool:
     if vocabulary.LEAKING.search(name):
         log.info("The column %r may give the label away, so it is no input. Name it with --text to keep it.", name)
         return False
-    if _KEY_NAME.fullmatch(name) or (name.startswith("column_") and not cells):
+    if name in Roles.SINGLE or _KEY_NAME.fullmatch(name) or (name.startswith("column_") and not cells):
         return False
     return _mostly([not _NO_WORDS.fullmatch(str(cell)[:200].lower()) for cell in _meaningful(cells)], otherwise=True)
 

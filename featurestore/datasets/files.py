@@ -6,6 +6,7 @@ import struct
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from xxhash import xxh3_128, xxh3_128_digest
 
@@ -34,7 +35,7 @@ def file_digests(paths: Iterable[str | os.PathLike[str]], rehash: bool = False) 
 
 def _chunk_digests(paths: Sequence[bytes], rehash: bool) -> Digests:
     """A chunk is cached as a whole too, so that a million unchanged files cost little more than their stat calls."""
-    now, here = time.time_ns(), os.getcwdb()
+    now, here = time.time_ns(), os.fsencode(Path.cwd())
     paths = [path if path.startswith(b"/") else os.path.join(here, path) for path in paths]  # noqa: PTH118
     stamps = [_stamp(path, now) for path in paths]
 

@@ -1,6 +1,7 @@
 """What makes a row itself: its id and its class."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -21,7 +22,7 @@ _ID_BYTES = 8
 
 
 def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
-    """Make one class of labels that differ in case or spaces, spelt as before or else as most often."""
+    """Make one class of labels that differ in case, spaces or a full stop, spelt as before or else as most often."""
     spellings, codes = factorize(table.column("label"))
     counts = np.bincount(codes).tolist()
     by_use = [spelling for _, spelling in sorted(zip(counts, spellings, strict=True))]
@@ -34,7 +35,8 @@ def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
 
 
 def _folded(label: str) -> str:
-    return " ".join(label.casefold().split())
+    visible = "".join(letter for letter in label if unicodedata.category(letter) != "Cf")
+    return " ".join(unicodedata.normalize("NFC", visible.casefold()).split()).removesuffix(".") or label
 
 
 def cell_keys(table: Table, roles: Roles) -> dict[str, np.ndarray]:
@@ -68,8 +70,9 @@ def check_unique_ids(table: Table, sources: Sequence[Source]) -> None:
     keys = digests.of_rows(table.text_digests("split"), table.text_digests("id"))
     if len(repeats := _repeated(keys)):
         first, second = np.flatnonzero(keys == keys[repeats[0]])[:2].tolist()
+        example, places = table.column("id")[first].as_py(), f"{_place(sources, first)} and {_place(sources, second)}"
         raise InputError(
-            f"Duplicate id {table.column('id')[first].as_py()!r}: {_place(sources, first)} and {_place(sources, second)} "
+            f"Duplicate id {example!r}: {places} "
             f"({len(repeats):,} rows share an id).\nIds must be unique within a split. Name another column with --id, "
             "or give --id '' for ids made from each row's content."
         )

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from featurestore.errors import InputError
+
 from . import digests
 from .cells import is_s3, is_url
 from .files import file_digests
@@ -38,6 +40,17 @@ def fresh_digests(table: Table, columns: Sequence[str], rehash: bool = False) ->
         if (now != table.digests(column)).any():
             changed[f"digest:{column}"] = now
     return table.replacing(changed) if changed else table
+
+
+def check_not_moved(name: str, before: Table, now: Table, columns: Sequence[str]) -> None:
+    """Refuse to record that a whole column's images are gone, which would make all its vectors stale."""
+    for column in columns:
+        if (before.digests(column) != b"").any() and (now.digests(column) == b"").all():
+            example = now.column(f"path:{column}").drop_null()[0].as_py()
+            raise InputError(
+                f"Every image of {column!r} is gone, such as {example!r}. If the folder moved, run "
+                f"`fstore dataset add {name}` on the table in its new place: nothing will be recomputed."
+            )
 
 
 def _digests_at(locations: Sequence[str | None], rehash: bool) -> np.ndarray:

@@ -22,13 +22,13 @@ def remembered(
     """
     query = f"SELECT name, stamp, digest FROM digests WHERE name IN ({','.join('?' * len(names))})"
     found = [] if rehash else _ask(lambda db: db.execute(query, names))
-    known = {(name, stamp): digest for name, stamp, digest in found}
+    known: dict[tuple[bytes, bytes | None], bytes] = {(name, stamp): digest for name, stamp, digest in found}
     digests: Digests = [known.get(key) for key in zip(names, stamps, strict=True)]
     if unknown := [index for index, digest in enumerate(digests) if digest is None]:
         for index, digest in zip(unknown, compute(unknown), strict=True):
             digests[index] = digest
-        fresh = [(names[index], stamps[index], digests[index]) for index in unknown]
-        _ask(lambda db: db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?)", filter(all, fresh)))
+        fresh = [(names[index], stamps[index], digests[index]) for index in unknown if stamps[index] and digests[index]]
+        _ask(lambda db: db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?)", fresh))
     return digests
 
 

@@ -55,5 +55,5 @@ def in_split_order(splits: Iterable[str]) -> tuple[str, ...]:
 
 def usual_split(typed: str) -> str | None:
     """train, val or test, if that is what the text spells."""
-    name = typed.strip().lower()
+    name = slug(typed[:LONGEST])
     return name if name in SPLIT_ORDER else _SPLIT_SPELLINGS.get(name)

@@ -1,6 +1,6 @@
 """Which column plays which part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 
@@ -21,7 +21,7 @@ class Roles:
 
     @classmethod
     def load(cls, saved: dict[str, Any]) -> "Roles":
-        return cls(**saved | {"text": tuple(saved["text"]), "image": tuple(saved["image"])})
+        return replace(cls(**saved), text=tuple(saved["text"]), image=tuple(saved["image"]))
 
     @property
     def content(self) -> tuple[str, ...]:

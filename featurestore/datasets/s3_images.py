@@ -1,14 +1,12 @@
 """Images at s3:// URLs. Their digests are cached by ETag, so an unchanged object is downloaded once."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any, TypeVar
 
 from xxhash import xxh3_128
 
-from featurestore.errors import StorageError
+from featurestore import s3
 from featurestore.progress import progress_bar
 
 from . import limits
@@ -62,22 +60,9 @@ def _digest(bucket: Any, key: str) -> bytes:
 
 
 def _request(url: str, ask: Callable[[Any, str], T]) -> T | None:
-    name, _, key = url.removeprefix("s3://").partition("/")
-    bucket = _bucket(name, tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
-    from obstore.exceptions import BaseError
-
+    bucket, key = s3.locate(url)
     try:
-        return ask(bucket, key)
-    except (FileNotFoundError, ValueError):
+        with s3.explained(url):
+            return ask(bucket, key)
+    except (FileNotFoundError, ValueError):  # obstore refuses a key such as a//b with a ValueError
         return None
-    except (BaseError, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        raise StorageError(f"{url} can't be read: {reason}\nCheck the AWS credentials and endpoint.") from error
-
-
-@cache
-def _bucket(name: str, settings: object) -> Any:
-    """One connection pool per bucket, for as long as the AWS variables stay the same."""
-    from featurestore.s3 import s3_store
-
-    return s3_store(f"s3://{name}")

@@ -62,9 +62,9 @@ def _records(
     path: Path, options: ReadOptions, separator: str, *, spaced: bool = False, strict: bool = True
 ) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
-    quoting = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
+    quote = '"' if options.quotes else None
     reader = csv.reader(
-        lines(path, options), delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=strict
+        lines(path, options), delimiter=separator, quotechar=quote, skipinitialspace=spaced, strict=strict
     )
     line = 1
     try:
@@ -77,5 +77,5 @@ def _records(
                 f"a cell is over the limit of {limits.CELL_CHARACTERS:,} characters. Shorten it, or close its quote"
             )
         else:
-            problem = 'a cell opens with " but does not end with it. Write quotes inside a quoted cell as "", or give --no-quotes'
+            problem = 'a quoted cell does not end at its closing ". Write a " inside it as "", or give --no-quotes'
         raise InputError(f"{path}, line {line}: {problem}.") from error

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice
@@ -33,18 +34,13 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 
 def _is_json_lines(path: Path, options: ReadOptions) -> bool:
-    """Whether the first line is an object that the next line doesn't continue."""
+    """Whether the first two lines each start an object. In a JSON document, the second can't."""
     with open_text(path, options) as file:
-        first = list(islice(filter(None, map(str.strip, iter(lambda: file.readline(limits.LINE_CHARACTERS), ""))), 2))
-    if not first or not first[0].startswith("{"):
+        starts = (line.strip() for line in iter(lambda: file.readline(limits.LINE_CHARACTERS), ""))
+        first = list(islice(filter(None, starts), 2))
+    if len(first) == 1 and path.suffix.lower() == ".json":
         return False
-    if len(first) == 1:
-        return path.suffix.lower() != ".json"
-    return (
-        first[1].startswith("{") and not first[0].endswith(("[", ","))
-        if first[0][-1] != "}"
-        else first[1][0] not in ",]}"
-    )
+    return all(line.startswith("{") for line in first) and not (first and first[0].endswith(("[", ",", ":")))
 
 
 def _line_objects(path: Path, options: ReadOptions) -> Iterator[Object]:
@@ -118,9 +114,8 @@ def _whole(path: Path, number: int, cell: str | bytes) -> str | bytes:
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> Object:
     result = dict(pairs)
     if len(result) < len(pairs):
-        raise ValueError(
-            f"the key {next(key for key, value in pairs if result.pop(key, pairs) is pairs)!r} stands twice in one object"
-        )
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {repeated!r} stands twice in one object")
     return result
 
 

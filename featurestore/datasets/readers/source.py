@@ -88,23 +88,19 @@ def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
         with path.open(encoding=options.encoding or "utf-8-sig") as file:
             yield file
     except UnicodeError as error:
-        raise wrong_encoding(path, options) from error
-
-
-def wrong_encoding(path: Path, options: ReadOptions) -> InputError:
-    return InputError(
-        f"{path} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding: "
-        "--encoding cp1252 for Windows, --encoding utf-16 for Excel's Unicode text."
-    )
+        raise InputError(
+            f"{path} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding: "
+            "--encoding cp1252 for Windows, --encoding utf-16 for Excel's Unicode text."
+        ) from error
 
 
 def lines(path: Path, options: ReadOptions) -> Iterator[str]:
     with open_text(path, options) as file:
-        while line := file.readline(limits.LINE_CHARACTERS):
+        for number, line in enumerate(iter(lambda: file.readline(limits.LINE_CHARACTERS), ""), 1):
             if len(line) == limits.LINE_CHARACTERS:
-                raise InputError(
-                    f"{path} has a line over the limit of {len(line):,} characters. Put one row on a line."
-                )
+                raise InputError(f"{path}, line {number} is over the limit of {len(line):,} characters. Split it.")
             if "\0" in line:
-                raise wrong_encoding(path, options)
+                raise InputError(
+                    f"{path}, line {number} holds a NUL character. Remove it or, for UTF-16, give --encoding utf-16-le."
+                )
             yield line

@@ -1,0 +1,66 @@
+"""`dataset add` as tables grow, beside a bare CSV to Parquet copy in Arrow; and the check that a rerun makes."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+COPY = "import pyarrow.csv as c, pyarrow.parquet as p; p.write_table(c.read_csv('rows.csv'), 'copy.parquet')"
+RECHECK = "import featurestore; featurestore.open('store').dataset().with_fresh_images()"
+FILES_PER_FOLDER = 1000
+
+
+def write_table(folder: Path, rows: int, images: int) -> None:
+    """Rows of a 12-word claim, 60 words of evidence and an image path, with no split column."""
+    random = np.random.default_rng(0)
+    words = [f"word{number}" for number in range(5000)]
+    phrases = [" ".join(random.choice(words, 12)) for _ in range(1009)]
+    paths = [f"images/{number // FILES_PER_FOLDER}/{number}.jpg" for number in range(images)]
+    for number, path in enumerate(paths):
+        if number % FILES_PER_FOLDER == 0:
+            (folder / path).parent.mkdir(parents=True)
+        (folder / path).write_text(path)  # only digested, never decoded
+    with (folder / "rows.csv").open("w") as file:
+        file.write("id,label,claim,evidence,claim_image\n")
+        for row in range(rows):
+            claim, *evidence = (phrases[row * step % len(phrases)] for step in range(1, 7))
+            file.write(f"{row},class{row % 3},{claim} {row},{' '.join(evidence)} {row},{paths[row % images]}\n")
+
+
+def measure(folder: Path, *arguments: str) -> tuple[float, float]:
+    """Seconds and peak resident GB of a fresh Python process."""
+    environment = os.environ | {"FSTORE_CACHE": str(folder / "cache"), "FSTORE_STORE": "store"}
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(arguments)} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--rows-per-image", type=int, default=5, help="1 gives every row a file of its own")
+    options = parser.parse_args(argv)
+    lines = []
+    for rows in (2_000,) if options.quick else (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as name:
+            folder, images = Path(name), rows // options.rows_per_image
+            write_table(folder, rows, images)
+            add, add_memory = measure(folder, "-m", "featurestore", "dataset", "add", "rows", "rows.csv")
+            copy, copy_memory = measure(folder, "-c", COPY)
+            recheck, _ = measure(folder, "-c", RECHECK)
+        lines.append((rows, images, add, add_memory, copy, copy_memory, add / copy, recheck))
+    headers = ("Rows", "Images", "add, s", "add, GB", "Bare copy, s", "Bare copy, GB", "Ratio", "Recheck, s")
+    print(tabulate(lines, headers, tablefmt="github", floatfmt=".2f", intfmt=","))
+
+
+if __name__ == "__main__":
+    main()
