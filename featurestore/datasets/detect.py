@@ -31,16 +31,15 @@ def choose_roles(
     samples = _samples(sources)
     given = {role: _slugs(value) for role, value in named.items() if value not in (None, (), [])}
     _check_exist(given, sources, samples, "")
-    taken = {column for columns in given.values() for column in columns}
     if earlier:
-        inherited = _inherited(earlier, given, taken, sources)
+        inherited = _inherited(earlier, given, sources)
         _check_exist(inherited, sources, samples, ", which the last version used")
         given |= inherited
     for role in (*Roles.SINGLE, "image", "text"):
-        if role not in given:
-            free = {name: cells for name, cells in samples.items() if not any(name in used for used in given.values())}
-            if found := _detect(role, free):
-                given[role] = found
+        taken = _taken(given)
+        free = {name: cells for name, cells in samples.items() if name not in taken}
+        if role not in given and (found := _detect(role, free)):
+            given[role] = found
     single = {role: "".join(given[role]) for role in Roles.SINGLE if role in given}
     roles = Roles(**single, text=given.get("text", ()), image=given.get("image", ()))
     _check(roles, sources, samples)
@@ -82,9 +81,20 @@ def _slugs(value: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(slug(name) or name for name in names if name))
 
 
+def _taken(given: dict[str, tuple[str, ...]]) -> set[str]:
+    """The columns that can have no further role. A claim may be the group, or an image the id, and still be shown."""
+    return {
+        name
+        for role, names in given.items()
+        for name in names
+        if role not in ("id", "group") or not (name in vocabulary.TEXT or vocabulary.IMAGE.search(name))
+    }
+
+
 def _inherited(
-    earlier: Roles, given: dict[str, tuple[str, ...]], taken: set[str], sources: Sequence[Source]
+    earlier: Roles, given: dict[str, tuple[str, ...]], sources: Sequence[Source]
 ) -> dict[str, tuple[str, ...]]:
+    taken = _taken(given)
     kept = {role: getattr(earlier, role) for role in (*Roles.SINGLE, "text", "image") if role not in given}
     if all(source.split for source in sources):
         kept.pop("split", None)

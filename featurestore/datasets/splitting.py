@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from . import digests
+from . import digests, vocabulary
 from .dataset import Dataset
+from .families import find_families
 from .identity import cell_keys, lookup
 from .roles import Roles
 from .table import Table, factorize
@@ -25,11 +26,11 @@ def with_splits(table: Table, roles: Roles, previous: Dataset | None) -> Table:
         return table
     names = [*SHARES, *sorted({*given, *(previous.splits if previous else ())} - {*SHARES, ""})]
     splits, ids = _renumbered(given, codes, names), table.text_digests("id")
-    cells = cell_keys(table, roles)
     if previous:
         splits = np.where(splits == _UNSET, _earlier_splits(table, roles, ids, previous, names), splits)
     if count := int((splits == _UNSET).sum()):
-        families = _families(table.text_digests("group"), cells)
+        main = {*roles.image, *vocabulary.TEXT}
+        families = find_families(table.text_digests("group"), cell_keys(table, roles), main, min(SHARES.values()))
         _join_families(splits, families)
         _deal(splits, families, factorize(table.column("label"))[1], _lots(ids))
         log.info("%s rows had no split, and were divided 70/15/15 by label, related rows together.", f"{count:,}")
@@ -70,57 +71,6 @@ def _earlier_splits(table: Table, roles: Roles, ids: np.ndarray, previous: Datas
     return np.where(twins >= 0, _renumbered(*factorize(old.column("split")), names)[twins], _UNSET)
 
 
-def _families(groups: np.ndarray, cells: dict[str, np.ndarray]) -> np.ndarray:
-    """Number the sets of rows that are linked by a group, a text or a picture.
-
-    A column of few values, such as a source or a topic, would chain most rows into one set. Such columns stop
-    linking, the least varied first; groups and wholly equal rows always link.
-    """
-    whole = np.where(
-        np.logical_or.reduce([keys != b"" for keys in cells.values()]), digests.of_rows(*cells.values()), b""
-    )
-    always = [_codes(groups), _codes(whole)]
-    # One numbering for all columns, so that a picture links rows whichever column it stands in.
-    linking = dict(zip(cells, _codes(np.concatenate(list(cells.values()))).reshape(len(cells), -1), strict=True))
-    unavoidable = np.bincount(_components(always)).max()
-    while True:
-        families = _components([*always, np.stack(list(linking.values()))] if linking else always)
-        if np.bincount(families).max() <= max(unavoidable, SHARES["train"] * len(families)):
-            return families
-        column = min(linking, key=lambda name: _variety(linking[name]))
-        del linking[column]
-        log.warning(
-            "Shared values of %r link most rows, so they may stand in several splits. --group overrides this.", column
-        )
-
-
-def _codes(keys: np.ndarray) -> np.ndarray:
-    return np.where(keys == b"", _UNSET, np.unique(keys, return_inverse=True)[1]).astype(np.int32)
-
-
-def _variety(codes: np.ndarray) -> float:
-    """The share of rows that don't repeat an earlier row's value."""
-    filled = codes[codes != _UNSET]
-    return 1 - (len(filled) - len(np.unique(filled))) / len(codes)
-
-
-def _components(links: Sequence[np.ndarray]) -> np.ndarray:
-    """Connect each row to one row that has the same code. A 2-D array holds several codes per row."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count, edges = links[0].shape[-1], []
-    for codes in links:
-        filled = codes != _UNSET
-        rows = np.nonzero(filled)[-1].astype(np.int32)
-        holder = np.zeros(codes.max() + 1, np.int32)
-        holder[codes[filled]] = rows
-        edges.append(np.stack([rows, holder[codes[filled]]]))
-    pairs = np.hstack(edges)
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
-
-
 def _join_families(splits: np.ndarray, families: np.ndarray) -> None:
     """Put new rows where their relatives are; in the first of those splits, if there are several."""
     placed, none = splits != _UNSET, np.iinfo(splits.dtype).max
@@ -154,4 +104,7 @@ def _deal(splits: np.ndarray, families: np.ndarray, labels: np.ndarray, lots: np
         chosen.append(fullness.index(min(fullness)))
         for label in members:
             held[chosen[-1]][label] += 1
+    for empty in (split for split in (2, 1) if not any(held[split])):
+        if chosen.count(0) > 1:  # with few families, train's smallest goes to test or val rather than none
+            chosen[-1 - chosen[::-1].index(0)] = empty
     splits[rows] = np.repeat(np.array(chosen, int), sizes[families[rows[starts]]])

@@ -6,10 +6,10 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from functools import reduce
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook
 
 from featurestore.errors import InputError, suggest
 
@@ -27,35 +27,41 @@ def read(path: Path, options: ReadOptions) -> Source:
     try:
         _check_size(path)
         with CalamineWorkbook.from_path(path) as workbook:
-            sheet = _sheet(path, workbook, options)
+            grid = _grid(workbook, _sheet_name(path, workbook, options))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} can't be read as a workbook: {error}. Save it again as .xlsx, with no password."
-        ) from error
-    return from_grid(path, _records(sheet), options)
+        raise InputError(f"{path} can't be read as a workbook: {error}. Save it again as a plain .xlsx.") from error
+    return from_grid(path, _records(grid), options)
 
 
-def _records(sheet: CalamineSheet) -> Iterator[Record]:
-    rows = sheet.iter_rows() if sheet.height else ()
-    return ((line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, 1))
+def _grid(workbook: CalamineWorkbook, name: str, rows: int | None = None) -> list[list[Any]]:
+    """A sheet's cells. A cell that is merged down several rows counts for each of them."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    grid = sheet.to_python(skip_empty_area=False, nrows=rows)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[left : left + 1] = grid[top][left : left + 1]
+    return grid
 
 
-def _sheet(path: Path, workbook: CalamineWorkbook, options: ReadOptions) -> CalamineSheet:
+def _records(grid: list[list[Any]]) -> Iterator[Record]:
+    return ((line, [as_text(cell) for cell in row]) for line, row in enumerate(grid, 1))
+
+
+def _sheet_name(path: Path, workbook: CalamineWorkbook, options: ReadOptions) -> str:
     """The named sheet, or else the only one with cells, or else the only one with a familiar header."""
     names = workbook.sheet_names
-    if options.sheet is not None:
-        if options.sheet not in names:
-            raise InputError(f"{path} has no sheet {options.sheet!r}. {suggest(options.sheet, names)}")
-        return workbook.get_sheet_by_name(options.sheet)
-    if len(names) > 1:
-        heads = {name: list(islice(not_blank(_records(workbook.get_sheet_by_name(name))), SAMPLE)) for name in names}
-        filled = [name for name in names if heads[name]] or names[:1]
-        names = [name for name in filled if any(known_names(cells, options.expected) > 1 for _, cells in heads[name])]
-        if len(names := names or filled) > 1:
-            raise InputError(f"{path} has several tables. Name one with --sheet: {', '.join(names)}.")
-        if len(filled) > 1:
-            log.info("%s: the table is the sheet %r. --sheet names another.", path, names[0])
-    return workbook.get_sheet_by_name(names[0])
+    if options.sheet is not None and options.sheet not in names:
+        raise InputError(f"{path} has no sheet {options.sheet!r}. {suggest(options.sheet, names)}")
+    if options.sheet or len(names) == 1:
+        return options.sheet or names[0]
+    heads = {name: list(not_blank(_records(_grid(workbook, name, SAMPLE)))) for name in names}
+    filled = [name for name in names if heads[name]] or names[:1]
+    familiar = [name for name in filled if any(known_names(cells, options.expected) > 1 for _, cells in heads[name])]
+    if len(tables := familiar or filled) != 1:
+        raise InputError(f"{path} has {len(tables)} tables. Name one with --sheet: {', '.join(tables)}.")
+    if len(filled) > 1:
+        log.info("%s: the table is the sheet %r. --sheet names another.", path, tables[0])
+    return tables[0]
 
 
 def _check_size(path: Path) -> None:
