@@ -65,7 +65,7 @@ def read_dataset(
         format = previous.roles.format
     options = ReadOptions(separator, encoding, header_row, sheet, quotes, _expected_names(named, previous))
     opened = [readers.open_source(path, its_split, format, options) for its_split, path in paths]
-    roles = _roles(opened, named, format, previous)
+    roles = _roles(opened, named, format, previous, append)
     folder = Path(image_folder) if image_folder else None
     table = _identified(opened, roles, folder, previous)
     if not (previous or text):
@@ -97,9 +97,11 @@ def _expected_names(named: dict[str, Any], previous: Dataset | None) -> set[str]
     }
 
 
-def _roles(sources: Sequence[Source], named: dict[str, Any], format: str | None, previous: Dataset | None) -> Roles:
+def _roles(
+    sources: Sequence[Source], named: dict[str, Any], format: str | None, previous: Dataset | None, append: bool
+) -> Roles:
     if format not in readers.PUBLISHED:
-        return choose_roles(sources, named, previous.roles if previous else None)
+        return choose_roles(sources, named, previous.roles if previous else None, append)
     usual = replace(published.ROLES, image=tuple(name for name in published.ROLES.image if name in sources[0].columns))
     return replace(choose_roles(sources, named, usual), format=format)
 

@@ -25,15 +25,18 @@ _STANDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "none", "-"}
 
 
 def choose_roles(
-    sources: Sequence[Source], named: dict[str, str | Sequence[str] | None], earlier: Roles | None
+    sources: Sequence[Source], named: dict[str, str | Sequence[str] | None], earlier: Roles | None, append: bool = False
 ) -> Roles:
     """`named` holds the user's choice per role: None or () for no choice, "" for no column."""
     samples = _samples(sources)
     given = {role: _slugs(value) for role, value in named.items() if value not in (None, (), [])}
     _check_exist(given, sources, samples, "")
     if earlier:
-        inherited = _inherited(earlier, given, sources)
-        _check_exist(inherited, sources, samples, ", which the last version used")
+        inherited = _inherited(earlier, given)
+        # Appended rows may be unlabelled, and a file that is given for a split needs no column for it.
+        optional = ("label", "group") * append + ("split",) * all(source.split for source in sources)
+        needed = {role: columns for role, columns in inherited.items() if role not in optional}
+        _check_exist(needed, sources, samples, ", which the last version used")
         given |= inherited
     for role in (*Roles.SINGLE, "image", "text"):
         taken = _taken(given)
@@ -91,13 +94,9 @@ def _taken(given: dict[str, tuple[str, ...]]) -> set[str]:
     }
 
 
-def _inherited(
-    earlier: Roles, given: dict[str, tuple[str, ...]], sources: Sequence[Source]
-) -> dict[str, tuple[str, ...]]:
+def _inherited(earlier: Roles, given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     taken = _taken(given)
     kept = {role: getattr(earlier, role) for role in (*Roles.SINGLE, "text", "image") if role not in given}
-    if all(source.split for source in sources):
-        kept.pop("split", None)
     return {
         role: tuple(column for column in _slugs(value) if column not in taken)
         for role, value in kept.items()
@@ -176,6 +175,9 @@ def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
             raise InputError(
                 f"The column {column!r} can't be {roles.kind(column)} and have another role. Name it once."
             )
+    unsplit = [source.path for source in sources if not source.split and roles.split not in source.columns]
+    if 0 < len(unsplit) < len(sources):
+        raise InputError(f"{unsplit[0]} has no split, while other files do. Give it one, as in train={unsplit[0]}.")
     for source in sources:
         if roles.id and roles.id not in source.columns:
             raise InputError(

@@ -42,13 +42,17 @@ def _chunk_digests(paths: Sequence[bytes], rehash: bool) -> Digests:
     def read(indices: list[int]) -> Digests:
         return _read_all([None if stamps[index] == _ABSENT else paths[index] for index in indices])
 
+    digests: Digests = []
+
     def one_by_one(_: list[int]) -> Digests:
-        return [b"".join(digest or NOTHING for digest in remembered(paths, stamps, read, rehash))]
+        digests.extend(remembered(paths, stamps, read, rehash))
+        failed = digests.count(None) > stamps.count(_ABSENT)  # a read error may pass, so it is not remembered
+        return [None if failed else b"".join(digest or NOTHING for digest in digests)]
 
     stamp = xxh3_128_digest(b"".join(filter(None, stamps))) if all(stamps) else None
     joined = remembered([b"\0" + xxh3_128_digest(b"\0".join(paths))], [stamp], one_by_one, rehash)[0] or b""
-    digests = (joined[start : start + SIZE] for start in range(0, len(joined), SIZE))
-    return [None if digest == NOTHING else digest for digest in digests]
+    parts = (joined[start : start + SIZE] for start in range(0, len(joined), SIZE))
+    return digests or [None if digest == NOTHING else digest for digest in parts]
 
 
 def _stamp(path: bytes, now: int) -> bytes | None:

@@ -56,7 +56,7 @@ def spool(batches: Iterable[pa.Table], roles: Roles) -> Table:
 
 def stored_batches(source: Source, roles: Roles, image_folder: Path | None) -> Iterator[pa.Table]:
     """A source's rows in the stored layout. Image files get their digests later, all together."""
-    folder = str((image_folder or source.folder).expanduser().absolute())
+    folder = str((image_folder or source.folder).expanduser().resolve())
     for batch in source.batches:
         yield _Batch(source, batch).stored(roles, folder)
         source.rows_read += len(batch)

@@ -138,3 +138,12 @@ def test_file_digests_are_cached_until_the_file_changes(monkeypatch):
 def test_a_broken_cache_only_costs_time():
     write("cache/digests/digests.sqlite", "not a database" * 100)
     assert file_digests([write("a", "first")]) == [xxh3_128_digest(b"first")]
+
+
+def test_a_failed_read_is_not_remembered(monkeypatch):
+    path = write("a", "first")
+    monkeypatch.setattr(files.time, "time_ns", lambda: int((time.time() + 10) * 1e9))
+    with monkeypatch.context() as failing:
+        failing.setattr(files, "_read", lambda path: None)
+        assert file_digests([path]) == [None]
+    assert file_digests([path]) == [xxh3_128_digest(b"first")]

@@ -253,3 +253,10 @@ def test_a_label_merged_down_several_rows_belongs_to_each():
     book.active.merge_cells("C3:C4")
     book.save("book.xlsx")
     assert column(read_dataset("a", "book.xlsx"), "label") == ["yes", "yes", ""]
+
+
+def test_hugging_face_class_numbers_are_read_as_names():
+    features = {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}, "text": {"_type": "Value"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(pa.table({"text": list("abc"), "label": [1, 0, -1]}, metadata=metadata), "a.parquet")
+    assert column(read_dataset("a", "a.parquet"), "label") == ["dog", "cat", ""]

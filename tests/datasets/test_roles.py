@@ -120,3 +120,14 @@ def test_slugs_are_names_and_keep_other_scripts_apart():
         "legende",
     ]
     assert len({check_name("input", slug(text)) for text in ("文本", "标题", "текст")}) == 3
+
+
+def test_appending_unlabelled_rows_keeps_the_roles():
+    first = read("fold,text,truth\ntrain,a,x\n", split="fold", label="truth")
+    second = read_dataset("data", {"test": write("more.csv", "text\nb\n")}, previous=first, append=True)
+    assert (second.roles, column(second, "label")) == (first.roles, ["x", ""])
+
+
+def test_files_with_and_without_a_split_are_not_mixed():
+    with pytest.raises(InputError, match=r"as in train=a\.csv"):
+        read_dataset("data", {"": write("a.csv", "text\na\n"), "test": write("b.csv", "text\nb\n")})

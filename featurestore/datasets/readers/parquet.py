@@ -1,7 +1,10 @@
 """Parquet, with images as paths, as bytes, or as Hugging Face's {bytes, path}."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,12 +26,23 @@ def read(path: Path, options: ReadOptions) -> Source:
 def _rows(path: Path, file: pq.ParquetFile) -> Iterator[Row]:
     size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
     rows = min(BATCH_ROWS, 1 + BATCH_BYTES * file.metadata.num_rows // (size + 1))
+    readers = [_cell_reader(file.schema_arrow, name) for name in file.schema_arrow.names]
     try:
         for batch in file.iter_batches(rows, use_threads=False):
-            columns = (map(as_cell, column.to_pylist()) for column in batch.columns)
+            columns = (map(cell, column.to_pylist()) for cell, column in zip(readers, batch.columns, strict=True))
             yield from filter(any, zip(*columns, strict=True))
     except (pa.ArrowException, OSError, UnicodeError, TooDeep) as error:
         raise _unreadable(path, error) from error
+
+
+def _cell_reader(schema: pa.Schema, column: str) -> Callable[[Any], str | bytes]:
+    """Hugging Face stores a class as its number, with -1 for none, and keeps the names in the file's metadata."""
+    with suppress(KeyError, TypeError, ValueError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        if feature["_type"] == "ClassLabel" and pa.types.is_integer(schema.field(column).type):
+            names = dict(enumerate(feature["names"])) | {-1: ""}
+            return lambda number: as_cell(names.get(number, number))
+    return as_cell
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
