@@ -103,7 +103,8 @@ def _roles(
     if format not in readers.PUBLISHED:
         return choose_roles(sources, named, previous.roles if previous else None, append)
     usual = replace(published.ROLES, image=tuple(name for name in published.ROLES.image if name in sources[0].columns))
-    return replace(choose_roles(sources, named, usual), format=format)
+    earlier = previous.roles if previous and previous.roles.format == format else usual
+    return replace(choose_roles(sources, named, earlier), format=format)
 
 
 def _identified(sources: Sequence[Source], roles: Roles, image_folder: Path | None, previous: Dataset | None) -> Table:

@@ -127,7 +127,9 @@ def test_factify2_without_images_names_the_options():
     factify(None, sizes=(6, 5))
     with pytest.raises(InputError, match="--download"):
         read_dataset("f", "factify", format="factify2")
-    assert len(rows_of(read_dataset("f", "factify", format="factify2", image=[""]))) == 11
+    texts = read_dataset("f", "factify", format="factify2", image=[""])
+    assert len(rows_of(texts)) == 11
+    assert read_dataset("f", "factify", previous=texts).digest == texts.digest
 
 
 @pytest.mark.parametrize(("format", "file"), [("mocheg", "Corpus2.csv"), ("factify2", "train.csv")])

@@ -260,3 +260,8 @@ def test_hugging_face_class_numbers_are_read_as_names():
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     pq.write_table(pa.table({"text": list("abc"), "label": [1, 0, -1]}, metadata=metadata), "a.parquet")
     assert column(read_dataset("a", "a.parquet"), "label") == ["dog", "cat", ""]
+
+
+def test_a_new_key_in_every_row_is_refused():
+    with pytest.raises(InputError, match="limit of 10,000 columns"):
+        read("".join(f'{{"key{n}": "a"}}\n' for n in range(limits.COLUMNS + 1)), "a.jsonl")

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -84,7 +84,7 @@ def _is_rows(value: Any) -> bool:
 
 def _source(path: Path, objects: Callable[[], Iterable[Object]]) -> Source:
     """Two passes, since any row may bring a new key."""
-    names_of = cache(lambda keys: column_names(path, keys))
+    names_of = lru_cache(lambda keys: column_names(path, keys))
     columns = list(dict.fromkeys(slug(key) for key in dict.fromkeys(key for row in objects() for key in row)))
     columns = list(filter(None, columns))
 

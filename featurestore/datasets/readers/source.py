@@ -34,8 +34,13 @@ class ReadOptions:
 class Source:
     """One table. `head` is its first rows; `batches` goes through all of them, once."""
 
-    def __init__(self, path: Path, columns: Sequence[str], rows: Iterable[Row], split: str | None = None) -> None:
-        self.path, self.columns, self.split = path, list(columns), split
+    def __init__(self, path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+        if len(columns) > limits.COLUMNS:
+            raise InputError(
+                f"{path} is over the limit of {limits.COLUMNS:,} columns. Remove those that aren't needed."
+            )
+        self.path, self.columns = path, list(columns)
+        self.split: str | None = None
         self.folder = path if path.is_dir() else path.parent
         self.rows_read = 0
         rest = self._batched(rows)
