@@ -1,0 +1,62 @@
+"""`fstore materialize`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import featurestore
+from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
+from featurestore.cli.models import model_options
+from featurestore.cli.root import fstore
+from featurestore.models.views import POOLINGS
+
+if TYPE_CHECKING:
+    from featurestore.engine.materialize import Materialized
+
+
+@fstore.command()
+@click.option("--model", "models", multiple=True, required=True, help="A preset, hub id or folder. Repeats.")
+@click.option("--as", "name", metavar="NAME", help="Store the model under this name.")
+@click.option("--split", "splits", multiple=True, help="Repeats.  [default: all]")
+@click.option("--input", "inputs", multiple=True, help="NAME, or NAME=COL,COL to define one. Repeats.  [default: all]")
+@click.option("--pooling", multiple=True, type=click.Choice(POOLINGS), help="Add a view. Repeats.")
+@click.option("--layer", "layers", multiple=True, type=int, help="Add a view of this layer; 0 is the embeddings.")
+@click.option("--prompt", metavar="TEMPLATE", help="Such as 'query: {text}', or 'chat' for the model's chat format.")
+@model_options
+@click.option("--backend", type=click.Choice(["torch"]))
+@click.option("--dry-run", is_flag=True, help="Count rows, tokens and disk, and change nothing.")
+@click.option("--force", is_flag=True, help="Compute again what the store already has.")
+@click.option("--rehash", is_flag=True, help="Read every image and weight file again, whatever its dates say.")
+@store_option
+@dataset_option
+@json_option
+def materialize(models: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
+    """Embed a dataset's inputs, computing only what the store lacks."""
+    if len(models) > 1 and (options["name"] or options["weights"]):
+        raise featurestore.FstoreError("--as and --weights are about one model. Run one command for each.")
+    results = [featurestore.materialize(store, model, **options) for model in models]
+    totals = {count: sum(getattr(result, count) for result in results) for count in ("computed", "reused", "skipped")}
+    emit(as_json, totals | {"models": results}, lambda: "\n\n".join(map(_report, results)))
+
+
+def _report(result: "Materialized") -> str:
+    rows = [
+        (one.feature, one.split, _version(one.version, one.new), ", ".join(one.views), one.rows, one.skipped, one.cut)
+        for one in result.features
+    ]
+    lines = [table(["feature", "split", "version", "views", "rows", "skipped", "cut"], rows), _summary(result)]
+    if lost := next((one for one in result.features if one.skipped and one.version), None):
+        lines.append(f"`fstore show {lost.feature}` says why rows were skipped.")
+    return "\n".join(lines)
+
+
+def _version(number: int | None, new: bool) -> str:
+    return "to make" if number is None else f"v{number}" if new else f"v{number}, unchanged"
+
+
+def _summary(result: "Materialized") -> str:
+    counts = f"{result.computed:,} computed, {result.reused:,} reused, {result.skipped:,} skipped"
+    if cost := result.estimate:
+        return f"Dry run: {counts}; about {cost.tokens:,} tokens and {cost.disk_bytes / 1e6:,.1f} MB of disk."
+    loading = f", of which {result.load_seconds:.1f} s loading the model" if result.load_seconds else ""
+    return f"{result.model} ({result.precision}): {counts}, in {result.seconds:.1f} s{loading}."

@@ -1,0 +1,53 @@
+"""oneDNN's linear layers, which torch otherwise keeps for compiled models.
+
+On AMD processors they run float32 about twice as fast as the default, and they apply the activation for free.
+"""
+
+import platform
+
+import torch
+from torch import nn
+
+from featurestore.engine.dense_attention import DENSE
+from featurestore.models.base import Model
+from featurestore.models.precision import has_bf16
+
+FUSED_ACTIVATIONS = {
+    "GELUTanh": ("gelu", "tanh"),
+    "GELUActivation": ("gelu", "none"),
+    "SiLUActivation": ("swish", ""),
+}
+# A linear layer and the activation that follows it, as transformers names them.
+ACTIVATED = [("fc1", "activation_fn"), ("gate_proj", "act_fn"), ("dense", "intermediate_act_fn")]
+
+
+class OneDnnLinear(nn.Linear):
+    activation = ("none", "")
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        name, variant = self.activation
+        return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, name, [], variant)
+
+
+def tune_for_cpu(model: Model) -> None:
+    supported = model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and has_bf16(model.device))
+    if not (supported and torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
+        return
+    for module in model.network.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = OneDnnLinear
+    # Other code may read a layer's weight, so only those of known blocks are put in oneDNN's own layout.
+    for module in (module for block in model.blocks() for module in block.modules()):
+        _fuse_activation(module)
+        if isinstance(module, OneDnnLinear):
+            module.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(module.weight), requires_grad=False)
+        if hasattr(module, "is_causal") and module.config._attn_implementation == "sdpa":
+            module.config._attn_implementation = DENSE
+
+
+def _fuse_activation(module: nn.Module) -> None:
+    for linear_name, activation_name in ACTIVATED:
+        linear, activation = getattr(module, linear_name, None), getattr(module, activation_name, None)
+        if isinstance(linear, OneDnnLinear) and (fused := FUSED_ACTIVATIONS.get(type(activation).__name__)):
+            linear.activation = fused
+            setattr(module, activation_name, nn.Identity())

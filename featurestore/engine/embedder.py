@@ -1,0 +1,133 @@
+"""The main loop: prepare a window, run its batches, record the vectors."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from featurestore.devices import choose_device
+from featurestore.engine.backends import Machine, make_runner
+from featurestore.engine.plan import Window
+from featurestore.engine.prepare import Prepared, Preparer, ahead, threads
+from featurestore.engine.runners import Vectors
+from featurestore.engine.torch_backend import compile_if_worthwhile
+from featurestore.errors import ModelError
+from featurestore.models.base import Prompt
+from featurestore.models.settings import ModelSettings
+from featurestore.models.views import View
+
+log = logging.getLogger(__name__)
+
+
+class Sink(Protocol):
+    def add(self, digests: np.ndarray, vectors: Vectors, cut: np.ndarray) -> None: ...
+
+    def skip(self, digest: bytes, reason: str) -> None: ...
+
+
+class Batch(NamedTuple):
+    prepared: Prepared
+    prompts: list[Prompt]
+    collated: Any
+
+
+class Embedder:
+    """A loaded model that turns windows of rows into vectors."""
+
+    def __init__(self, settings: ModelSettings, machine: Machine) -> None:
+        device = choose_device(machine.device)
+        self.model = settings.open(machine.trust_remote_code)
+        self.runner = make_runner(self.model, settings, machine, device)
+        self.provenance = {
+            "backend": self.runner.backend,
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "torch": torch.__version__,
+            "transformers": version("transformers"),
+            "pillow": version("pillow"),
+        }
+
+    def embed(
+        self, windows: Iterable[Window], views: Sequence[str], sink: Sink, rows: int, advance: Callable[[int], Any]
+    ) -> None:
+        """`rows` is how many the windows hold in all, and `advance` hears of each batch that is done."""
+        wanted, lanes, cores = [View.parse(view) for view in views], self.runner.lanes, torch.get_num_threads()
+        decoders = cores if self.model.device.type == "cpu" else min(os.cpu_count() or 1, 32)
+        with (
+            _true_float32(),
+            threads(1) as preparing,
+            threads(decoders) as decoding,
+            threads(lanes, max(1, cores // lanes)) as running,
+        ):
+            prepared = ahead(preparing, Preparer(self.model, decoding), windows, depth=1)
+            batches = self._batches(prepared, sink, rows, advance)
+            for batch, vectors in ahead(running, lambda batch: self._run(batch, wanted), batches, depth=2 * lanes):
+                self._record(batch, vectors, sink)
+                advance(len(batch.prompts))
+
+    def _batches(
+        self, windows: Iterable[Prepared], sink: Sink, rows: int, advance: Callable[[int], Any]
+    ) -> Iterator[Batch]:
+        for number, prepared in enumerate(windows):
+            for place, reason in prepared.unreadable.items():
+                sink.skip(prepared.window.digests[place : place + 1].tobytes(), reason)
+                advance(1)
+            if number == 0 and prepared.prompts and self.runner.backend == "torch":
+                compile_if_worthwhile(self.model, rows * np.mean([prompt.tokens for prompt in prepared.prompts]))
+            for prompts in self.runner.batches(list(prepared.prompts)):
+                yield Batch(prepared, prompts, self.runner.collate(prompts))
+
+    def _run(self, batch: Batch, views: list[View]) -> tuple[Batch, Vectors]:
+        with torch.inference_mode():
+            return batch, self._within_memory(batch.prompts, batch.collated, views)
+
+    def _within_memory(self, prompts: list[Prompt], collated: Any, views: list[View]) -> Vectors:
+        try:
+            return self.runner.embed(collated, views)
+        except RuntimeError as error:
+            if not _is_out_of_memory(error):
+                raise
+        # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+        if len(prompts) == 1:
+            raise ModelError(
+                f"One row of {prompts[0].tokens:,} tokens doesn't fit in the device's memory. "
+                "Lower --max-tokens, or use --precision nf4."
+            )
+        self.runner.budget = max(1, min(self.runner.budget, sum(prompt.tokens for prompt in prompts) // 2))
+        log.info("Out of memory: going on with batches of %d tokens.", self.runner.budget)
+        halves = (prompts[: len(prompts) // 2], prompts[len(prompts) // 2 :])
+        first, second = (self._within_memory(half, self.runner.collate(half), views) for half in halves)
+        return {view: np.concatenate([first[view], second[view]]) for view in first}
+
+    def _record(self, batch: Batch, vectors: Vectors, sink: Sink) -> None:
+        window, places = batch.prepared.window, [batch.prepared.prompts[prompt] for prompt in batch.prompts]
+        finite = np.all([np.isfinite(values).all(1) for values in vectors.values()], axis=0)
+        if not finite.all():
+            fix = "Use --precision bf16 or fp32" if self.model.dtype == torch.float16 else "Check the model's weights"
+            row = window.names[places[finite.argmin()]]
+            raise ModelError(f"The model gave NaN or infinity for {row}, so nothing was published. {fix}.")
+        sink.add(window.digests[places], vectors, np.array([prompt.cut for prompt in batch.prompts]))
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA raises a class of its own."""
+    signs = ("out of memory", "can't allocate memory", "Failed to allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    """TF32 keeps 10 bits, and cuDNN uses it by default in an image tower's first convolution."""
+    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value

@@ -1,0 +1,45 @@
+"""From what a user calls a model to the settings that it runs with."""
+
+import logging
+from pathlib import Path
+
+from featurestore.datasets import check_name, slug
+from featurestore.models.checkpoint import locate
+from featurestore.models.presets import Preset, presets
+from featurestore.models.settings import ModelOptions, ModelSettings, settle
+from featurestore.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def model_settings(
+    store: Store,
+    dataset: str,
+    model: str | Path,
+    options: ModelOptions,
+    name: str | None = None,
+    device: str | None = None,
+    rehash: bool = False,
+) -> ModelSettings:
+    """`model` is a preset, a name that the store knows, a folder or a hub id. A changed field is logged."""
+    preset = presets().get(str(model)) or Preset("", str(model))
+    own_name = preset.name or _default_name(preset.source)
+    known = None if preset.name or own_name != str(model) or Path(model).is_dir() else _stored(store, dataset, own_name)
+    if known:
+        preset = Preset(known.origin, known.source)
+    name = check_name("model", name) if name else own_name
+    stored = _stored(store, dataset, name) or known
+    settings = settle(name, preset, stored, options, device, rehash)
+    if stored and (changes := settings.recipe.changes_from(stored.recipe)):
+        log.info("The recipe of %s changes: %s.", name, "; ".join(changes))
+    return settings
+
+
+def _default_name(source: str) -> str:
+    located = Path(locate(source))
+    return slug(located.name if located.is_absolute() else source)
+
+
+def _stored(store: Store, dataset: str, name: str) -> ModelSettings | None:
+    document = store.model_settings(dataset, name)
+    return ModelSettings.from_json(document) if document else None

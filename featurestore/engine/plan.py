@@ -1,0 +1,125 @@
+"""Step 1: the distinct contents that the store lacks, ordered so that those which share work lie together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from featurestore.datasets import Cell, Dataset
+from featurestore.engine.targets import Target
+from featurestore.store import Pool
+
+WINDOW = 4096  # texts that are prepared and sorted together
+IMAGE_WEIGHT = 32  # a prepared image takes the room of this many texts
+
+
+class Window(NamedTuple):
+    """Rows that are prepared together."""
+
+    digests: np.ndarray
+    rows: list[tuple[Cell, ...]]
+    names: list[str]  # for messages
+
+
+@dataclass
+class Work:
+    """Contents for one tower. Each is named by a row that shows it: sources[source][position]."""
+
+    tower: str
+    views: list[str]
+    sources: list[tuple[str, str]]  # input and split
+    source: np.ndarray
+    positions: np.ndarray
+    digests: np.ndarray
+    starts: np.ndarray  # of the windows
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def parts(self) -> Iterator["Work"]:
+        """One for each window, small enough to send to another process."""
+        for start, end in zip(self.starts, [*self.starts[1:], len(self)], strict=True):
+            yield self.subset(np.arange(start, end))
+
+    def subset(self, chosen: np.ndarray) -> "Work":
+        arrays = (self.source[chosen], self.positions[chosen], self.digests[chosen])
+        return Work(self.tower, self.views, self.sources, *arrays, starts=np.zeros(1, np.int64))
+
+    def window(self, dataset: Dataset) -> Window:
+        order = np.lexsort((self.positions, self.source))
+        rows: list[tuple[Cell, ...]] = []
+        names: list[str] = []
+        for index in np.unique(self.source):
+            (name, split), positions = self.sources[index], self.positions[order][self.source[order] == index]
+            rows += dataset.shown(name, split, positions)
+            names += [f"{name} of row {row!r} in {split}" for row in dataset.rows(split).ids[positions].tolist()]
+        return Window(self.digests[order], rows, names)
+
+
+def plan(targets: Sequence[Target], pool: Pool) -> list[Work]:
+    towers = dict.fromkeys(target.tower for target in targets)
+    works = (_plan_tower([target for target in targets if target.tower == tower], pool) for tower in towers)
+    return [work for work in works if work is not None]
+
+
+def _plan_tower(targets: Sequence[Target], pool: Pool) -> Work | None:
+    lacking = [(target, pool.missing(target.contents.digests, target.views)) for target in targets]
+    if not (lacking := [(target, missing) for target, missing in lacking if missing.any()]):
+        return None
+    targets = [target for target, _ in lacking]
+    digests = np.concatenate([target.contents.digests[missing] for target, missing in lacking])
+    by_target = [target.contents.positions[missing] for target, missing in lacking]
+    distinct = np.unique(digests, return_index=True)[1]
+    source = np.repeat(np.arange(len(targets)), [len(positions) for positions in by_target])[distinct]
+    positions = np.concatenate(by_target)[distinct]
+    anchors = np.concatenate([_anchors(target, chosen) for target, chosen in zip(targets, by_target, strict=True)])
+
+    # Clusters follow the table's order, so that reading their cells walks through the table once.
+    splits = np.array([target.dataset.splits.index(target.key.split) for target in targets])
+    place = splits[source] * (positions.max() + 1) + positions
+    cluster = _clusters(anchors[distinct])
+    first_place = np.full(cluster.max() + 1, place.max())
+    np.minimum.at(first_place, cluster, place)
+    order = np.lexsort((place, anchors[distinct, 0], cluster, first_place[cluster]))
+
+    weights = np.array(
+        [max(1, IMAGE_WEIGHT * target.dataset.kinds(target.key.input).count("image")) for target in targets]
+    )
+    return Work(
+        targets[0].tower,
+        list(dict.fromkeys(view for target in targets for view in target.views)),
+        [(target.key.input, target.key.split) for target in targets],
+        source[order],
+        positions[order],
+        digests[distinct][order],
+        _window_starts(weights[source[order]], cluster[order]),
+    )
+
+
+def _anchors(target: Target, positions: np.ndarray) -> np.ndarray:
+    """Two keys for what each row can share with others: its first and last image, or else its first text."""
+    dataset, name = target.dataset, target.key.input
+    images = [column for column in dataset.inputs[name] if column in dataset.image_columns]
+    columns = (images[0], images[-1]) if images else (dataset.inputs[name][0],) * 2
+    digests = (dataset.cell_digests(column, target.key.split)[positions] for column in columns)
+    return np.stack([digest.view(np.uint64)[::2] for digest in digests], axis=1)
+
+
+def _clusters(anchors: np.ndarray) -> np.ndarray:
+    """A number for each set of rows that are linked through shared anchors."""
+    from scipy.sparse import coo_array, csgraph
+
+    keys, nodes = np.unique(anchors, return_inverse=True)
+    first, last = nodes.reshape(-1, 2).T
+    links = coo_array((np.ones(len(first), bool), (first, last)), shape=(len(keys), len(keys)))
+    return csgraph.connected_components(links, directed=False)[1][first]
+
+
+def _window_starts(weights: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+    """Windows end between clusters, unless one cluster alone overfills a window."""
+    before = np.cumsum(weights) - weights
+    opens = np.r_[True, cluster[1:] != cluster[:-1]]
+    cluster_start = np.maximum.accumulate(np.where(opens, before, 0))
+    window = cluster_start // WINDOW + (before - cluster_start) // WINDOW
+    return np.flatnonzero(np.r_[True, window[1:] != window[:-1]])

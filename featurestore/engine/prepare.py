@@ -1,0 +1,85 @@
+"""Step 2: decode, resize and tokenize on threads, a little ahead of the model."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from featurestore.datasets import ImageRef, UnreadableImage, open_image
+from featurestore.engine.plan import Window
+from featurestore.models.base import Model, Picture, Prompt
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Prepared(NamedTuple):
+    window: Window
+    prompts: dict[Prompt, int]  # with each one's place in the window
+    unreadable: dict[int, str]
+
+
+class Preparer:
+    """Prepares windows in order. An image that two windows in a row show is prepared, and so seen, once."""
+
+    def __init__(self, model: Model, threads: Executor) -> None:
+        self.model, self.threads = model, threads
+        self.pictures: dict[ImageRef, Future[Picture | str]] = {}
+
+    def __call__(self, window: Window) -> Prepared:
+        images = dict.fromkeys(cell for row in window.rows for cell in row if isinstance(cell, ImageRef))
+        self.pictures = {image: self.pictures.get(image) or self.threads.submit(self._look, image) for image in images}
+        looked = {image: picture.result() for image, picture in self.pictures.items()}
+        problems = {image: reason for image, reason in looked.items() if isinstance(reason, str)}
+        rows, unreadable = {}, {}
+        for place, row in enumerate(window.rows):
+            if problems and (bad := [problems[cell] for cell in row if cell in problems]):
+                unreadable[place] = bad[0]
+            else:
+                rows[place] = [cell if isinstance(cell, str) else looked[cell] for cell in row]
+        prompts = self.model.prompts(list(rows.values())) if rows else []
+        return Prepared(window, dict(zip(prompts, rows, strict=True)), unreadable)
+
+    def _look(self, image: ImageRef) -> Picture | str:
+        try:
+            decoded = open_image(image)
+        except UnreadableImage as problem:
+            return str(problem)
+        try:
+            picture = self.model.picture(decoded)
+        except ValueError as problem:  # such as an aspect ratio that the processor refuses
+            return f"the model's processor refused the image: {problem}"
+        if self.model.device.type == "cuda":
+            picture.pixels = {name: tensor.pin_memory() for name, tensor in picture.pixels.items()}
+        return picture
+
+
+@contextmanager
+def threads(count: int, torch_threads: int = 1) -> Iterator[Executor]:
+    """A pool whose threads each use `torch_threads` cores, and that drops what is queued when it closes."""
+    before = torch.get_num_threads()
+
+    def limit_cores() -> None:
+        torch.get_num_threads()  # sets this thread up from the shared count now, so that nothing resets it later
+        torch.set_num_threads(torch_threads)
+
+    pool = ThreadPoolExecutor(count, initializer=limit_cores)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(before)
+
+
+def ahead(pool: Executor, task: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:
+    """`map`, with at most `depth` tasks running or waiting beyond the result that is handed out."""
+    queue: deque[Future[Any]] = deque()
+    for item in items:
+        queue.append(pool.submit(task, item))
+        if len(queue) > depth:
+            yield queue.popleft().result()
+    while queue:
+        yield queue.popleft().result()

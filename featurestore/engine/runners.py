@@ -1,0 +1,92 @@
+"""The two ways through a torch model: packed for the families that a test covers, padded for the rest."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from featurestore.engine import attention, pack
+from featurestore.engine.pool import pool, real_positions
+from featurestore.engine.see import features_of
+from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt
+from featurestore.models.views import View
+
+Vectors = dict[str, np.ndarray]
+IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
+
+
+class Runner(ABC):
+    """Splits prompts into batches, and turns a batch into vectors."""
+
+    backend = "torch"
+    lanes = 1  # how many batches it may run at once
+
+    def __init__(self, model: Model, budget: int) -> None:
+        self.model, self.budget = model, budget
+
+    def batches(self, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
+        regimes: dict[Hashable, list[Prompt]] = defaultdict(list)
+        for prompt in prompts:
+            regimes[self.model.regime(prompt)].append(prompt)
+        for alike in regimes.values():
+            yield from self._split(alike)
+
+    def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
+        prompts = sorted(prompts, key=lambda prompt: -prompt.tokens)
+        start = 0
+        while start < len(prompts):
+            size = max(1, self.budget // prompts[start].tokens)
+            yield prompts[start : start + size]
+            start += size
+
+    def collate(self, prompts: Sequence[Prompt]) -> Any:
+        """The host's share of a batch, done while the device is still busy with the one before."""
+        return prompts
+
+    @abstractmethod
+    def embed(self, batch: Any, views: Sequence[View]) -> Vectors: ...
+
+
+class PaddedRunner(Runner):
+    model: PaddedModel
+
+    def embed(self, batch: Sequence[Prompt], views: Sequence[View]) -> Vectors:
+        states = self.model.forward(batch, _layers(views))
+        return pool(self.model, states, views, *real_positions(states))
+
+
+class PackedRunner(Runner):
+    model: PackedModel
+
+    def __init__(self, model: PackedModel, budget: int) -> None:
+        super().__init__(model, budget)
+        # On the text model alone: an image tower has no pack to attend by.
+        model.text_model.config._attn_implementation = attention.PACKED
+
+    def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        return pack.batches(self.model, prompts, self.budget)
+
+    def collate(self, prompts: Sequence[Prompt]) -> tuple[pack.Pack, Hashable]:
+        return pack.pack(self.model, prompts), self.model.regime(prompts[0])
+
+    def embed(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> Vectors:
+        model, (packed, regime) = self.model, batch
+        ids, positions, slots, sources = (
+            torch.from_numpy(array).to(model.device)
+            for array in (packed.ids, packed.positions, packed.slots, packed.slot_sources)
+        )
+        layout = attention.layout(packed, model.causal, model.device, model.dtype)
+        embeddings = model.text_model.get_input_embeddings()(ids)
+        if packed.pictures:
+            features = features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES))
+            embeddings[slots] = torch.cat(features)[sources].to(embeddings.dtype)
+        states = model.forward(embeddings, positions, _layers(views), regime, layout)
+        return pool(model, states, views, packed.tokens, packed.lengths)
+
+
+def _layers(views: Sequence[View]) -> list[int]:
+    return sorted({view.layer for view in views if view.layer is not None})

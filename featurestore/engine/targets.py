@@ -1,0 +1,72 @@
+"""What a run must end with: one version for each input and split, and whether the store has it already."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from featurestore.datasets import Contents, Dataset
+from featurestore.errors import InputError, suggest
+from featurestore.models.settings import ModelSettings
+from featurestore.models.views import views_for
+from featurestore.store import Key, Store, Version
+
+SHAPES = {"text": "text", "image": "one image"}
+
+
+@dataclass
+class Target:
+    key: Key
+    dataset: Dataset
+    tower: str
+    views: list[str]
+    version: Version | None  # one that already holds all of it
+
+    @cached_property
+    def contents(self) -> Contents:
+        return self.dataset.contents(self.key.input, self.key.split)
+
+
+def find_targets(
+    store: Store,
+    dataset: Dataset,
+    settings: ModelSettings,
+    towers: dict[str, str],
+    splits: Sequence[str],
+    poolings: Sequence[str],
+    layers: Sequence[int],
+) -> list[Target]:
+    """Compares digests only: it reads no rows and no vectors."""
+    traits, targets = settings.traits, []
+    for name, tower in towers.items():
+        asked = [traits.default_view, *views_for(poolings, layers, traits.poolings, traits.towers[tower].depth)]
+        keys = {split: Key(dataset.name, settings.name, name, split) for split in dataset.splits}
+        latest = {split: version for split, key in keys.items() if (version := store.latest(key))}
+        for split in splits:
+            version = latest.get(split)
+            # A split keeps its own views, and a new one gets those of its siblings.
+            sources = [version] if version and version.views else latest.values()
+            kept = [view for source in sources if source.fingerprint for view in source.views]
+            views = list(dict.fromkeys(asked + kept))
+            done = version and _holds(version, settings, dataset.signature(name, split), views)
+            targets.append(Target(keys[split], dataset, tower, views, version if done else None))
+    return targets
+
+
+def _holds(version: Version, settings: ModelSettings, signature: str, views: list[str]) -> bool:
+    same = (version.fingerprint, version.signature) == (settings.recipe.fingerprint, signature)
+    return same and not version.damaged and set(views) <= set(version.views)
+
+
+def towers_by_input(dataset: Dataset, settings: ModelSettings, inputs: Sequence[str]) -> dict[str, str]:
+    """The inputs to embed, each with the tower that takes it."""
+    taken = {name: tower for name in dataset.inputs if (tower := settings.traits.tower_for(dataset.kinds(name)))}
+    takes = " or ".join(SHAPES.get(tower, tower) for tower in settings.traits.towers)
+    for name in inputs:
+        if name not in dataset.inputs:
+            raise InputError(f"Dataset {dataset.name!r} has no input {name!r}. {suggest(name, dataset.inputs)}")
+        if name not in taken:
+            shown = " and ".join(dataset.kinds(name))
+            raise InputError(f"{settings.name} takes {takes}, but {name!r} is {shown}. {suggest('', taken)}")
+    if not taken:
+        raise InputError(f"{settings.name} takes {takes}, and {dataset.name!r} has no such input. Try another model.")
+    return {name: taken[name] for name in inputs or [name for name in settings.inputs if name in taken] or taken}

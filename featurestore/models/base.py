@@ -1,0 +1,159 @@
+"""What the engine asks of a model family."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.loading import load_config, load_network
+from featurestore.models.precision import compute_dtype
+from featurestore.models.recipe import Recipe
+from featurestore.models.traits import Traits
+
+Tensors = dict[str, torch.Tensor]
+
+
+@dataclass(eq=False)
+class Picture:
+    """A preprocessed image. Every prompt that shows the image holds this one object."""
+
+    pixels: Tensors  # each with a leading batch axis
+    tokens: int  # the positions that it takes in a prompt
+    original: Image | None = None  # only for processors that need the text and the image together
+    features: torch.Tensor | None = None  # the vision tower's output, once seen
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+Shown = Sequence[str | Picture]  # a row's cells, in order
+
+
+@dataclass(eq=False)
+class Prompt:
+    """One row, ready for the network."""
+
+    ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    pictures: tuple[Picture, ...] = ()
+    cut: bool = False
+    extras: dict[str, Any] = field(default_factory=dict)  # whatever else the family's `forward` needs
+
+    @property
+    def tokens(self) -> int:
+        return len(self.ids) or sum(picture.tokens for picture in self.pictures)
+
+
+@dataclass
+class States:
+    """A network's output: (rows, positions, width) for each layer asked for, with the output under None."""
+
+    layers: dict[int | None, torch.Tensor]
+    lengths: Sequence[int] | None = None  # the real positions of each row, where rows are padded on the right
+    vectors: Tensors = field(default_factory=dict)  # views that the model pools itself
+
+
+class Model(ABC):
+    """A checkpoint under a recipe. Preparing rows needs no weights and is safe on any thread."""
+
+    network: Any
+    device = torch.device("cpu")
+    thread_safe = False  # whether two batches may be in the network at once
+    sentence_head: Any = None  # a sentence-transformers pipeline: (states, mask) -> vectors
+
+    def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
+        self.checkpoint, self.recipe = checkpoint, recipe
+        self.config = self.read_config(checkpoint)
+        self.dtype = compute_dtype(recipe.precision)
+
+    @classmethod
+    def read_config(cls, checkpoint: Checkpoint) -> Any:
+        return load_config(checkpoint)
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, checkpoint: Checkpoint) -> Traits: ...
+
+    def load(self, device: torch.device) -> None:
+        self.device = device
+        self.network = load_network(self.checkpoint, self.config, self.recipe, device)
+
+    def picture(self, image: Image) -> Picture:
+        raise NotImplementedError
+
+    @abstractmethod
+    def prompts(self, rows: Sequence[Shown]) -> list[Prompt]: ...
+
+    def regime(self, prompt: Prompt) -> Hashable:
+        """Prompts may share a batch only where this is equal."""
+        return None
+
+    def blocks(self) -> list[torch.nn.Module]:
+        """The repeated layers, where a test shows that the engine may compile them and swap their kernels."""
+        return []
+
+
+class PaddedModel(Model):
+    """Runs rows side by side, padded on the right."""
+
+    @abstractmethod
+    def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States: ...
+
+    def padded(self, rows: Sequence[np.ndarray], fill: int = 0) -> torch.Tensor:
+        out = np.full((len(rows), max(map(len, rows))), fill, np.int64)
+        for line, row in zip(out, rows, strict=True):
+            line[: len(row)] = row
+        return torch.from_numpy(out).to(self.device, non_blocking=True)
+
+    def mask(self, prompts: Sequence[Prompt]) -> torch.Tensor:
+        return self.padded([np.ones_like(prompt.ids) for prompt in prompts])
+
+
+class PackedModel(Model):
+    """Runs rows end to end in one sequence, under the engine's attention function."""
+
+    thread_safe = True
+    causal = True
+    image_token_id: int | None = None
+    first_position = 0
+
+    @property
+    def text_model(self) -> Any:
+        """The part of the network that takes `inputs_embeds` and `position_ids`."""
+        return self.network
+
+    def positions(self, prompt: Prompt) -> np.ndarray:
+        """Each token's position, along the last axis."""
+        return np.arange(self.first_position, self.first_position + len(prompt.ids))
+
+    def see(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
+        """The vectors that fill each picture's slots. The pictures are of one shape."""
+        raise NotImplementedError
+
+    def forward(
+        self, embeddings: torch.Tensor, positions: torch.Tensor, layers: Sequence[int], regime: Hashable, pack: Any
+    ) -> States:
+        output = self.text_model(
+            inputs_embeds=embeddings[None],
+            position_ids=positions.unsqueeze(-2),
+            output_hidden_states=list(layers) or False,
+            use_cache=False,
+            pack=pack,
+        )
+        return States(states_of(output, layers))
+
+
+def states_of(output: Any, layers: Sequence[int]) -> dict[int | None, torch.Tensor]:
+    return {None: output.last_hidden_state} | {layer: output.hidden_states[layer] for layer in layers}
+
+
+def joined(rows: Sequence[Tensors], device: torch.device) -> Tensors:
+    """One batch on the device, from tensors that each have a leading batch axis."""
+    return {name: torch.cat([row[name].to(device, non_blocking=True) for row in rows]) for name in rows[0]}
+
+
+def shapes(tensors: Tensors) -> Hashable:
+    return tuple((name, *tensor.shape) for name, tensor in tensors.items())

@@ -1,0 +1,31 @@
+"""Any other text model that transformers loads, in padded batches. Of an encoder-decoder, the encoder."""
+
+from collections.abc import Hashable, Sequence
+
+import torch
+
+from featurestore.models.base import PaddedModel, Prompt, States, Tensors, states_of
+from featurestore.models.stability import length_regime, padding_is_harmless
+from featurestore.models.text import TextModel
+
+
+class Family(TextModel, PaddedModel):
+    may_pad = False
+
+    def load(self, device: torch.device) -> None:
+        super().load(device)
+        if self.config.is_encoder_decoder:
+            self.network = self.network.get_encoder()
+        self.network.config.use_cache = False
+        self.may_pad = padding_is_harmless(self)
+
+    def regime(self, prompt: Prompt) -> Hashable:
+        return length_regime(self.config, prompt, self.may_pad)
+
+    def inputs(self, prompts: Sequence[Prompt]) -> Tensors:
+        ids = self.padded([prompt.ids for prompt in prompts], self.tokenizer.pad_token_id or 0)
+        return {"input_ids": ids, "attention_mask": self.mask(prompts)}
+
+    def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:
+        output = self.network(**self.inputs(prompts), output_hidden_states=bool(layers))
+        return States(states_of(output, layers), [len(prompt.ids) for prompt in prompts])

@@ -1,0 +1,101 @@
+"""Any other vision-language model that transformers loads, through its own processor, in padded batches."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+import transformers
+from PIL.Image import Image
+
+from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
+from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.loading import pretrained, token_limit, tower_of
+from featurestore.models.pixels import in_dtype, load_image_processor
+from featurestore.models.prompter import control_tokens, join_texts, renderer, spaced, too_short
+from featurestore.models.recipe import CHAT, Recipe
+from featurestore.models.stability import length_regime, padding_is_harmless
+from featurestore.models.traits import Traits
+
+VISION_SIDE = ["vision_model", "vision_tower", "visual", "connector", "multi_modal_projector"]
+
+
+class Family(PaddedModel):
+    may_pad = False
+
+    def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
+        super().__init__(checkpoint, recipe)
+        self.processor = pretrained(transformers.AutoProcessor, checkpoint)
+        self.processor.image_processor = load_image_processor(checkpoint, recipe.image)
+        self.tokenizer = self.processor.tokenizer
+        self._render = renderer(recipe.template, self.processor, lambda number, picture: self.processor.image_token)
+        self._controls = control_tokens(self.tokenizer)
+        self._lock = threading.Lock()
+
+    @classmethod
+    def describe(cls, checkpoint: Checkpoint) -> Traits:
+        text, processor = (
+            cls.read_config(checkpoint).get_text_config(),
+            pretrained(transformers.AutoProcessor, checkpoint),
+        )
+        return Traits(
+            {"joint": tower_of(text)},
+            token_limit=token_limit(text, processor.tokenizer),
+            template=CHAT if processor.chat_template else "{text}",
+            unquantized=VISION_SIDE,
+            generative=True,
+        )
+
+    def load(self, device: torch.device) -> None:
+        super().load(device)
+        self.may_pad = padding_is_harmless(self)
+
+    def picture(self, image: Image) -> Picture:
+        return Picture({}, 0, original=image)
+
+    def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
+        with self._lock:
+            return [self._fitted(list(join_texts(row))) for row in rows]
+
+    def regime(self, prompt: Prompt) -> Hashable:
+        by_length = length_regime(self.config.get_text_config(), prompt, self.may_pad)
+        return by_length, tuple(prompt.extras["by_token"]), shapes(prompt.extras["by_row"])
+
+    def inputs(self, prompts: Sequence[Prompt]) -> Tensors:
+        pad = {"input_ids": self.tokenizer.pad_token_id or 0}
+        by_token = {
+            name: self.padded([prompt.extras["by_token"][name] for prompt in prompts], pad.get(name, 0))
+            for name in prompts[0].extras["by_token"]
+        }
+        return by_token | joined([prompt.extras["by_row"] for prompt in prompts], self.device)
+
+    def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:
+        output = self.network(**self.inputs(prompts), output_hidden_states=bool(layers), use_cache=False)
+        return States(states_of(output, layers), [len(prompt.ids) for prompt in prompts])
+
+    def _fitted(self, cells: list[Any]) -> Prompt:
+        """The row's prompt, with its last text shortened until it fits."""
+        prompt = self._processed(cells)
+        while (excess := len(prompt.ids) - self.recipe.max_tokens) > 0:
+            if not (texts := [index for index, cell in enumerate(cells) if isinstance(cell, str) and cell]):
+                raise too_short(self.recipe.max_tokens, len(prompt.ids))
+            spans = self.tokenizer(cells[texts[-1]], add_special_tokens=False, return_offsets_mapping=True)
+            ends = [0, *(end for _, end in spans["offset_mapping"])]
+            cells[texts[-1]] = cells[texts[-1]][:-1][: ends[max(len(ends) - 1 - excess, 0)]]
+            prompt = self._processed(cells)
+            prompt.cut = True
+        return prompt
+
+    def _processed(self, cells: Shown) -> Prompt:
+        # Processors look for placeholders in the text itself, so a space breaks those that a user's text spells.
+        row = [self._controls.sub(spaced, cell) if isinstance(cell, str) else cell for cell in cells]
+        text, images = self._render(row), [cell.original for cell in cells if isinstance(cell, Picture)]
+        has_start = text.startswith(self.tokenizer.bos_token or "\0")
+        output = self.processor(
+            text=[text], images=[images] if images else None, add_special_tokens=not has_start, return_tensors="pt"
+        )
+        tensors = in_dtype(output, self.dtype)
+        tensors.pop("labels", None)
+        shape = tensors["input_ids"].shape
+        by_token = {name: tensors.pop(name)[0].numpy() for name in list(tensors) if tensors[name].shape == shape}
+        return Prompt(by_token["input_ids"], extras={"by_token": by_token, "by_row": tensors})

@@ -1,0 +1,86 @@
+"""CLIP, SigLIP and their like: a text tower and an image tower that project into one space."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL.Image import Image
+
+from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
+from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.loading import load_tokenizer, tower_of
+from featurestore.models.pixels import load_image_processor, patch_count, preprocess
+from featurestore.models.prompter import Prompter, renderer
+from featurestore.models.recipe import Recipe
+from featurestore.models.traits import Traits
+from featurestore.models.views import TOKEN_POOLINGS
+
+
+class Family(PaddedModel):
+    def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
+        super().__init__(checkpoint, recipe)
+        self.image_processor = load_image_processor(checkpoint, recipe.image)
+        self.thread_safe = self.config.model_type in ("siglip", "clip")
+        # SigLIP was trained on texts padded to one length, with no mask.
+        self.fixed_length = self.config.model_type.startswith("siglip")
+
+    @classmethod
+    def fits(cls, checkpoint: Checkpoint) -> bool:
+        network = transformers.MODEL_MAPPING.get(type(cls.read_config(checkpoint)), None)
+        return hasattr(network, "get_text_features") and hasattr(network, "get_image_features")
+
+    @classmethod
+    def describe(cls, checkpoint: Checkpoint) -> Traits:
+        config = cls.read_config(checkpoint)
+        return Traits(
+            {"text": tower_of(config.text_config), "image": tower_of(config.vision_config)},
+            token_limit=config.text_config.max_position_embeddings,
+            poolings=[*TOKEN_POOLINGS, "projected"],
+            unquantized=["head", "visual_projection", "text_projection"],
+        )
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        tokenizer = load_tokenizer(self.checkpoint)
+        return Prompter(tokenizer, renderer(self.recipe.template, tokenizer), self.recipe.max_tokens)
+
+    def picture(self, image: Image) -> Picture:
+        pixels = preprocess(self.image_processor, image, self.dtype)
+        return Picture(pixels, patch_count(self.config.vision_config, pixels))
+
+    def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
+        if isinstance(rows[0][0], Picture):  # the engine never mixes towers
+            return [Prompt(pictures=tuple(row)) for row in rows]  # type: ignore[arg-type]
+        prompts = self.prompter(rows)
+        if self.fixed_length:
+            length, pad = self.config.text_config.max_position_embeddings, self.prompter.tokenizer.pad_token_id
+            for prompt in prompts:
+                prompt.extras["length"] = len(prompt.ids)
+                prompt.ids = np.pad(prompt.ids, (0, length - len(prompt.ids)), constant_values=pad)
+        return prompts
+
+    def regime(self, prompt: Prompt) -> Hashable:
+        return shapes(prompt.pictures[0].pixels) if prompt.pictures else None
+
+    def inputs(self, prompts: Sequence[Prompt]) -> Tensors:
+        if prompts[0].pictures:
+            return joined([prompt.pictures[0].pixels for prompt in prompts], self.device)
+        ids = {"input_ids": self.padded([prompt.ids for prompt in prompts], self.prompter.tokenizer.pad_token_id or 0)}
+        return ids if self.fixed_length else ids | {"attention_mask": self.mask(prompts)}
+
+    def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:
+        inputs = self.inputs(prompts)
+        tower: Any = self.network.get_image_features if prompts[0].pictures else self.network.get_text_features
+        output = tower(**inputs, output_hidden_states=bool(layers))
+        if "pixel_attention_mask" in inputs:  # patches of a variable-size image are padded like tokens
+            lengths = inputs["pixel_attention_mask"].sum(1).tolist()
+        else:
+            lengths = None if prompts[0].pictures else [one.extras.get("length", len(one.ids)) for one in prompts]
+        return States(states_of(output, layers), lengths, {"projected": output.pooler_output})
+
+    def blocks(self) -> list[torch.nn.Module]:
+        towers = (self.network.text_model, self.network.vision_model) if self.thread_safe else ()
+        return [layer for tower in towers for layer in tower.encoder.layers]

@@ -1,0 +1,117 @@
+"""Loading checkpoints through transformers, strictly: a weight that didn't arrive is an error."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from featurestore.errors import ModelError
+from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.precision import compute_dtype, obstacle
+from featurestore.models.recipe import MOST_TOKENS, Recipe
+from featurestore.models.row_scaled import quantize_linears
+from featurestore.models.traits import Tower
+
+# Parts that no view reads, which checkpoints of other tasks leave out.
+UNREAD = ("pooler.", "embeddings.mask_token")
+
+
+def pretrained(loader: Any, checkpoint: Checkpoint, **options: Any) -> Any:
+    with quiet():
+        return loader.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code, **options)
+
+
+def load_config(checkpoint: Checkpoint) -> Any:
+    return pretrained(transformers.AutoConfig, checkpoint)
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    tokenizer = pretrained(transformers.AutoTokenizer, checkpoint)
+    # Without its files, a tokenizer class loads with an empty vocabulary and turns all text into one token.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise ModelError(f"{checkpoint.source} has no tokenizer. Save one there with tokenizer.save_pretrained().")
+    return tokenizer
+
+
+def load_network(
+    checkpoint: Checkpoint, config: Any, recipe: Recipe, device: torch.device, loader: Any = transformers.AutoModel
+) -> Any:
+    """The network in the recipe's precision. Tensors go to the device, and are quantized, one at a time."""
+    if problem := obstacle(recipe.precision, device):
+        raise ModelError(f"{problem}.")
+    checkpoint.weight_files()
+    options = {"quantization_config": _nf4(recipe)} if recipe.precision == "nf4" else {}
+    network, report = pretrained(
+        loader,
+        checkpoint,
+        config=config,
+        dtype=compute_dtype(recipe.precision),
+        device_map=device,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # so that they are reported below, by name
+        **options,
+    )
+    missing = [name for name in report["missing_keys"] if not name.startswith(UNREAD)]
+    misshapen = [name for name, *_ in report["mismatched_keys"]]
+    check_tensors(checkpoint, [*missing, *misshapen], _inside(network, report["unexpected_keys"]))
+    if recipe.precision in ("int8", "fp8"):
+        quantize_linears(network, recipe.precision, recipe.unquantized)
+    return network.eval().requires_grad_(False)
+
+
+def check_tensors(checkpoint: Checkpoint, missing: Iterable[str], unused: Iterable[str]) -> None:
+    for problem, names in (("are missing or misshapen", sorted(missing)), ("have no place", sorted(unused))):
+        if names:
+            raise ModelError(
+                f"{checkpoint.source} doesn't match its config: {len(names)} of its tensors {problem}, such as "
+                f"{names[0]}. Its vectors would be wrong, so fetch or save it again."
+            )
+
+
+def token_limit(config: Any, tokenizer: Any) -> int:
+    """The longest row that both the position table and the tokenizer allow."""
+    positions = getattr(config, "max_position_embeddings", None) or 0
+    if config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer"):
+        positions -= config.pad_token_id + 1  # their positions start after the padding index
+    return positions if positions > 0 else min(tokenizer.model_max_length, MOST_TOKENS)
+
+
+def tower_of(config: Any) -> Tower:
+    """Depth and width, as far as the config gives them. Models in stages have no numbered layers."""
+    staged = hasattr(config, "depths")
+    width = getattr(config, "hidden_size", None) or getattr(config, "hidden_sizes", [0])[-1]
+    return Tower(0 if staged else getattr(config, "num_hidden_layers", 0), width)
+
+
+def _inside(network: Any, unexpected: Iterable[str]) -> list[str]:
+    """Of the tensors that found no place, those that belong to the network itself and not to a task's head."""
+    parts = {name for name, _ in network.named_children()}
+    paths = {name: name.removeprefix(f"{network.base_model_prefix}.").split(".") for name in unexpected}
+    return [name for name, path in paths.items() if path[0] in parts and "lm_head" not in path]
+
+
+def _nf4(recipe: Recipe) -> Any:
+    return transformers.BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=compute_dtype(recipe.precision),
+        llm_int8_skip_modules=[rf"(.*\.)?{name}(\.|$)" for name in [*recipe.unquantized, "lm_head"]],
+    )
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide transformers' load report and bars: what matters in them becomes an error here."""
+    logs = transformers.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()

@@ -1,0 +1,30 @@
+"""Which precisions a device runs, and in what type it computes them."""
+
+import torch
+
+from featurestore.devices import choose_device
+
+
+def compute_dtype(precision: str) -> torch.dtype:
+    return {"fp32": torch.float32, "fp16": torch.float16}.get(precision, torch.bfloat16)
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bfloat16 is in the hardware, and so faster than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "mps" or torch.cpu._is_avx512_bf16_supported()
+
+
+def native_precision(device: str | None) -> str:
+    return "bf16" if has_bf16(choose_device(device)) else "fp32"
+
+
+def obstacle(precision: str, device: torch.device) -> str | None:
+    """Why this precision can't run on this device, if it can't."""
+    capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else None
+    if precision == "fp8" and (capability or (0, 0)) < (8, 9):
+        return "fp8 needs an Ada or Hopper card; on an A100 or a CPU, use --precision int8"
+    if precision == "int8" and device.type != "cpu" and (capability or (0, 0)) < (8, 0):
+        return "int8 needs a CPU, or a card from the A100 on; use --precision nf4"
+    return None

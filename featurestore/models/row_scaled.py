@@ -1,0 +1,53 @@
+"""8-bit linear layers with one scale per output channel and one per token, so no row affects its batch mates."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+
+FORMATS = {"int8": (torch.int8, 127.0), "fp8": (torch.float8_e4m3fn, 448.0)}
+ALIGNMENT = 16  # what CUDA's 8-bit products need of both widths
+FEWEST_ROWS = 32  # and its int8 product needs more than 16 rows
+
+
+def quantize_rows(rows: torch.Tensor, precision: str) -> tuple[torch.Tensor, torch.Tensor]:
+    dtype, largest = FORMATS[precision]
+    scales = rows.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / largest
+    scaled = rows / scales
+    return (scaled.round_() if precision == "int8" else scaled).to(dtype), scales
+
+
+class RowScaledLinear(torch.nn.Module):
+    weight: torch.Tensor
+    scales: torch.Tensor
+
+    def __init__(self, linear: torch.nn.Linear, precision: str) -> None:
+        super().__init__()
+        weight, scales = quantize_rows(linear.weight.detach(), precision)
+        self.register_buffer("weight", weight)
+        self.register_buffer("scales", scales.T.contiguous())
+        self.bias, self.precision = linear.bias, precision
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        count = rows.shape[0]
+        if count < FEWEST_ROWS:
+            rows = F.pad(rows, (0, 0, 0, FEWEST_ROWS - count))
+        codes, scales = quantize_rows(rows, self.precision)
+        if self.precision == "fp8":
+            out = torch._scaled_mm(codes, self.weight.T, scales, self.scales, out_dtype=x.dtype, use_fast_accum=True)
+        else:
+            out = torch._int_mm(codes, self.weight.T).float().mul_(scales).mul_(self.scales).to(x.dtype)
+        out = out[:count].view(*x.shape[:-1], -1)
+        return out if self.bias is None else out + self.bias
+
+
+def quantize_linears(module: torch.nn.Module, precision: str, unquantized: Sequence[str]) -> None:
+    for name, child in module.named_children():
+        if name in (*unquantized, "lm_head"):
+            continue
+        if type(child) is not torch.nn.Linear:
+            quantize_linears(child, precision, unquantized)
+        elif child.in_features % ALIGNMENT == child.out_features % ALIGNMENT == 0:
+            setattr(module, name, RowScaledLinear(child, precision))

@@ -1,0 +1,125 @@
+"""A model as a store knows it: what was stored, changed only by the options that were given."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from featurestore.errors import InputError, ModelError
+from featurestore.models import families
+from featurestore.models.checkpoint import Checkpoint, locate
+from featurestore.models.presets import Preset
+from featurestore.models.recipe import MOST_TOKENS, PRECISIONS, SCHEMES, Recipe
+from featurestore.models.template import check_template
+from featurestore.models.traits import Traits
+
+if TYPE_CHECKING:
+    from featurestore.models.base import Model
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """What a user asks of a model. None keeps what the store has, or else takes the default."""
+
+    weights: str | Path | None = None
+    revision: str | None = None
+    precision: str | None = None
+    prompt: str | None = None
+    max_tokens: int | None = None
+    trust_remote_code: bool = False  # never stored, since a stranger's store must not be able to run code
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    name: str
+    origin: str  # what the user first named: a preset, a hub id or a folder
+    source: str  # where its files are
+    recipe: Recipe
+    traits: Traits
+    inputs: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ModelSettings":
+        return cls(**stored | {"recipe": Recipe(**stored["recipe"]), "traits": Traits.from_json(stored["traits"])})
+
+    def checkpoint(self, trust_remote_code: bool = False) -> Checkpoint:
+        return Checkpoint(self.source, self.recipe.weights.partition("@")[2] or None, trust_remote_code)
+
+    def open(self, trust_remote_code: bool = False) -> "Model":
+        """The model, ready to prepare rows. Its weights wait for `load`."""
+        checkpoint = self.checkpoint(trust_remote_code)
+        family = families.family_class(self.recipe.family, checkpoint)
+        if checkpoint.is_local and checkpoint.identity() != self.recipe.weights:
+            raise ModelError(f"The files in {self.source} are not those of {self.name}'s recipe. Materialize it again.")
+        if families.revision(self.recipe.family) != self.recipe.revision:
+            raise ModelError(f"This release computes {self.name} differently. Materialize it again.")
+        with families.explained(checkpoint):
+            return family(checkpoint, self.recipe)
+
+
+def settle(
+    name: str,
+    preset: Preset,
+    stored: ModelSettings | None,
+    options: ModelOptions,
+    device: str | None = None,
+    rehash: bool = False,
+) -> ModelSettings:
+    """The settings to compute with. With nothing new to look at, this touches neither torch nor the network."""
+    origin = preset.name or locate(preset.source)
+    same_model = stored is not None and stored.origin == origin
+    source = stored.source if stored and same_model else locate(preset.source)
+    source = locate(str(options.weights)) if options.weights else source
+    checkpoint = Checkpoint(source, options.revision, options.trust_remote_code)
+    if options.revision and checkpoint.is_local:
+        raise InputError(f"--revision is for hub models, and {source} is a folder. Leave it out.")
+    pinned = stored and stored.source == source and not (checkpoint.is_local or options.revision)
+    weights = stored.recipe.weights if stored and pinned else checkpoint.identity(rehash)
+    if stored and weights != stored.recipe.weights and not (options.weights or same_model):
+        raise InputError(f"The name {name!r} already stands for {stored.origin}. Store this model with --as NAME.")
+
+    if stored and weights == stored.recipe.weights:
+        family, traits = stored.recipe.family, stored.traits
+    else:
+        family, traits = families.describe(checkpoint)
+    kept = stored.recipe if stored and stored.recipe.family == family else None
+    base = kept or _first_recipe(preset, traits, options, device)
+    precision = options.precision or base.precision
+    recipe = replace(
+        base,
+        family=family,
+        revision=families.revision(family),
+        weights=weights,
+        template=base.template if options.prompt is None else options.prompt,
+        max_tokens=base.max_tokens if options.max_tokens is None else options.max_tokens,
+        precision=precision,
+        quantization=SCHEMES.get(precision),
+        unquantized=traits.unquantized if precision in SCHEMES else [],
+    )
+    _check(recipe, traits)
+    return ModelSettings(name, origin, source, recipe, traits, stored.inputs if stored else preset.inputs)
+
+
+def _first_recipe(preset: Preset, traits: Traits, options: ModelOptions, device: str | None) -> Recipe:
+    from featurestore.models.precision import native_precision
+
+    return Recipe(
+        family="",
+        revision=0,
+        weights="",
+        template=preset.template or traits.template,
+        precision=options.precision or preset.precision or traits.precision or native_precision(device),
+        max_tokens=preset.max_tokens or min(traits.max_tokens or traits.token_limit, MOST_TOKENS),
+        image=traits.image | preset.image,
+    )
+
+
+def _check(recipe: Recipe, traits: Traits) -> None:
+    if recipe.precision not in PRECISIONS:
+        raise InputError(f"Unknown precision {recipe.precision!r}. Choose from: {', '.join(PRECISIONS)}.")
+    limit = min(traits.token_limit, MOST_TOKENS)
+    if not 1 <= recipe.max_tokens <= limit:
+        raise InputError(f"This model takes 1 to {limit:,} tokens. Give --max-tokens a number in that range.")
+    check_template(recipe.template, takes_images="joint" in traits.towers)

@@ -1,0 +1,39 @@
+"""What a checkpoint can do. The store keeps this, so that planning needs neither torch nor the network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from featurestore.models.recipe import MOST_TOKENS
+from featurestore.models.views import TOKEN_POOLINGS
+
+
+@dataclass(frozen=True)
+class Tower:
+    """One network that turns a row into states."""
+
+    depth: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Traits:
+    towers: dict[str, Tower]  # "text" (any number of texts), "image" (one image), or "joint" (any mix)
+    token_limit: int = MOST_TOKENS  # the most that the model can take
+    max_tokens: int | None = None  # its default, where that is lower
+    template: str = "{text}"
+    image: dict[str, Any] = field(default_factory=dict)
+    poolings: list[str] = field(default_factory=lambda: list(TOKEN_POOLINGS))
+    default_view: str = "mean"
+    unquantized: list[str] = field(default_factory=list)
+    precision: str | None = None  # its default, where that doesn't follow from the hardware
+    generative: bool = False
+
+    def tower_for(self, kinds: Sequence[str]) -> str | None:
+        """The tower that takes cells of these kinds, if any does."""
+        fitting = "text" if "image" not in kinds else "image" if len(kinds) == 1 else "joint"
+        return next((name for name in (fitting, "joint") if name in self.towers), None)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Traits":
+        return cls(**stored | {"towers": {name: Tower(**tower) for name, tower in stored["towers"].items()}})

@@ -1,0 +1,25 @@
+import pytest
+
+from tests.engine import tables
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return tables.claims(tmp_path)
+
+
+@pytest.fixture
+def store(tmp_path, rows):
+    return tables.add(tmp_path, rows)
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Every pack that reaches a packed model."""
+    from featurestore.engine.runners import PackedRunner
+
+    seen, embed = [], PackedRunner.embed
+    monkeypatch.setattr(
+        PackedRunner, "embed", lambda self, batch, views: seen.append(batch[0]) or embed(self, batch, views)
+    )
+    return seen
