@@ -36,7 +36,7 @@ def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
 
 def _folded(label: str) -> str:
     visible = "".join(letter for letter in label if unicodedata.category(letter) != "Cf")
-    return " ".join(unicodedata.normalize("NFC", visible.casefold()).split()).removesuffix(".") or label
+    return " ".join(unicodedata.normalize("NFKC", visible.casefold()).split()).removesuffix(".") or label
 
 
 def cell_keys(table: Table, roles: Roles) -> dict[str, np.ndarray]:

@@ -28,7 +28,16 @@ def test_columns_that_give_the_label_away_are_no_inputs_unless_named():
 
 
 def test_labels_that_differ_in_case_or_spaces_are_one_class():
-    labels = ["Supported", "supported ", "SUPPORTED.", "supported", "Not  enough", "Not enough", "Not enough", ""]
+    labels = [
+        "Supported",
+        "supported ",
+        "ＳＵＰＰＯＲＴＥＤ.",
+        "supported",
+        "Not  enough",
+        "Not enough",
+        "Not enough",
+        "",
+    ]
     first = read([{"text": f"t{n}", "label": label} for n, label in enumerate(labels)])
     assert column(first, "label") == ["supported"] * 4 + ["Not enough"] * 3 + [""]
     assert read("text,label\na,SUPPORTED\n", previous=first).classes == ("supported",)
