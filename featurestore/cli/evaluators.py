@@ -1,0 +1,117 @@
+"""knn, svm, logistic and probe."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import featurestore
+from featurestore.cli.common import dataset_option, device_option, json_option, store_option
+from featurestore.cli.results import print_evaluation
+from featurestore.cli.root import fstore
+
+Command = Callable[..., None]
+
+SETUPS = (
+    "A setup is one feature or several joined by +, such as smollm2:claim+siglip-base:claim_image. With no setups, "
+    "each stored feature is evaluated. It is fitted on train, chosen on val, scored once on test, and saved as a run."
+)
+
+
+def evaluator(standardize: bool = False) -> Callable[[Command], click.Command]:
+    """A command with the arguments and options that all four share."""
+    shared = [
+        click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model's features. Repeats."),
+        click.option("--input", "inputs", multiple=True, metavar="NAME", help="Only this input's features. Repeats."),
+        click.option(
+            "--standardize/--no-standardize",
+            default=standardize,
+            show_default=True,
+            help="Scale each number by train's mean and deviation.",
+        ),
+        click.option("--control", is_flag=True, help="Also run on shuffled labels, to show what chance scores."),
+        click.option("--seed", default=0, show_default=True, help="For held-out rows, weights and shuffles."),
+        dataset_option,
+        store_option,
+        json_option,
+    ]
+
+    def decorate(function: Command) -> click.Command:
+        command = fstore.command(epilog=SETUPS)(click.argument("setups", nargs=-1)(function))
+        for option in shared:
+            option(command)
+        return command
+
+    return decorate
+
+
+def _run(name: str, store: str, setups: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    given = {option: value for option, value in options.items() if value != ()}
+    print_evaluation(as_json, getattr(featurestore, name)(store, *setups, **given))
+
+
+def _repeated(name: str, kind: type, text: str, default: str) -> Callable[[Command], Command]:
+    flags = [f"--{name}", *([f"-{name}"] if len(name) == 1 else [])]
+    return click.option(
+        *flags, type=kind, multiple=True, help=f"{text} Repeat it to let val choose.  [default: {default}]"
+    )
+
+
+max_iter_option = click.option("--max-iter", default=1000, show_default=True, help="The solver's limit.")
+
+
+@evaluator()
+@_repeated("k", int, "How many neighbours vote.", "7")
+@click.option("--metric", type=click.Choice(["euclidean", "cosine"]), default="euclidean", show_default=True)
+@click.option(
+    "--weights",
+    type=click.Choice(["uniform", "distance"]),
+    default="uniform",
+    show_default=True,
+    help="Equal votes, or votes weighted by 1/distance.",
+)
+@device_option
+def knn(**options: Any) -> None:
+    """Score setups by the vote of their nearest train rows."""
+    _run("knn", **options)
+
+
+@evaluator()
+@_repeated("c", float, "The cost of an error; lower is smoother.", "1")
+@max_iter_option
+def svm(**options: Any) -> None:
+    """Score setups with a linear SVM."""
+    _run("svm", **options)
+
+
+@evaluator(standardize=True)
+@_repeated("c", float, "The cost of an error; lower is smoother.", "0.0001 to 10")
+@max_iter_option
+def logistic(**options: Any) -> None:
+    """Score setups with logistic regression."""
+    _run("logistic", **options)
+
+
+@evaluator()
+@click.option(
+    "--grid",
+    is_flag=False,
+    flag_value="",
+    metavar="[FILE]",
+    help="Search the paper's 180 settings, or those in a TOML or JSON file.",
+)
+@click.option("--halving", is_flag=True, help="Search the grid, pruning poor settings early.")
+@_repeated("lr", float, "The peak learning rate.", "0.001")
+@_repeated("batch-size", int, "Rows a step.", "32")
+@_repeated("hidden", int, "Units for each feature.", "256")
+@_repeated("dropout", float, "The share of units dropped.", "0.1")
+@click.option("--epochs", default=20, show_default=True, help="The most epochs to train.")
+@click.option("--patience", default=5, show_default=True, help="Stop after this many epochs with no lower val loss.")
+@click.option("--seeds", default=1, show_default=True, help="Train the winner this many times, and give the spread.")
+@click.option("--classifier", metavar="FILE.py:NAME", help="Your own scikit-learn estimator or torch module.")
+@device_option
+def probe(grid: str | None, setups: tuple[str, ...], **options: Any) -> None:
+    """Score setups with a small neural network, or a classifier of your own."""
+    if grid and ":" in grid and not grid.lower().endswith((".toml", ".json")):
+        grid, setups = "", (grid, *setups)  # in `probe --grid SETUP`, click takes the setup for the file
+    _run("probe", grid=grid or grid == "", setups=setups, **options)

@@ -1,0 +1,19 @@
+"""Printing ranked runs."""
+
+from typing import TYPE_CHECKING
+
+from featurestore.cli.common import emit, table
+
+if TYPE_CHECKING:
+    from featurestore.probes.ranking import Evaluation
+
+
+def print_evaluation(as_json: bool, evaluation: "Evaluation") -> None:
+    emit(as_json, evaluation, lambda: evaluation_text(evaluation))
+
+
+def evaluation_text(evaluation: "Evaluation") -> str:
+    from featurestore.probes.summary import describe_settings, summary
+
+    saved = [(run.setup, run.id or "not saved", describe_settings(run.settings)) for run in evaluation]
+    return f"{table(*summary(evaluation))}\n\n{table(['setup', 'run', 'settings'], saved)}"

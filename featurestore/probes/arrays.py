@@ -1,0 +1,67 @@
+"""Matrices that may be larger than memory: they spill to a mapped file, and are worked on in blocks."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from featurestore.cache import cache_folder
+
+BLOCK_BYTES = 2**27
+
+
+def memory_budget() -> int:
+    """The largest matrix to hold in memory. Fitting needs room for a few copies."""
+    return psutil.virtual_memory().available // 4
+
+
+def allocate(rows: int, width: int) -> np.ndarray:
+    size = rows * width * 4
+    if size <= memory_budget():
+        return np.empty((rows, width), np.float32)
+    with tempfile.TemporaryFile(dir=cache_folder("spill")) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)  # a full disk is then an error, not a SIGBUS
+        return np.memmap(file, np.float32, "w+", shape=(rows, width))
+
+
+def blocks(rows: int, width: int, size: int | None = None) -> Iterator[slice]:
+    step = max(1, (size or BLOCK_BYTES) // (4 * width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def build(rows: int, width: int, make: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """A matrix made block by block."""
+    matrix = allocate(rows, width)
+    for block in blocks(rows, width):
+        matrix[block] = make(block)
+    return matrix
+
+
+def subset(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return build(len(positions), vectors.shape[1], lambda block: vectors[positions[block]])
+
+
+def by_blocks(vectors: np.ndarray, work: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return np.concatenate([work(vectors[block]) for block in blocks(*vectors.shape)])
+
+
+@dataclass(frozen=True)
+class Scaler:
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray) -> "Scaler":
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        squares = sum(np.square(vectors[block] - mean).sum(axis=0) for block in blocks(*vectors.shape, 2**22))
+        deviation = np.sqrt(squares / len(vectors))
+        # A column that varies by rounding alone is constant, and must not be blown up.
+        constant = deviation <= np.abs(mean) * np.finfo(np.float32).eps
+        return cls(mean.astype(np.float32), np.where(constant, 1, deviation).astype(np.float32))
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return build(len(vectors), len(self.mean), lambda block: (vectors[block] - self.mean) / self.scale)

@@ -1,0 +1,63 @@
+"""What the protocol asks of a classifier. It never shows one a test label."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from featurestore.probes.metrics import macro_f1
+
+Settings = dict[str, Any]
+Weights = Mapping[str, np.ndarray]
+Predictor = Callable[[np.ndarray], np.ndarray]  # joined vectors -> one probability per class
+
+
+@dataclass(frozen=True)
+class Part:
+    vectors: np.ndarray
+    labels: np.ndarray  # class numbers; in val, a label that train lacks has a number past the last class
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Part
+    val: Part
+    widths: tuple[int, ...]  # of the features that are joined in a vector
+    classes: int
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Fitted:
+    probabilities: Predictor
+    settings: Settings
+    weights: Weights = field(default_factory=dict)
+    val_macro_f1: float = 0.0
+    candidates: list[dict[str, Any]] = field(default_factory=list)  # each setting that was tried, with its val score
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+class Classifier(Protocol):
+    name: str
+    options: Settings  # all that decides the result besides the task, as JSON
+    stops_on_val: bool  # if so, it can't be fitted again with the val rows among its train rows
+
+    def fit(self, task: Task) -> Fitted:
+        """Fit on train, choosing the settings on val."""
+
+    def refit(self, task: Task, settings: Settings) -> Fitted:
+        """Fit on train with settings that were chosen before."""
+
+
+def best_on_val(tried: Iterable[Fitted], val: Part) -> Fitted:
+    """The first of the fits with the highest val macro-F1. Only that one is kept in memory."""
+    best, candidates = None, []
+    for fitted in tried:
+        score = macro_f1(val.labels, fitted.probabilities(val.vectors).argmax(axis=1))
+        candidates.append({"settings": fitted.settings, "val_macro_f1": score})
+        if best is None or score > best.val_macro_f1:
+            best = replace(fitted, val_macro_f1=score)
+    assert best is not None
+    return replace(best, candidates=candidates)

@@ -1,0 +1,66 @@
+"""One fit by the protocol: class numbers, scaling and the held-out rows, around any classifier."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from featurestore.errors import InputError
+from featurestore.probes.arrays import Scaler, subset
+from featurestore.probes.classifier import Classifier, Fitted, Part, Settings, Task
+
+
+@dataclass(frozen=True)
+class Labelled:
+    vectors: np.ndarray
+    labels: np.ndarray
+
+    def where(self, chosen: np.ndarray) -> "Labelled":
+        return Labelled(subset(self.vectors, np.flatnonzero(chosen)), self.labels[chosen])
+
+
+@dataclass(frozen=True)
+class Model:
+    classes: np.ndarray
+    scaler: Scaler | None
+    fitted: Fitted
+    n_train: int
+    n_val: int
+
+    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+        return self.fitted.probabilities(self.scaler(vectors) if self.scaler else vectors)
+
+
+@dataclass(frozen=True)
+class Learner:
+    classifier: Classifier
+    standardize: bool
+    widths: tuple[int, ...]
+
+    def fit(self, train: Labelled, val: Labelled | np.ndarray, seed: int, settings: Settings | None = None) -> Model:
+        """`val` is a split, or marks the train rows to hold out. With `settings`, nothing is chosen."""
+        if isinstance(val, Labelled):
+            return self._fit(train, val, seed, settings)
+        held = train.where(val)
+        chosen = self._fit(train.where(~val), held, seed, settings)
+        if self.classifier.stops_on_val:
+            return chosen
+        final = self._fit(train, held, seed, chosen.fitted.settings)
+        scores = {"val_macro_f1": chosen.fitted.val_macro_f1, "candidates": chosen.fitted.candidates}
+        return replace(final, fitted=replace(final.fitted, **scores))  # type: ignore[arg-type]
+
+    def _fit(self, train: Labelled, val: Labelled, seed: int, settings: Settings | None) -> Model:
+        classes, codes = np.unique(train.labels, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(
+                f"Every train row is labelled {str(classes[0])!r}. A classifier needs two classes or more."
+            )
+        strangers = np.setdiff1d(val.labels, classes)
+        known = np.searchsorted(classes, val.labels)
+        val_codes = np.where(np.isin(val.labels, classes), known, len(classes) + np.searchsorted(strangers, val.labels))
+        scaler = Scaler.fit(train.vectors) if self.standardize else None
+        scale = scaler or (lambda vectors: vectors)
+        task = Task(
+            Part(scale(train.vectors), codes), Part(scale(val.vectors), val_codes), self.widths, len(classes), seed
+        )
+        fitted = self.classifier.fit(task) if settings is None else self.classifier.refit(task, settings)
+        return Model(classes, scaler, fitted, len(train.labels), len(val.labels))

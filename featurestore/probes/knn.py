@@ -1,0 +1,87 @@
+"""The vote of the k nearest train rows, equal to scikit-learn's KNeighborsClassifier."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from featurestore.errors import InputError
+from featurestore.probes.classifier import Fitted, Part, Settings, Task
+from featurestore.probes.metrics import macro_f1
+from featurestore.probes.neighbours import Neighbours, choose_gpu, distances, in_space, nearest
+
+WEIGHTS = ("uniform", "distance")
+
+
+class Knn:
+    name = "knn"
+    stops_on_val = False
+
+    def __init__(self, k: Sequence[int], metric: str, weights: str, device: str | None = None) -> None:
+        if not k or not all(isinstance(each, int | np.integer) and each >= 1 for each in k):
+            raise InputError("k must be a whole number, 1 or more.")
+        if weights not in WEIGHTS:
+            raise InputError(f"Unknown weights {weights!r}. Use uniform or distance.")
+        self.options: Settings = {"k": sorted(set(map(int, k))), "metric": metric, "weights": weights}
+        self.gpu = choose_gpu(device)
+
+    def fit(self, task: Task) -> Fitted:
+        voters, ks = self._voters(task), self.options["k"]
+        scores = [macro_f1(task.val.labels, shares.argmax(axis=1)) for shares in voters.vote(task.val.vectors, ks)]
+        candidates = [
+            {"settings": {**self.options, "k": k}, "val_macro_f1": score} for k, score in zip(ks, scores, strict=True)
+        ]
+        return replace(self._fitted(voters, ks[np.argmax(scores)]), val_macro_f1=max(scores), candidates=candidates)
+
+    def refit(self, task: Task, settings: Settings) -> Fitted:
+        return self._fitted(self._voters(task), settings["k"])
+
+    def _voters(self, task: Task) -> "_Voters":
+        return _Voters(task.train, task.classes, self.options["metric"], self.options["weights"], self.gpu)
+
+    def _fitted(self, voters: "_Voters", k: int) -> Fitted:
+        rows = len(voters.rows)
+        warnings = (f"k = {k} is more than the {rows} train rows, so they all vote.",) if k > rows else ()
+        return Fitted(lambda vectors: voters.vote(vectors, [k])[0], {**self.options, "k": k}, warnings=warnings)
+
+
+class _Voters:
+    def __init__(self, train: Part, classes: int, metric: str, weights: str, gpu: int | None) -> None:
+        self.train, self.classes, self.metric, self.weights, self.gpu = train, classes, metric, weights, gpu
+        self.rows = in_space(train.vectors, metric)
+
+    def vote(self, vectors: np.ndarray, ks: Sequence[int]) -> list[np.ndarray]:
+        """Each class's share of the vote, for each k, from one search."""
+        found = nearest(self.rows, in_space(vectors, self.metric), max(ks), self.gpu)
+        return [self._vote(vectors, found, min(k, len(self.rows))) for k in ks]
+
+    def _vote(self, vectors: np.ndarray, found: Neighbours, k: int) -> np.ndarray:
+        positions, far = found.positions[:, :k].copy(), distances(found.squares[:, :k], self.metric)
+        if (unsure := self._unsure(found, k)).any():
+            positions[unsure] = self._as_scikit_learn(vectors[unsure], k)
+        votes = np.zeros((len(vectors), self.classes))
+        np.add.at(votes, (np.arange(len(vectors))[:, None], self.train.labels[positions]), self._strengths(far))
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    def _strengths(self, far: np.ndarray) -> np.ndarray:
+        if self.weights == "uniform":
+            return np.ones_like(far)
+        same = far == 0
+        return np.where(same.any(axis=1, keepdims=True), same, 1 / np.where(same, 1, far))
+
+    def _unsure(self, found: Neighbours, k: int) -> np.ndarray:
+        """Queries where rows of different labels tie for the last place, or more contend than the shortlist holds."""
+        labels = self.train.labels[found.positions]
+        tied = found.squares == found.squares[:, k - 1 : k]
+        disputed = tied[:, k:].any(axis=1) & (tied & (labels != labels[:, k - 1 : k])).any(axis=1)
+        return disputed | (np.isfinite(found.squares[:, -1]) & (found.squares.shape[1] < len(self.rows)))
+
+    def _as_scikit_learn(self, vectors: np.ndarray, k: int) -> np.ndarray:
+        """Which of two equal rows scikit-learn keeps follows no rule but its heap's, so it is asked."""
+        from sklearn.neighbors import NearestNeighbors
+
+        # Its cosine search copies the rows, and its Euclidean one streams them.
+        if self.metric == "cosine" and not isinstance(self.rows, np.memmap):
+            index = NearestNeighbors(metric="cosine").fit(self.train.vectors.astype(np.float64))
+            return index.kneighbors(vectors.astype(np.float64), k, return_distance=False)
+        return NearestNeighbors().fit(self.rows).kneighbors(in_space(vectors, self.metric), k, return_distance=False)

@@ -1,0 +1,124 @@
+"""Exact nearest rows. FAISS draws up a shortlist in float32, and direct differences put it in order."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import faiss
+import numpy as np
+
+from featurestore.errors import InputError
+from featurestore.probes.arrays import blocks, build
+
+log = logging.getLogger(__name__)
+
+METRICS = ("euclidean", "cosine")
+SPARE = 32  # shortlisted beyond k, for rows that rounding may have put out of order
+ROUNDING = 1e-5  # bounds a float32 product's error, as a share of the squared lengths
+GPU_MAX_K = 2048
+
+Search = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Per query, nearest first; equally near rows stand in their order. Columns past k hold what ties with the k-th."""
+
+    positions: np.ndarray
+    squares: np.ndarray  # squared Euclidean distances; infinite for a spare row that is surely not among the k nearest
+
+
+def in_space(vectors: np.ndarray, metric: str) -> np.ndarray:
+    """Vectors whose Euclidean order is the metric's."""
+    if metric not in METRICS:
+        raise InputError(f"Unknown metric {metric!r}. Use euclidean or cosine.")
+    if metric == "euclidean":
+        return vectors
+    return build(len(vectors), vectors.shape[1] + 1, lambda block: _unit(vectors[block]))
+
+
+def distances(squares: np.ndarray, metric: str) -> np.ndarray:
+    return np.sqrt(squares) if metric == "euclidean" else squares / 2
+
+
+def choose_gpu(device: str | None) -> int | None:
+    """The CUDA device that FAISS should use, if any. This does not import torch."""
+    if device is None:
+        return 0 if faiss.get_num_gpus() else None
+    if device == "cpu":
+        return None
+    if not (cuda := re.fullmatch(r"cuda(?::(\d+))?", device)):
+        raise InputError(f"Nearest rows can't be found on {device!r}. Use cpu, cuda or cuda:N.")
+    if int(cuda[1] or 0) >= faiss.get_num_gpus():
+        raise InputError(f"FAISS finds no device {device!r}. Leave out --device, or see why with `fstore doctor`.")
+    return int(cuda[1] or 0)
+
+
+def nearest(rows: np.ndarray, queries: np.ndarray, k: int, gpu: int | None = None) -> Neighbours:
+    """The k nearest rows to each query, or all rows if there are fewer. Both matrices are streamed in blocks."""
+    k = min(k, len(rows))
+    listed = min(k + SPARE, len(rows))
+    search = _searcher(gpu, listed)
+    # Pooled states share a large offset, which would swamp their differences in float32.
+    centre = rows[:: max(1, len(rows) // 1024)].mean(axis=0, dtype=np.float64).astype(np.float32)
+    positions, squares = np.empty((len(queries), listed), np.int64), np.empty((len(queries), listed))
+    for block in blocks(len(queries), max(rows.shape[1], 4096)):
+        centred = queries[block] - centre
+        rough, found = _shortlist(rows, centre, centred, listed, search)
+        # A contender is about as far from the query as the k-th row, which bounds its length.
+        lengths = np.einsum("ij,ij->i", centred, centred)
+        contends = rough <= (rough[:, k - 1] + ROUNDING * (3 * lengths + 2 * np.abs(rough[:, k - 1])))[:, None]
+        exact = _exact_squares(rows, queries[block], found, contends)
+        order = np.lexsort((found, exact))
+        positions[block], squares[block] = np.take_along_axis(found, order, 1), np.take_along_axis(exact, order, 1)
+    return Neighbours(positions, squares)
+
+
+def _searcher(gpu: int | None, k: int) -> Search:
+    if gpu is None:
+        return _search_on_cpu
+    if k > GPU_MAX_K:
+        log.info("FAISS lists at most %d neighbours on a GPU, so the CPU finds these.", GPU_MAX_K)
+        return _search_on_cpu
+    return partial(faiss.knn_gpu, faiss.StandardGpuResources(), device=gpu)
+
+
+def _search_on_cpu(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    # NumPy does the products: the OpenBLAS in FAISS's wheel is old, and takes slow kernels on newer processors.
+    halves = np.einsum("ij,ij->i", rows, rows) / 2
+    squares, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+    for block in blocks(len(queries), len(rows)):
+        closeness = queries[block] @ rows.T
+        closeness -= halves
+        squares[block], found[block] = faiss.kmax(closeness, k)
+    return np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * squares, found
+
+
+def _shortlist(
+    rows: np.ndarray, centre: np.ndarray, queries: np.ndarray, k: int, search: Search
+) -> tuple[np.ndarray, np.ndarray]:
+    heap = faiss.ResultHeap(len(queries), k)
+    for block in blocks(len(rows), max(rows.shape[1], 1024)):
+        squares, found = search(queries, rows[block] - centre, min(k, block.stop - block.start))
+        heap.add_result(squares, found + block.start)
+    heap.finalize()
+    if (heap.I < 0).any():
+        raise InputError("These vectors are too large for float32 distances. Scale them down, and import them again.")
+    return heap.D, heap.I
+
+
+def _exact_squares(rows: np.ndarray, queries: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    squares = np.full(found.shape, np.inf)
+    query, rank = np.nonzero(wanted)
+    for block in blocks(len(query), rows.shape[1], 2**18):
+        gaps = rows[found[query[block], rank[block]]] - queries[query[block]]
+        squares[query[block], rank[block]] = np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
+    return squares
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """A zero vector gets an axis of its own, at right angles to all others."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))[:, None]
+    return np.hstack([vectors / np.where(lengths == 0, 1, lengths), lengths == 0])

@@ -1,0 +1,115 @@
+"""Runs side by side: ranked on val, tested against the leader, with what would make the table mislead."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+
+from featurestore.probes.resampling import holm, paired_difference
+from featurestore.probes.runs import Difference, Run
+from featurestore.probes.summary import summary
+from featurestore.store.joins import locate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Sequence[Run]):
+    """Runs, the best on val first."""
+
+    runs: list[Run]
+    notes: list[str]
+
+    @overload
+    def __getitem__(self, index: int) -> Run: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Run]: ...
+    def __getitem__(self, index: int | slice) -> Run | list[Run]:
+        return self.runs[index]
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __repr__(self) -> str:
+        from tabulate import tabulate
+
+        headers, rows = summary(self.runs)
+        return tabulate(rows, headers, disable_numparse=True)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [run.to_json() for run in self.runs]
+
+    def log_notes(self) -> "Evaluation":
+        for note in self.notes:
+            log.warning("%s", note)
+        return self
+
+
+def rank(runs: Iterable[Run]) -> Evaluation:
+    """Runs of any kinds. Those with no val score come last, as given: a test score never decides the order."""
+    ordered = sorted(runs, key=lambda run: np.inf if run.val_macro_f1 is None else -run.val_macro_f1)
+    tests = {index: test for index, run in enumerate(ordered) if index and (test := _against(ordered[0], run))}
+    corrected = holm([test.p_value for test in tests.values()])
+    tests = {index: replace(test, p_value=p) for (index, test), p in zip(tests.items(), corrected, strict=True)}
+    ranked = [replace(run, difference=tests.get(index)) for index, run in enumerate(ordered)]
+    return Evaluation(ranked, [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked)])
+
+
+def paired_rows(run: Run, other: Run) -> tuple[np.ndarray, np.ndarray]:
+    """Where the test rows that both runs have, under the same label, stand in each one's predictions."""
+    if (run.dataset, run.test_split) != (other.dataset, other.test_split):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    places = locate(run.predictions.ids, other.predictions.ids)
+    shared = (places >= 0) & (run.predictions.labels == other.predictions.labels[places])
+    return np.flatnonzero(shared), places[shared]
+
+
+def _against(leader: Run, run: Run) -> Difference | None:
+    ours, theirs = paired_rows(run, leader)
+    if not len(ours):
+        return None
+    rows = run.predictions
+    groups = None if rows.groups is None else rows.groups[ours]
+    gap, bounds, p = paired_difference(
+        rows.labels[ours], rows.predicted[ours], leader.predictions.predicted[theirs], groups
+    )
+    return Difference(leader.setup, leader.id, len(ours), gap, bounds, p, p)
+
+
+def _own_notes(runs: Sequence[Run]) -> Iterator[str]:
+    """Each note once, with the setups that it concerns unless those are all."""
+    concerned = defaultdict(list)
+    for run in runs:
+        for note in run.notes:
+            concerned[note].append(run.setup)
+    for note, setups in concerned.items():
+        yield note if len(setups) == len(runs) else f"{', '.join(dict.fromkeys(setups))}: {note}"
+
+
+def _leak_note(runs: Sequence[Run]) -> Iterator[str]:
+    counts = {column: (rows, run.n_test) for run in runs for column, rows in run.overlap.items()}
+    if shared := [f"{column} in {rows:,} of {total:,} rows" for column, (rows, total) in counts.items()]:
+        yield f"Test content also stands in train ({', '.join(shared)}), so scores may flatter. See `fstore audit`."
+
+
+def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
+    if len(precisions := dict.fromkeys(run.precision for run in runs if run.precision)) > 1:
+        yield f"The setups differ in precision ({', '.join(precisions)}), which may explain a gap."
+    if len(tables := dict.fromkeys(f"{run.dataset} v{run.dataset_version}" for run in runs)) > 1:
+        yield f"The runs read different tables ({', '.join(tables)})."
+    if len({run.protocol for run in runs}) > 1 or len({run.test_split for run in runs}) > 1:
+        yield "The setups were chosen or scored on different splits, so their scores don't compare."
+    elif any(_rows_differ(runs[0], run) for run in runs[1:]):
+        yield "The setups have different rows: each is scored on its own, and differences use the test rows in common."
+    if len(runs) > 1 and runs[0].val_macro_f1 is None:
+        yield "No run has a val score, so differences are from the first."
+
+
+def _rows_differ(leader: Run, run: Run) -> bool:
+    paired = run.difference.n_paired if run.difference else 0
+    return {paired, run.n_test} != {leader.n_test} or (
+        bool(run.n_train and leader.n_train) and run.left_out != leader.left_out
+    )

@@ -1,0 +1,94 @@
+"""Intervals and paired tests for macro-F1, which resample whole groups."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import sparse, special
+
+from featurestore.probes.metrics import encode, f1_of_counts
+
+RESAMPLES = 2000
+SWAPS = 10_000
+TAIL = 0.025
+_CELLS_AT_ONCE = 2**22
+
+
+class _Tally:
+    """Per-class counts of each kind of group. Groups with equal outcomes are one kind, so large tests stay cheap."""
+
+    def __init__(self, truth: np.ndarray, predictions: Sequence[np.ndarray], groups: np.ndarray | None) -> None:
+        labels, (true_codes, *predicted) = encode(truth, *predictions)
+        self.classes = len(labels)
+        self.random = np.random.default_rng(0)
+        group = np.arange(len(truth)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        outcome = np.ravel_multi_index([true_codes, *predicted], [self.classes + 1] * (1 + len(predicted)))
+        outcomes, outcome = np.unique(outcome, return_inverse=True)
+        # A sum of random words tells one bag of outcomes from another.
+        bags = np.zeros(group.max() + 1, np.uint64)
+        np.add.at(bags, group, self.random.integers(2**64, size=len(outcomes), dtype=np.uint64)[outcome])
+        _, examples, self.sizes = np.unique(bags, return_index=True, return_counts=True)
+        self.groups = len(bags)
+        self.counts = [self._count(group, true_codes, codes)[examples] for codes in predicted]
+
+    def _count(self, group: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> sparse.csr_array:
+        hit, answered = truth == predicted, predicted < self.classes
+        rows = np.concatenate([group[hit], group, group[answered]])
+        columns = np.concatenate([truth[hit], self.classes + truth, self.classes + predicted[answered]])
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(self.groups, 2 * self.classes))
+
+    def macro_f1(self, totals: np.ndarray) -> np.ndarray:
+        return np.nanmean(f1_of_counts(totals[..., : self.classes], totals[..., self.classes :]), axis=-1)
+
+    def repeat(self, times: int, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+        step = max(1, _CELLS_AT_ONCE // max(len(self.sizes), 2 * self.classes))
+        return np.concatenate([draw(min(step, times - done)) for done in range(0, times, step)])
+
+    def interval(self, signs: Sequence[int]) -> tuple[float, float]:
+        """The bootstrap interval of a signed sum of the predictions' scores."""
+
+        def draw(times: int) -> np.ndarray:
+            weights = self.random.multinomial(self.groups, self.sizes / self.groups, size=times)
+            return np.asarray(signs) @ np.stack([self.macro_f1(weights @ counts) for counts in self.counts])
+
+        # Plain percentiles are too narrow for few groups; this widens them as Student's t does.
+        tail = special.ndtr(special.stdtrit(self.groups - 1, TAIL) * np.sqrt(self.groups / (self.groups - 1)))
+        low, high = np.quantile(self.repeat(RESAMPLES, draw), [tail, 1 - tail])
+        return float(low), float(high)
+
+
+def interval(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+    """A 95% bootstrap interval for macro-F1."""
+    tally = _Tally(truth, [predicted], groups)
+    if tally.groups == 1:
+        return 0.0, 1.0
+    if np.array_equal(truth, predicted):
+        # Every resample of a faultless test is faultless, so take the exact binomial bound.
+        return TAIL ** (1 / tally.groups), 1.0
+    return tally.interval([1])
+
+
+def paired_difference(
+    truth: np.ndarray, predicted: np.ndarray, reference: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[float, tuple[float, float], float]:
+    """Macro-F1 minus the reference's, its 95% interval, and the two-sided p-value of swapping the two by group."""
+    tally = _Tally(truth, [predicted, reference], groups)
+    ours, theirs = (tally.sizes @ counts for counts in tally.counts)
+    observed = float(tally.macro_f1(ours) - tally.macro_f1(theirs))
+    if tally.groups == 1:
+        return observed, (-1.0, 1.0), 1.0
+    change = tally.counts[1] - tally.counts[0]
+
+    def draw(times: int) -> np.ndarray:
+        moved = tally.random.binomial(tally.sizes, 0.5, size=(times, len(tally.sizes))) @ change
+        return tally.macro_f1(ours + moved) - tally.macro_f1(theirs - moved)
+
+    as_large = np.count_nonzero(np.abs(tally.repeat(SWAPS, draw)) >= abs(observed) - 1e-12)
+    return observed, tally.interval([1, -1]), float(as_large + 1) / (SWAPS + 1)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction: the chance of any false finding among the tests stays at the level chosen."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1).tolist()

@@ -1,0 +1,56 @@
+"""The cells of the table of ranked runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from featurestore.probes.runs import Run
+
+MAX_CLASS_COLUMNS = 8
+
+
+def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """Headers and rows, the majority baseline last. A column with nothing in it is left out."""
+    if not runs:
+        return [], []
+    labels = sorted({label for run in runs for label in run.f1})
+    labels = labels if len(labels) <= MAX_CLASS_COLUMNS else []
+    mixed = len({run.classifier for run in runs}) > 1
+    rows = [_row(run, labels, mixed) for run in runs]
+    baseline = runs[0].baseline
+    rows.append({"setup": f"majority ({baseline['label']})", "macro-F1": _number(baseline["macro_f1"])})
+    rows[-1] |= _by_class(baseline["f1"], labels)
+    headers = [header for header in rows[0] if any(row.get(header) for row in rows)]
+    return headers, [[row.get(header, "") for header in headers] for row in rows]
+
+
+def describe_settings(settings: dict[str, Any]) -> str:
+    return " ".join(
+        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
+    )
+
+
+def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
+    gap, seeds = run.difference, run.seeds
+    return {
+        "setup": run.setup,
+        "classifier": run.classifier if mixed else "",
+        "precision": run.precision or "",
+        "train/test": "/".join("-" if rows is None else f"{rows:,}" for rows in (run.n_train, run.n_test)),
+        "answered": f"{run.n_answered / run.n_test:.1%}" if run.n_answered < run.n_test else "",
+        "val": _number(run.val_macro_f1),
+        "macro-F1": _number(run.macro_f1),
+        "95% interval": "[{:.3f}, {:.3f}]".format(*run.interval),
+        **_by_class(run.f1, labels),
+        "vs best on val": "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap.macro_f1, *gap.interval) if gap else "",
+        "p": ("<0.001" if gap.p_value < 0.001 else _number(gap.p_value)) if gap else "",
+        "over seeds": f"{seeds['mean']:.3f} ± {seeds['std']:.3f}" if seeds else "",
+        "shuffled": _number(run.control["macro_f1"]) if run.control else "",
+    }
+
+
+def _by_class(f1: dict[str, float], labels: Sequence[str]) -> dict[str, str]:
+    return {f"F1 {label}": _number(f1.get(label)) for label in labels}
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"

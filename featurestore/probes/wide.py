@@ -1,0 +1,121 @@
+"""The paper's MLP, many at once: probes of one width share each product, and differ in learning rate and dropout.
+
+Activations are laid out as (probe, unit, row), so that all first layers are one tall matrix. The backward pass is
+written out, because autograd's bookkeeping would cost more than the small layers do.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from featurestore.probes.grid import Point
+
+ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+
+
+def middle_width(hidden: int, features: int) -> int:
+    """h/8 for one feature, h/4 for two and h/2 for four: an eighth of what comes in."""
+    return max(1, hidden * features // 8)
+
+
+def initial_weights(widths: Sequence[int], hidden: int, classes: int, seed: int) -> dict[str, Tensor]:
+    """What nn.Linear draws, from a generator of our own."""
+    random, middle = torch.Generator().manual_seed(seed), middle_width(hidden, len(widths))
+    shapes = {f"features.{index}": (hidden, width) for index, width in enumerate(widths)}
+    shapes |= {"middle": (middle, hidden * len(widths)), "out": (classes, middle)}
+    return {
+        f"{layer}.{name}": nn.init.uniform_(torch.empty(shape), -(inputs**-0.5), inputs**-0.5, generator=random)
+        for layer, (outputs, inputs) in shapes.items()
+        for name, shape in (("weight", (outputs, inputs)), ("bias", (outputs,)))
+    }
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right.T. On the CPU it goes to oneDNN, since torch's default leaves AVX-512 unused on AMD processors."""
+    if left.is_cpu and torch.backends.mkldnn.is_available():
+        # A strided `right` would get its reference kernel, which is thousands of times slower.
+        return torch.ops.mkldnn._linear_pointwise(left, right.contiguous(), None, "none", [], "")
+    return left @ right.T
+
+
+class WideMlp:
+    """All probes start from the same weights and see the same noise, so none depends on which others train beside it."""
+
+    def __init__(self, points: Sequence[Point], widths: Sequence[int], classes: int, seed: int, device: torch.device):
+        self.widths, self.hidden = list(widths), points[0].hidden
+        start = initial_weights(widths, self.hidden, classes, seed)
+        self.weights = {name: each.to(device).expand(len(points), *each.shape).clone() for name, each in start.items()}
+        self.means = {name: torch.zeros_like(each) for name, each in self.weights.items()}
+        self.squares = {name: torch.zeros_like(each) for name, each in self.weights.items()}
+        self.steps = torch.zeros((), device=device)
+        self.random = torch.Generator(device).manual_seed(seed + 1)
+        self._arrange(points)
+
+    def keep(self, chosen: Sequence[int]) -> None:
+        for state in (self.weights, self.means, self.squares):
+            for name in state:
+                state[name] = state[name][list(chosen)]
+        self._arrange([self.points[index] for index in chosen])
+
+    def weights_of(self, index: int) -> dict[str, Tensor]:
+        return {name: each[index].clone() for name, each in self.weights.items()}
+
+    def logits(self, vectors: Tensor) -> Tensor:
+        return self._layer("out", self._layer("middle", self._first_layer(vectors).relu_()).relu_())
+
+    def step(self, vectors: Tensor, targets: Tensor, pace: float) -> Tensor:
+        """One step of Adam at `pace` times each learning rate. `targets` holds each row's weight at its class."""
+        hidden = self._first_layer(vectors)
+        hidden_gate = self._gate(hidden)
+        middle = self._layer("middle", hidden.mul_(hidden_gate))
+        middle_gate = self._gate(middle)
+        scores = self._layer("out", middle.mul_(middle_gate)).log_softmax(dim=1)
+
+        gradients: dict[str, Tensor] = {}
+        error = scores.exp().mul_(targets.sum(dim=0)).sub_(targets)
+        for name, inputs, gate in (("out", middle, middle_gate), ("middle", hidden, hidden_gate)):
+            gradients[f"{name}.weight"], gradients[f"{name}.bias"] = torch.bmm(error, inputs.mT), error.sum(dim=2)
+            error = torch.bmm(self.weights[f"{name}.weight"].mT, error).mul_(gate)
+        pieces = zip(error.split(self.hidden, dim=1), vectors.split(self.widths, dim=1), strict=True)
+        for index, (part, inputs) in enumerate(pieces):
+            slopes = product(part.flatten(0, 1), inputs.T)
+            gradients[f"features.{index}.weight"] = slopes.view(len(part), self.hidden, -1)
+            gradients[f"features.{index}.bias"] = part.sum(dim=2)
+        self._update([gradients[name] for name in self.weights], pace)
+        return -(scores * targets).sum(dim=(1, 2))
+
+    def _arrange(self, points: Sequence[Point]) -> None:
+        self.points = list(points)
+        self.dropout = torch.tensor([point.dropout for point in points], device=self.steps.device).view(-1, 1, 1)
+        self.boost = 1 / (1 - self.dropout)
+        # Fused Adam takes one rate a call, so neighbours with the same rate are updated together.
+        rates = [(lr, len(list(same))) for lr, same in itertools.groupby(point.lr for point in points)]
+        self.rates, self.sizes = [lr for lr, _ in rates], [size for _, size in rates]
+        self.state_by_rate = [self._by_rate([*state.values()]) for state in (self.weights, self.means, self.squares)]
+
+    def _by_rate(self, tensors: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
+        return list(zip(*(each.split_with_sizes(self.sizes) for each in tensors), strict=True))
+
+    def _update(self, gradients: Sequence[Tensor], pace: float) -> None:
+        steps = [self.steps.add_(1)] * len(gradients)
+        for lr, slopes, weights, *moments in zip(
+            self.rates, self._by_rate(gradients), *self.state_by_rate, strict=True
+        ):
+            torch._fused_adam_(weights, slopes, *moments, [], steps, lr=lr * pace, **ADAM)  # type: ignore[call-overload]
+
+    def _first_layer(self, vectors: Tensor) -> Tensor:
+        outputs = []
+        for index, inputs in enumerate(vectors.split(self.widths, dim=1)):
+            weight, bias = self.weights[f"features.{index}.weight"], self.weights[f"features.{index}.bias"]
+            outputs.append(product(weight.flatten(0, 1), inputs).view(*bias.shape, -1).add_(bias.unsqueeze(2)))
+        return torch.cat(outputs, dim=1)
+
+    def _layer(self, name: str, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.weights[f"{name}.bias"].unsqueeze(2), self.weights[f"{name}.weight"], inputs)
+
+    def _gate(self, units: Tensor) -> Tensor:
+        """ReLU and dropout as one factor, which serves the backward pass too."""
+        noise = torch.rand(units.shape[1:], generator=self.random, device=units.device)
+        return torch.ge(noise, self.dropout, out=torch.empty_like(units)).mul_(self.boost).mul_(units.sign().relu_())
