@@ -1,11 +1,10 @@
 """Bring a model's features up to date with a dataset, computing only what the store lacks."""
 
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from featurestore.datasets import Dataset
 from featurestore.datasets.names import split_name
@@ -19,9 +18,6 @@ from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
 from featurestore.store import open as open_store
-
-log = logging.getLogger(__name__)
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -119,8 +115,8 @@ def materialize(
     )
 
 
-def _listed(given: Item | Sequence[Item]) -> list[Item]:
-    return list(dict.fromkeys([given] if isinstance(given, str | int) else given))  # type: ignore[arg-type,list-item]
+def _listed(given: Any) -> list[Any]:
+    return list(dict.fromkeys([given] if isinstance(given, str | int) else given))
 
 
 def _with_inputs(

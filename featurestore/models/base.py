@@ -91,7 +91,7 @@ class Model(ABC):
         """Prompts may share a batch only where this is equal."""
         return None
 
-    def blocks(self) -> list[torch.nn.Module]:
+    def blocks(self) -> list[Any]:
         """The repeated layers, where a test shows that the engine may compile them and swap their kernels."""
         return []
 

@@ -45,7 +45,7 @@ class Prompter:
             encoded = self.tokenizer(
                 texts, add_special_tokens=False, return_attention_mask=False, return_token_type_ids=False, verbose=False
             )["input_ids"]
-            for index in np.flatnonzero(guarded):
+            for index in np.flatnonzero(guarded).tolist():
                 encoded[index] = self._encode_guarded(rows[index], texts[index])
         return [self._wrapped(ids) for ids in encoded]
 

@@ -42,7 +42,7 @@ class ModelSettings:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ModelSettings":
-        return cls(**stored | {"recipe": Recipe(**stored["recipe"]), "traits": Traits.from_json(stored["traits"])})
+        return replace(cls(**stored), recipe=Recipe(**stored["recipe"]), traits=Traits.from_json(stored["traits"]))
 
     def checkpoint(self, trust_remote_code: bool = False) -> Checkpoint:
         return Checkpoint(self.source, self.recipe.weights.partition("@")[2] or None, trust_remote_code)

@@ -1,7 +1,7 @@
 """What a checkpoint can do. The store keeps this, so that planning needs neither torch nor the network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from featurestore.models.recipe import MOST_TOKENS
@@ -36,4 +36,4 @@ class Traits:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Traits":
-        return cls(**stored | {"towers": {name: Tower(**tower) for name, tower in stored["towers"].items()}})
+        return replace(cls(**stored), towers={name: Tower(**tower) for name, tower in stored["towers"].items()})

@@ -75,6 +75,7 @@ class Family(PaddedModel):
         inputs = self.inputs(prompts)
         tower: Any = self.network.get_image_features if prompts[0].pictures else self.network.get_text_features
         output = tower(**inputs, output_hidden_states=bool(layers))
+        lengths: list[int] | None
         if "pixel_attention_mask" in inputs:  # patches of a variable-size image are padded like tokens
             lengths = inputs["pixel_attention_mask"].sum(1).tolist()
         else:
