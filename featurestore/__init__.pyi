@@ -7,6 +7,11 @@ from .probes.api import logistic as logistic
 from .probes.api import probe as probe
 from .probes.api import svm as svm
 from .probes.audit import audit as audit
+from .probes.ranking import Evaluation as Evaluation
+from .probes.ranking import rank as rank
+from .probes.runs import Run as Run
+from .probes.runs import list_runs as list_runs
+from .probes.runs import load_run as load_run
 from .probes.torch_data import torch_dataset as torch_dataset
 from .store import Store as Store
 from .store import open as open

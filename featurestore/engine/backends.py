@@ -9,6 +9,7 @@ from featurestore.models.settings import ModelSettings
 if TYPE_CHECKING:
     import torch
 
+    from featurestore.engine.plan import Samples
     from featurestore.engine.runners import Runner
     from featurestore.models.base import Model
 
@@ -26,7 +27,9 @@ class Machine:
             raise InputError(f"Unknown backend {self.backend!r}. Choose from: {', '.join(BACKENDS)}.")
 
 
-def make_runner(model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device") -> "Runner":
+def make_runner(
+    model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device", samples: "Samples"
+) -> "Runner":
     from featurestore.engine.torch_backend import torch_runner
 
     return torch_runner(model, device, max(tower.width for tower in settings.traits.towers.values()))

@@ -39,6 +39,8 @@ def _trials(device: torch.device) -> Iterator[tuple[str, str, Callable[[], str]]
     for precision in PRECISIONS:
         yield "precision", precision, partial(_precision, precision, device)
     yield "backend", "torch", lambda: f"{torch.__version__} on {device}"
+    for backend in ("onnx", "tensorrt"):
+        yield "backend", backend, partial(_provider, backend)
     yield "search", "faiss", _faiss
     yield "extra", "s3", partial(_extra, "obstore", "s3")
     yield "extra", "ray", partial(_extra, "ray", "ray")
@@ -73,6 +75,12 @@ def _precision(precision: str, device: torch.device) -> str:
         layer(torch.ones(32, 64, device=device, dtype=dtype))
     emulated = (dtype == torch.bfloat16 and not has_bf16(device)) or (precision, device.type) == ("fp16", "cpu")
     return "the default" if precision == native_precision(str(device)) else "may be emulated, and slow" * emulated
+
+
+def _provider(backend: str) -> str:
+    from featurestore.export.providers import check
+
+    return check(backend)
 
 
 def _faiss() -> str:

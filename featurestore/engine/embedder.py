@@ -12,7 +12,7 @@ import torch
 
 from featurestore.devices import choose_device
 from featurestore.engine.backends import Machine, make_runner
-from featurestore.engine.plan import Window
+from featurestore.engine.plan import Samples, Window
 from featurestore.engine.prepare import Prepared, Preparer, ahead, threads
 from featurestore.engine.runners import Vectors
 from featurestore.engine.torch_backend import compile_if_worthwhile
@@ -39,10 +39,10 @@ class Batch(NamedTuple):
 class Embedder:
     """A loaded model that turns windows of rows into vectors."""
 
-    def __init__(self, settings: ModelSettings, machine: Machine) -> None:
+    def __init__(self, settings: ModelSettings, machine: Machine, samples: Samples) -> None:
         device = choose_device(machine.device)
         self.model = settings.open(machine.trust_remote_code)
-        self.runner = make_runner(self.model, settings, machine, device)
+        self.runner = make_runner(self.model, settings, machine, device, samples)
         self.provenance = {
             "backend": self.runner.backend,
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,

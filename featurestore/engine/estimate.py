@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work
@@ -35,6 +33,6 @@ def _tokens(settings: ModelSettings, machine: Machine, dataset: Dataset, works: 
     with threads(4) as decoding:
         prepare = Preparer(settings.open(machine.trust_remote_code), decoding)
         for work in works:
-            sample = work.subset(np.random.default_rng(0).permutation(len(work))[:SAMPLE])
+            sample = work.sample(SAMPLE)
             total += sum(prompt.tokens for prompt in prepare(sample.window(dataset)).prompts) * len(work) / len(sample)
     return round(total)

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.plan import Work, plan
+from featurestore.engine.plan import Work, plan, samples
 from featurestore.engine.targets import Target
 from featurestore.errors import DamagedError
 from featurestore.models.settings import ModelSettings
@@ -64,13 +63,13 @@ class Job:
             raise
         return pool.release()
 
-    @cached_property
-    def embedder(self) -> "Embedder":
+    def _load(self, works: Sequence[Work]) -> "Embedder":
         started = time.perf_counter()
         from featurestore.engine.embedder import Embedder
 
-        embedder = Embedder(self.settings, self.machine)
-        self.load_seconds, self.provenance = time.perf_counter() - started, embedder.provenance
+        embedder = Embedder(self.settings, self.machine, samples(works, self.dataset))
+        self.load_seconds += time.perf_counter() - started
+        self.provenance = embedder.provenance
         where = f"{self.provenance['backend']} on {self.provenance['device']}"
         log.info("Embedding with %s in %s, through %s.", self.settings.name, self.settings.recipe.precision, where)
         return embedder
@@ -89,7 +88,7 @@ class Job:
         return True
 
     def _compute(self, works: Sequence[Work], pool: Pool) -> None:
-        embedder = self.embedder
+        embedder = self._load(works)
         self._remember()
         with progress_bar(self.settings.name, sum(map(len, works))) as bar, pool.writer() as writer:
             sink = CountingSink(writer)

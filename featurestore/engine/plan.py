@@ -22,6 +22,9 @@ class Window(NamedTuple):
     names: list[str]  # for messages
 
 
+Samples = dict[str, tuple[Window, list[str]]]  # by tower: some of the rows to come, and the views wanted of them
+
+
 @dataclass
 class Work:
     """Contents for one tower. Each is named by a row that shows it: sources[source][position]."""
@@ -46,6 +49,9 @@ class Work:
         arrays = (self.source[chosen], self.positions[chosen], self.digests[chosen])
         return Work(self.tower, self.views, self.sources, *arrays, starts=np.zeros(1, np.int64))
 
+    def sample(self, size: int) -> "Work":
+        return self.subset(np.random.default_rng(0).choice(len(self), min(size, len(self)), replace=False))
+
     def window(self, dataset: Dataset) -> Window:
         order = np.lexsort((self.positions, self.source))
         rows: list[tuple[Cell, ...]] = []
@@ -55,6 +61,10 @@ class Work:
             rows += dataset.shown(name, split, positions)
             names += [f"{name} of row {row!r} in {split}" for row in dataset.rows(split).ids[positions].tolist()]
         return Window(self.digests[order], rows, names)
+
+
+def samples(works: Sequence[Work], dataset: Dataset, size: int = 64) -> Samples:
+    return {work.tower: (work.sample(size).window(dataset), work.views) for work in works}
 
 
 def plan(targets: Sequence[Target], pool: Pool) -> list[Work]:
