@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,7 @@ class ModuleProbe(MlpProbe):
 
     def cohorts(self, task: Task, chosen: Sequence[Point]) -> Iterator[list[Network]]:
         for point in chosen:
-            # A user's layers and dropout draw from the global generator.
-            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-                torch.manual_seed(task.seed)
+            with self._seeded(task.seed):
                 yield [_Single(self.name, self._build(task.widths, task.classes, point), point, task.classes)]
 
     def settings_of(self, point: Point) -> Settings:
@@ -39,8 +38,8 @@ class ModuleProbe(MlpProbe):
         return {name: value for name, value in point._asdict().items() if name in given}
 
     def predictor(self, widths: Sequence[int], classes: int, point: Point, weights: Weights) -> Predictor:
-        network = _Single(self.name, self._build(widths, classes, point), point, classes)
-        with blamed_on(self.name):
+        with self._seeded(0), blamed_on(self.name):
+            network = _Single(self.name, self._build(widths, classes, point), point, classes)
             network.module.load_state_dict({name: torch.from_numpy(each) for name, each in weights.items()})
 
         def probabilities(vectors: np.ndarray) -> np.ndarray:
@@ -49,6 +48,13 @@ class ModuleProbe(MlpProbe):
             return np.concatenate([each.softmax(dim=1).cpu().numpy() for each in logits])
 
         return probabilities
+
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """A user's layers and dropout draw from the global generator, which is put back as it was."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
 
     def _build(self, widths: Sequence[int], classes: int, point: Point) -> nn.Module:
         offered = {"widths": tuple(widths)} | {

@@ -41,7 +41,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
 
 class WideMlp:
-    """All probes start from the same weights and see the same noise, so none depends on which others train beside it."""
+    """All probes start from the same weights and see the same noise, so none depends on those beside it."""
 
     def __init__(self, points: Sequence[Point], widths: Sequence[int], classes: int, seed: int, device: torch.device):
         self.widths, self.hidden = list(widths), points[0].hidden
