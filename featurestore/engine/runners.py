@@ -10,6 +10,7 @@ import torch
 
 from featurestore.engine import attention, pack
 from featurestore.engine.pool import pool, real_positions
+from featurestore.engine.residual import widen_residual
 from featurestore.engine.see import features_of
 from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt
 from featurestore.models.views import View
@@ -66,6 +67,7 @@ class PackedRunner(Runner):
         super().__init__(model, budget)
         # On the text model alone: an image tower has no pack to attend by.
         model.text_model.config._attn_implementation = attention.PACKED
+        self.residual_dtype = widen_residual(model.text_model, model.dtype)
 
     def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
         return pack.batches(self.model, prompts, self.budget)
@@ -80,7 +82,7 @@ class PackedRunner(Runner):
             for array in (packed.ids, packed.positions, packed.slots, packed.slot_sources)
         )
         layout = attention.layout(packed, model.causal, model.device, model.dtype)
-        embeddings = model.text_model.get_input_embeddings()(ids)
+        embeddings = model.text_model.get_input_embeddings()(ids).to(self.residual_dtype)
         if packed.pictures:
             features = features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES))
             embeddings[slots] = torch.cat(features)[sources].to(embeddings.dtype)
