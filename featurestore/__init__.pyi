@@ -13,5 +13,8 @@ from .probes.runs import Run as Run
 from .probes.runs import list_runs as list_runs
 from .probes.runs import load_run as load_run
 from .probes.torch_data import torch_dataset as torch_dataset
+from .reports.api import report as report
 from .store import Store as Store
 from .store import open as open
+from .workflows.demo import demo as demo
+from .workflows.shapes import write_shapes as write_shapes

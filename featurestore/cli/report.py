@@ -1,0 +1,28 @@
+"""fstore report"""
+
+from typing import Any
+
+import click
+
+import featurestore
+from featurestore.cli.common import dataset_option, emit, json_option, store_option
+from featurestore.cli.root import fstore
+
+
+@fstore.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.option(
+    "--out", default="report.html", show_default=True, metavar="FILE", help="Ending in .html, .md, .tex or .csv."
+)
+@click.option("--title", metavar="TEXT", help="[default: Results on DATASET]")
+@click.option("--note", "notes", multiple=True, metavar="TEXT", help="A line to stand under the ranked table.")
+@dataset_option
+@store_option
+@json_option
+def report(runs: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
+    """Write saved runs as one web page, or as Markdown, LaTeX or CSV tables.
+
+    With no RUN, it takes the dataset's newest run of each setup and classifier.
+    """
+    out = featurestore.report(store, *runs, **options)
+    emit(as_json, {"out": out}, lambda: f"Wrote {out}.")

@@ -1,0 +1,84 @@
+"""The numbers behind the page's interval plot, learning curves and confusion matrices."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from featurestore.probes.metrics import NO_ANSWER
+from featurestore.probes.runs import Run
+from featurestore.reports.contents import Report, winner
+
+MAX_CLASSES = 12  # in a confusion matrix; more are folded into one row and column
+OTHERS = None
+
+
+class Axis:
+    """Round ticks that span some values."""
+
+    def __init__(self, values: Iterable[float], steps: int) -> None:
+        ordered = sorted(values)
+        low, high = ordered[0], max(ordered[-1], ordered[0] + max(0.01, abs(ordered[0]) / 100))
+        power = 10.0 ** math.floor(math.log10((high - low) / steps))
+        step = next(power * each for each in (1, 2, 5, 10, 20) if power * each >= (high - low) / steps)
+        self.ticks = [step * each for each in range(math.floor(low / step), math.ceil(high / step) + 1)]
+
+    def share(self, value: float) -> float:
+        """How far along the axis a value lies, from 0 to 1."""
+        return round((value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 4)
+
+
+def score_axis(report: Report) -> Axis:
+    scores = [report.runs[0].baseline["macro_f1"], *(each for each in report.published if each is not None)]
+    for run in report.runs:
+        scores += [run.macro_f1, *run.interval, *([run.control["macro_f1"]] if run.control else [])]
+    return Axis(scores, 6)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One panel. A line's points are shares of its width and height."""
+
+    title: str
+    axis: Axis
+    steps: int
+    lines: dict[str, list[tuple[float, float]]]
+    kept: float | None  # where the best epoch lies
+
+
+def learning_curves(run: Run) -> list[Curves]:
+    losses = {name.removesuffix("_loss"): values for name, values in run.curves.items() if name.endswith("loss")}
+    scores = {name: values for name, values in run.curves.items() if not name.endswith("loss")}
+    panels = {"loss": losses} | {
+        name.replace("_", " ").replace("macro f1", "macro-F1"): {"val": values} for name, values in scores.items()
+    }
+    best = winner(run).get("best_epoch")
+    return [panel for title, lines in panels.items() if (panel := _panel(title, lines, best))]
+
+
+def _panel(title: str, series: dict[str, list[float | None]], best: int | None) -> Curves | None:
+    if not (finite := [value for values in series.values() for value in values if value is not None]):
+        return None
+    axis, steps = Axis(finite, 4), max(map(len, series.values()))
+    lines = {
+        name: [(step / len(values), axis.share(value)) for step, value in enumerate(values, 1) if value is not None]
+        for name, values in series.items()
+    }
+    return Curves(title, axis, steps, lines, best / steps if best else None)
+
+
+@dataclass(frozen=True)
+class Confusion:
+    columns: list[str | None]
+    rows: dict[str | None, list[int]]  # by true label
+
+
+def confusion(run: Run) -> Confusion:
+    commonest = sorted(run.f1, key=lambda label: -sum(run.confusion.get(label, {}).values()))
+    labels: list[str | None] = [*sorted(commonest[:MAX_CLASSES]), *[OTHERS] * (len(commonest) > MAX_CLASSES)]
+    columns = labels + [NO_ANSWER] * (run.n_answered < run.n_test)
+    places = {label: place for place, label in enumerate(columns)}
+    rows = {label: [0] * len(columns) for label in labels}
+    for truth, counts in run.confusion.items():
+        for predicted, count in counts.items():
+            rows[truth if truth in rows else OTHERS][places[predicted if predicted in places else OTHERS]] += count
+    return Confusion(columns, {label: counts for label, counts in rows.items() if any(counts)})

@@ -1,0 +1,58 @@
+"""The tables as LaTeX floats, for a document that loads booktabs and graphicx."""
+
+import re
+from collections.abc import Sequence
+
+from featurestore.reports.contents import Report, Table, one_line
+
+_ESCAPES = str.maketrans(
+    {letter: rf"\{letter}" for letter in "&%$#_{}"}
+    | {letter: f"{{{letter}}}" for letter in "[]*"}  # after a line's end, they would be its options
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+    }
+)
+_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+
+
+def to_latex(report: Report) -> str:
+    results, *others = report.tables
+    floats = [_float(results, report.title, [*report.warnings, *report.notes])]
+    floats += [_float(table, table.title, []) for table in others]
+    return "\n\n".join([r"% Needs \usepackage{booktabs,graphicx}", *floats]) + "\n"
+
+
+def _float(table: Table, title: str, notes: Sequence[str]) -> str:
+    numeric = table.numeric
+    lines = [
+        r"\begin{table*}[tp]",
+        r"\centering\small",
+        rf"\caption{{{_text(title.rstrip('.'))}. {_text(table.caption)}}}",
+        _FIT,
+        rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in numeric)}}}",
+        r"\toprule",
+        " & ".join(map(_text, table.headers)) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(_cell, row, numeric)) + r" \\" for row in table.cells),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        *(rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_text(note)}}}" for note in notes),
+        r"\end{table*}",
+    ]
+    return "\n".join(lines)
+
+
+def _cell(text: str, numeric: bool) -> str:
+    return re.sub(r"(?<!e)-(?=\d)", "$-$", _text(text)) if numeric else _text(text)
+
+
+def _text(text: str) -> str:
+    """It also parts hyphens, which would join into dashes."""
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(_ESCAPES))

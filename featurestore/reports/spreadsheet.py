@@ -1,0 +1,65 @@
+"""The ranked runs as CSV: one row for each run, one number in each cell, nothing rounded."""
+
+import csv
+import io
+import logging
+from typing import Any
+
+from featurestore.probes.runs import Run
+from featurestore.probes.summary import describe_settings
+from featurestore.reports.contents import Report
+
+log = logging.getLogger(__name__)
+
+
+def to_csv(report: Report) -> str:
+    for warning in report.warnings:  # the file has no place for them
+        log.warning("%s", warning)
+    labels = sorted({label for run in report.runs for label in run.f1})
+    rows = [
+        {"rank": place} | _row(run, labels, figure)
+        for place, (run, figure) in enumerate(zip(report.runs, report.published, strict=True), 1)
+    ]
+    file = io.StringIO()
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([list(rows[0]), *([never_a_formula(cell) for cell in row.values()] for row in rows)])
+    return file.getvalue()
+
+
+def never_a_formula(cell: Any) -> Any:
+    """Text that a spreadsheet would compute gets an apostrophe before it."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]:
+    gap, seeds = run.difference, run.seeds or {}
+    return {
+        "setup": run.setup,
+        "classifier": run.classifier,
+        "precision": run.precision,
+        "n_train": run.n_train,
+        "n_test": run.n_test,
+        "response_rate": run.n_answered / run.n_test,
+        "val_macro_f1": run.val_macro_f1,
+        "macro_f1": run.macro_f1,
+        "macro_f1_low": run.interval[0],
+        "macro_f1_high": run.interval[1],
+        "answered_macro_f1": run.answered_macro_f1,
+        "published_macro_f1": published,
+        "majority_macro_f1": run.baseline["macro_f1"],
+        "shuffled_macro_f1": run.control and run.control["macro_f1"],
+        "accuracy": run.accuracy,
+        **{f"f1_{label}": run.f1.get(label) for label in labels},
+        "n_paired": gap and gap.n_paired,
+        "difference": gap and gap.macro_f1,
+        "difference_low": gap and gap.interval[0],
+        "difference_high": gap and gap.interval[1],
+        "p_value": gap and gap.p_value,
+        "seeds_mean": seeds.get("mean"),
+        "seeds_std": seeds.get("std"),
+        "settings": describe_settings(run.settings),
+        "run": run.id,
+        "dataset": run.dataset,
+        "dataset_version": run.dataset_version,
+        "versions": " ".join(run.versions),
+    }
