@@ -16,10 +16,10 @@ demo: install
 	$(BIN)/fstore demo
 
 test: install
-	$(BIN)/pytest
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
 
 test-weights: install
-	$(BIN)/pytest -m weights
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -m weights
 
 lint: install
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from featurestore.engine.backends import Machine, make_runner
 from featurestore.engine.plan import Samples, Window
 from featurestore.engine.prepare import Prepared, Preparer, ahead, threads
 from featurestore.engine.runners import Vectors
-from featurestore.engine.torch_backend import compile_if_worthwhile
+from featurestore.engine.torch_backend import compile_if_worthwhile, compiler_settings
 from featurestore.errors import ModelError
 from featurestore.models.base import Prompt
 from featurestore.models.settings import ModelSettings
@@ -82,7 +82,7 @@ class Embedder:
                 yield Batch(prepared, prompts, self.runner.collate(prompts))
 
     def _run(self, batch: Batch, views: list[View]) -> tuple[Batch, Vectors]:
-        with torch.inference_mode():
+        with torch.inference_mode(), compiler_settings(self.model.device):
             return batch, self._within_memory(batch.prompts, batch.collated, views)
 
     def _within_memory(self, prompts: list[Prompt], collated: Any, views: list[View]) -> Vectors:

@@ -1,6 +1,7 @@
 """Loading a model into torch, and fitting its batches and kernels to the device."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -51,3 +52,11 @@ def compile_if_worthwhile(model: Model, tokens: float) -> None:
         log.info("Compiling the model's layers, which takes some seconds once.")
         for block in blocks:
             block.compile(dynamic=True)
+
+
+def compiler_settings(device: torch.device) -> AbstractContextManager[None]:
+    """All layer classes enter through one function, so they share its limit on variants. Past it, or on a machine
+    with no C compiler, layers run uncompiled."""
+    if device.type != "cuda":
+        return nullcontext()
+    return torch._dynamo.config.patch(recompile_limit=32, suppress_errors=True)

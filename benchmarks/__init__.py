@@ -1,0 +1,1 @@
+"""Benchmarks: fstore beside its peers, as ratios from one run."""

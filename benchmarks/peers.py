@@ -1,0 +1,161 @@
+"""What people use today: a transformers loop with length-sorted padded batches, and sentence-transformers."""
+
+import os
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import transformers as tf
+from PIL import Image
+
+from featurestore.models.precision import compute_dtype
+from featurestore.models.settings import ModelSettings
+from featurestore.models.template import fill
+
+
+class Row(NamedTuple):
+    images: tuple[str, ...]
+    text: str
+
+
+def photo(path: str) -> Image.Image:
+    return Image.open(path).convert("RGB")
+
+
+class Peer:
+    """Given fstore's checkpoint, prompt, image size, length limit and precision. FP8 and int8 meet bf16."""
+
+    name: str
+
+    def __init__(self, settings: ModelSettings, device: torch.device) -> None:
+        self.settings, self.recipe, self.device = settings, settings.recipe, device
+        self.folder, self.dtype = str(settings.checkpoint().folder), compute_dtype(settings.recipe.precision)
+        self.options = {"dtype": self.dtype, "device_map": device}
+        if self.recipe.precision == "nf4":
+            self.options["quantization_config"] = tf.BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=self.dtype,
+                llm_int8_skip_modules=[f".*{name}" for name in self.recipe.unquantized],
+            )
+        started = time.perf_counter()
+        self.load()
+        self.load_seconds = time.perf_counter() - started
+
+    def load(self) -> None:
+        raise NotImplementedError
+
+    def lengths(self, rows: list[Row]) -> np.ndarray:
+        return np.array([len(row.text) for row in rows])
+
+    def embed(self, rows: list[Row], batch_size: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def attend_by(self, implementation: str) -> None:
+        self.network.set_attn_implementation(implementation)
+
+
+class Loop(Peer):
+    name = "transformers loop"
+
+    def load(self) -> None:
+        self.network = tf.AutoModel.from_pretrained(self.folder, **self.options).eval()
+        self.processor = tf.AutoProcessor.from_pretrained(self.folder)
+        self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
+        self.tokenizer.pad_token, self.tokenizer.padding_side = (
+            self.tokenizer.pad_token or self.tokenizer.eos_token,
+            "right",
+        )
+        if hasattr(self.processor, "image_processor"):
+            self.processor.image_processor = tf.AutoImageProcessor.from_pretrained(self.folder, **self.recipe.image)
+
+    def lengths(self, rows: list[Row]) -> np.ndarray:
+        ids = self.tokenizer([row.text for row in rows], verbose=False)["input_ids"]
+        return np.array([min(len(row), self.recipe.max_tokens) for row in ids])
+
+    @torch.inference_mode()
+    def embed(self, rows: list[Row], batch_size: int) -> np.ndarray:
+        order = np.argsort(-self.lengths(rows), kind="stable")
+        batches = [[rows[index] for index in order[at : at + batch_size]] for at in range(0, len(rows), batch_size)]
+        vectors = torch.cat([self.forward(inputs) for inputs in self._prepared(batches)]).cpu().numpy()
+        return vectors[np.argsort(order)]
+
+    def _prepared(self, batches):
+        """A GPU gets its batches from threads that work ahead. On a CPU they would only take its cores."""
+        if self.device.type == "cpu":
+            yield from map(self.prepare, batches)
+            return
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            queue = deque()
+            for batch in batches:
+                queue.append(pool.submit(self.prepare, batch))
+                if len(queue) > os.cpu_count():
+                    yield queue.popleft().result()
+            yield from (future.result() for future in queue)
+
+    def prepare(self, rows: list[Row]):
+        images = [[photo(path) for path in row.images] for row in rows] if rows[0].images else None
+        if "joint" in self.settings.traits.towers:
+            parts = [
+                [{"type": "image"}] * len(row.images) + [{"type": "text", "text": row.text}] * bool(row.text)
+                for row in rows
+            ]
+            turns = [[{"role": "user", "content": content}] for content in parts]
+            texts = self.processor.apply_chat_template(turns, add_generation_prompt=True)
+            return self.processor(text=texts, images=images, padding=True, return_tensors="pt")
+        if images:
+            return self.processor.image_processor([image for [image] in images], return_tensors="pt")
+        texts = [fill(self.recipe.template, row.text) for row in rows]
+        padding = "max_length" if self.network.config.model_type == "siglip" else True
+        cut = {"truncation": True, "max_length": self.recipe.max_tokens}
+        return self.tokenizer(texts, padding=padding, return_tensors="pt", **cut)
+
+    def forward(self, inputs) -> torch.Tensor:
+        inputs = inputs.to(self.device)
+        if "pixel_values" in inputs:
+            inputs["pixel_values"] = inputs["pixel_values"].to(self.dtype)
+        if len(self.settings.traits.towers) == 2:
+            tower = self.network.text_model if "input_ids" in inputs else self.network.vision_model
+            return tower(**inputs).last_hidden_state.mean(1, dtype=torch.float32)
+        return masked_mean(self.network(**inputs, use_cache=False).last_hidden_state, inputs["attention_mask"])
+
+
+def masked_mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    return (states * mask[..., None]).sum(1, dtype=torch.float32) / mask.sum(1, keepdim=True)
+
+
+class SentenceTransformers(Peer):
+    name = "sentence-transformers"
+
+    def load(self) -> None:
+        from sentence_transformers import SentenceTransformer
+        from sentence_transformers.sentence_transformer import modules
+
+        traits, options = self.settings.traits, {"model_kwargs": self.options, "processor_kwargs": self.recipe.image}
+        if list(traits.towers) == ["text"] and traits.generative:
+            # Left alone, it would wrap each text in the chat format, which is more work than fstore does.
+            bare = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
+            first = modules.Transformer(
+                self.folder, modality_config=bare, module_output_name="token_embeddings", **options
+            )
+            first.tokenizer.pad_token = first.tokenizer.pad_token or first.tokenizer.eos_token
+            steps = [first, modules.Pooling(first.get_embedding_dimension())]
+            self.pipeline = SentenceTransformer(modules=steps, device=str(self.device))
+        else:
+            self.pipeline = SentenceTransformer(self.folder, **options)
+        self.pipeline.max_seq_length = self.recipe.max_tokens
+        self.network = self.pipeline[0].auto_model
+        self.network.config.get_text_config().use_cache = False
+
+    def embed(self, rows: list[Row], batch_size: int) -> np.ndarray:
+        return self.pipeline.encode([self._shown(row) for row in rows], batch_size=batch_size, show_progress_bar=False)
+
+    def _shown(self, row: Row):
+        if "joint" not in self.settings.traits.towers:
+            return photo(row.images[0]) if row.images else fill(self.recipe.template, row.text)
+        parts = [{"type": "image", "image": photo(path)} for path in row.images]
+        return [{"role": "user", "content": parts + [{"type": "text", "text": row.text}] * bool(row.text)}]

@@ -1,0 +1,165 @@
+"""One job, timed end to end in fstore and in each peer at its best settings."""
+
+import gc
+import itertools
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import featurestore
+from benchmarks.peers import Loop, Peer, Row, SentenceTransformers
+from featurestore.datasets import ImageRef
+from featurestore.devices import choose_device
+from featurestore.models.settings import ModelSettings
+
+TUNING_SECONDS = 1.5  # for each setting
+LONG = 90  # seconds: past this, only the peer that tuning found faster runs the whole job
+
+
+@dataclass
+class Race:
+    """fstore's side of a job. The peers get the same rows, input by input."""
+
+    title: str
+    model: str
+    table: Path
+    inputs: list[str] = field(default_factory=list)
+    options: dict = field(default_factory=dict)
+    distinct: bool = False  # remove repeated rows for the peers, as fstore does for itself
+
+    def run(self) -> "Race":
+        note(f"{self.title}: fstore")
+        with tempfile.TemporaryDirectory() as folder:
+            store = featurestore.open(folder)
+            dataset = store.add_dataset("bench", self.table).dataset
+            result = featurestore.materialize(store, self.model, inputs=self.inputs, **self.options)
+            self.seconds, self.load_seconds = result.seconds - result.load_seconds, result.load_seconds
+            self.settings = ModelSettings.from_json(store.model_settings("bench", result.model))
+            names = dict.fromkeys(feature.feature.partition(":")[2] for feature in result.features)
+            self.rows = {name: self._rows(dataset, name) for name in names}
+        self.count = sum(map(len, self.rows.values()))
+        self.device = choose_device(self.options.get("device"))
+        release_memory()
+        return self
+
+    def _rows(self, dataset, name: str) -> list[Row]:
+        shown = [
+            row
+            for split in dataset.splits
+            for row in dataset.shown(name, split, dataset.contents(name, split).positions)
+        ]
+        return [
+            Row(
+                tuple(cell.location for cell in row if isinstance(cell, ImageRef)),
+                "\n".join(cell for cell in row if isinstance(cell, str)),
+            )
+            for row in (dict.fromkeys(shown) if self.distinct else shown)
+        ]
+
+    def peers(self, kinds=(Loop, SentenceTransformers)) -> dict[str, "Timing"]:
+        """Each peer is tuned on a sample of each input. Peers are loaded one at a time, to fit the device."""
+        tuned = {kind: self._with(kind, self._tune) for kind in kinds}
+        estimates = {kind: sum(seconds for seconds, _ in plan.values()) for kind, plan in tuned.items()}
+        timings = {}
+        for kind, plan in tuned.items():
+            whole = estimates[kind] < LONG or estimates[kind] == min(estimates.values())
+            seconds = self._with(kind, lambda peer, plan=plan: self._time(peer, plan)) if whole else estimates[kind]
+            timings[kind.name] = Timing(seconds, whole)
+        return timings
+
+    def one_at_a_time(self, kind=Loop) -> float:
+        """Seconds for the whole job at batch size 1, from a sample."""
+        return self._with(kind, lambda peer: sum(_estimate(peer, rows, 1) for rows in self.rows.values()))
+
+    def _with(self, kind, task):
+        result = task(kind(self.settings, self.device))
+        release_memory()
+        return result
+
+    def _tune(self, peer: Peer) -> dict[str, tuple[float, tuple[str, int]]]:
+        plan = {}
+        for name, rows in self.rows.items():
+            size, seconds = _best_batch_size(peer, rows, "sdpa")
+            trials = {("sdpa", size): seconds}
+            if self.device.type == "cpu":  # where eager attention can win
+                peer.attend_by("eager")
+                trials["eager", size] = _estimate(peer, rows, size)
+            best = min(trials, key=trials.get)
+            plan[name] = trials[best], best
+            note(f"{self.title}: {peer.name} on {name}: {best[0]}, batches of {best[1]}, about {trials[best]:.0f} s")
+        return plan
+
+    def _time(self, peer: Peer, plan) -> float:
+        with tempfile.TemporaryFile() as file:
+            for rows in self.rows.values():
+                peer.embed(rows[:1], 1)  # pages its weights in
+            started = time.perf_counter()
+            for name, rows in self.rows.items():
+                attention, size = plan[name][1]
+                peer.attend_by(attention)
+                for alike in _by_image_count(rows):
+                    np.save(file, peer.embed(alike, size))
+            return time.perf_counter() - started
+
+
+@dataclass
+class Timing:
+    seconds: float
+    whole: bool  # whether it ran the whole job, or was estimated from tuning
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f}" if self.whole else f"({self.seconds:.0f})"
+
+
+def _best_batch_size(peer: Peer, rows: list[Row], attention: str) -> tuple[int, float]:
+    """Double the batch for as long as that helps, and once more."""
+    peer.attend_by(attention)
+    peer.embed(rows[:1], 1)
+    first = 8 if peer.device.type == "cuda" else 1 if rows[0].images else 4
+    trials = {}
+    for size in (first << power for power in itertools.count()):
+        try:
+            trials[size] = _estimate(peer, rows, size)
+        except torch.OutOfMemoryError:
+            break
+        if size >= len(rows) or size >= 4 * min(trials, key=trials.get):
+            break
+    return min(trials.items(), key=lambda trial: trial[1])
+
+
+def _estimate(peer: Peer, rows: list[Row], size: int) -> float:
+    """Seconds for all the rows, from batches spread evenly over their sorted lengths."""
+    seconds = 0.0
+    for alike in _by_image_count(rows):
+        lengths = peer.lengths(alike)
+        order = np.argsort(-lengths, kind="stable")
+        batches = np.split(order, range(size, len(order), size))
+        # An image costs about as much as a long text, and a template as a short one.
+        costs = (lengths + 1) / (lengths + 1).mean() + 4 * len(alike[0].images)
+        started = time.perf_counter()
+        peer.embed([alike[index] for index in batches[len(batches) // 2]], size)
+        count = int(np.clip(TUNING_SECONDS / (time.perf_counter() - started), 2, None))
+        spread = np.unique(((np.arange(count) + 0.5) * len(batches) / count).astype(int))
+        chosen = np.concatenate([batches[index] for index in spread])
+        started = time.perf_counter()
+        peer.embed([alike[index] for index in chosen], size)
+        seconds += (time.perf_counter() - started) * costs.sum() / costs[chosen].sum()
+    return seconds
+
+
+def _by_image_count(rows: list[Row]) -> list[list[Row]]:
+    return [[row for row in rows if len(row.images) == count] for count in {len(row.images) for row in rows}]
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
