@@ -1,0 +1,108 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import featurestore
+from featurestore.errors import InputError, StorageError
+from featurestore.probes.saving import save_predictions
+from tests.engine import reference
+from tests.engine.tiny import checkpoint
+
+
+@pytest.fixture
+def run(store, tiny_presets):
+    featurestore.materialize(store, "smollm2", inputs="claim")
+    featurestore.materialize(store, "siglip-base", inputs="claim_image", pooling="projected")
+    return featurestore.logistic(store, "smollm2:claim+siglip-base:claim_image:projected", c=0.1)[0]
+
+
+def write(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_a_split_gets_the_runs_own_answers_with_no_model(store, run, computed):
+    got = featurestore.predict(store, run.id)
+    assert got.ids.tolist() == run.predictions.ids.tolist()
+    np.testing.assert_allclose(got.probabilities, run.predictions.probabilities, atol=1e-6)
+    assert len(featurestore.predict(store, run, split="dev")) == 6
+    assert not computed
+
+
+def test_a_new_table_is_embedded_with_the_runs_recipe(tmp_path, store, rows, run, computed):
+    featurestore.materialize(store, "smollm2", inputs="claim", prompt="old {text} city")  # the store moves on
+    before = store.dataset().version, list(map(repr, store.log()))
+    new = [dict(id="a", claim="a storm near the old bridge was false", claim_image="1.png"), rows[0]]
+    computed.clear()
+    got = featurestore.predict(store, run, write(tmp_path / "new.jsonl", new))
+
+    text, dual = reference.Text(checkpoint("llama"), 128), reference.Dual(checkpoint("tiny-siglip"))
+
+    def plain(row):
+        return np.r_[
+            text([], row["claim"])["mean"], dual(*reference.shown(tmp_path, row, ["claim_image"]))["projected"]
+        ]
+
+    train = [row for row in rows if row["split"] == "train"]
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, tol=1e-8, max_iter=1000))
+    model.fit([plain(row) for row in train], [row["label"] for row in train])
+    np.testing.assert_allclose(got.probabilities, model.predict_proba([plain(row) for row in new]), atol=5e-3)
+    featurestore.predict(store, run, tmp_path / "new.jsonl")
+    assert computed == [1]
+    assert (store.dataset().version, list(map(repr, store.log()))) == before
+
+
+def test_rows_without_a_vector_keep_their_place_and_are_named(cli, tmp_path, run):
+    (tmp_path / "bad.png").write_text("<html>")
+    cells = [("=1+1", "the crowd", "0.png"), ("b", " ", "0.png"), ("c", "a city", "bad.png"), ("d", "red", "gone.png")]
+    write(tmp_path / "new.jsonl", [dict(zip(("id", "claim", "claim_image"), row, strict=True)) for row in cells])
+    said = cli("predict", run.id, "new.jsonl", "--out", "out.csv")
+    assert all(part in said for part in ("'b': claim is empty", "'c': ", "'d': claim_image is missing"))
+    with (tmp_path / "out.csv").open() as file:
+        header, first, *others = csv.reader(file)
+    assert header == ["id", "predicted", "p_no", "p_yes"]
+    assert first[0] == "'=1+1"
+    assert float(first[2]) + float(first[3]) == pytest.approx(1)
+    assert others == [[name, "", "", ""] for name in "bcd"]
+    assert cli("predict", run.id, "new.jsonl", "--json")["skipped"].keys() == set("bcd")
+
+
+def test_a_store_that_refuses_writes_still_predicts(tmp_path, store, run, monkeypatch):
+    def refuse(*_):
+        raise StorageError("read-only")
+
+    monkeypatch.setattr(store.backend, "write", refuse)
+    (tmp_path / "new.csv").write_text('Claim;claim_image\n"quite; new words";2.png\n')
+    assert featurestore.predict(store, run, tmp_path / "new.csv").predicted[0] in run.classes
+
+
+def test_mistakes_are_named(cli, tmp_path, run):
+    (tmp_path / "new.csv").write_text('id,claim\n1,"a city, a river"\n')
+    assert "no column 'claim_image'" in cli("predict", run.id, "new.csv", fails=True)
+    assert "overwrite" in cli("predict", run.id, "new.csv", "--out", "new.csv", fails=True)
+    assert "no split 'tset'" in cli("predict", run.id, "--split", "tset", fails=True)
+    assert "no run" in cli("predict", "nope", fails=True)
+
+
+def test_imported_vectors_label_splits_only(tmp_path, store, rows):
+    kept = rows[:-1]
+    np.savez(
+        tmp_path / "v.npz", ids=[row["id"] for row in kept], vectors=[[row["label"] == "yes", 0.5] for row in kept]
+    )
+    store.import_vectors("mine:claim", tmp_path / "v.npz")
+    (run,) = featurestore.knn(store, k=1)
+    got = featurestore.predict(store, run)
+    assert got.predicted.tolist() == [row["label"] for row in rows[-6:-1]] + [""]
+    with pytest.raises(InputError, match="imported"):
+        featurestore.predict(store, run, tmp_path / "claims.csv")
+
+
+def test_a_run_with_no_classifier_gives_its_saved_answers(store):
+    facts = dict(split="test", setup="model", classifier="zero-shot")
+    run = save_predictions(store, store.dataset(), ids=["r18", "r19"], predicted=["yes", ""], **facts)
+    assert list(featurestore.predict(store, run.id).rows()) == [["r18", "yes"], ["r19", None]]

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import featurestore
+from tests.engine import reference
+from tests.engine.tiny import checkpoint
+
+pytestmark = pytest.mark.usefixtures("tiny_presets")
+
+
+def test_by_id_gives_other_rows_with_their_cells(cli, store, rows):
+    featurestore.materialize(store, "smollm2", inputs="evidence")
+    stored = store.read("smollm2:evidence")
+    want = np.argsort(cdist(stored.vectors[3:4], stored.vectors)[0])[1:4]
+    hits = cli("search", "smollm2:evidence", "--id", "r3", "-k", 3, "--json")
+    assert [(hit["id"], hit["label"], hit["cells"]["claim"]) for hit in hits] == [
+        (rows[place]["id"], rows[place]["label"], rows[place]["claim"]) for place in want
+    ]
+    assert "can't take image" in cli("search", "smollm2:evidence", "--image", "0.png", fails=True)
+    assert "one query" in cli("search", "smollm2:evidence", fails=True)
+
+
+def test_text_finds_images_through_the_shared_space(cli, tmp_path, store, rows):
+    featurestore.materialize(store, "siglip-base", inputs="claim_image")
+    said = cli("search", "siglip-base:claim_image", "--text", "a red bridge", fails=True)
+    cli(*said.split("`")[1].split()[1:])
+    dual = reference.Dual(checkpoint("tiny-siglip"))
+    pictures = [dual(*reference.shown(tmp_path, row, ["claim_image"]))["projected"] for row in rows]
+    want = np.sort(cdist([dual([], "a red bridge")["projected"]], pictures, "cosine")[0])
+    hits = featurestore.search(store, "siglip-base:claim_image", text="a red bridge", k=24)
+    np.testing.assert_allclose([hit.distance for hit in hits], want, atol=1e-4)
+    assert "share no space" in cli("search", "siglip-base:claim_image:mean", "--text", "a", fails=True)
+    assert "r2 " in cli("search", "siglip-base:claim_image", "--image", "2.png", "-k", 1)
+
+
+def test_a_rows_own_image_and_text_find_it_with_no_model(tmp_path, store, rows, computed):
+    featurestore.materialize(store, "smolvlm", inputs="mm_evidence")
+    computed.clear()
+    query = dict(text=rows[5]["evidence"], image=tmp_path / rows[5]["evidence_image"])
+    (hit,) = featurestore.search(store, "smolvlm:mm_evidence", k=1, **query)
+    assert (hit.id, hit.distance, computed) == ("r5", 0, [])
