@@ -1,10 +1,13 @@
 """From run ids to a file."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
-from featurestore.errors import InputError, NotFoundError
+from featurestore.datasets.changes import compare
+from featurestore.errors import DamagedError, InputError, NotFoundError
 from featurestore.probes.ranking import rank
 from featurestore.probes.runs import Location, Run, list_runs, load_run
 from featurestore.reports.contents import Report
@@ -41,7 +44,7 @@ def report(
         ranked.runs,
         title or f"Results on {', '.join(dict.fromkeys(run.dataset for run in ranked))}",
         _figures(published or {}, ranked.runs),
-        ranked.notes,
+        [*ranked.notes, *_outdated(store, ranked.runs)],
         [notes] if isinstance(notes, str) else list(notes),
     )
     text = write(contents)
@@ -63,6 +66,16 @@ def _newest(store: Store, dataset: str | None) -> list[Run]:
     if not (newest := {(run.setup, run.classifier): run for run in list_runs(store, name)}):
         raise NotFoundError(f"The dataset {name!r} has no runs to report. Make some, as with `fstore logistic`.")
     return list(newest.values())
+
+
+def _outdated(store: Store, runs: Sequence[Run]) -> Iterator[str]:
+    """A newer table matters only if its rows or labels differ: defining an input makes a version too."""
+    for name, version in dict.fromkeys((run.dataset, run.dataset_version) for run in runs):
+        with suppress(NotFoundError, DamagedError):  # scores need no table
+            if (newest := store.dataset(name)).version == version:
+                continue
+            if any(astuple(compare(store.dataset(name, version), newest))):
+                yield f"Rows have changed since {name} v{version} was scored: the newest table is v{newest.version}."
 
 
 def _figures(published: Mapping[str, float], runs: Sequence[Run]) -> list[float | None]:

@@ -46,7 +46,7 @@ def heat_map(run: Run) -> HeatMap | None:
     names, half = list(axes), len(axes) // 2
     rows, columns = (list(itertools.product(*map(axes.__getitem__, side))) for side in (names[:half], names[half:]))
     cut = [name for name in axes if len(tried[name]) > MAX_VALUES]
-    scores = [each["val_macro_f1"] for each in cells.values()]
+    scores = [each["val_macro_f1"] for each in cells.values() if each is chosen or not each.get("pruned")]
     return HeatMap(names[:half], names[half:], rows, columns, cells, chosen, folded, cut, min(scores), max(scores))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from featurestore.reports.contents import Report, Table, one_line
+from featurestore.reports.contents import Report, Row, Table, one_line
 
 _ESCAPES = str.maketrans(
     {letter: rf"\{letter}" for letter in "&%$#_{}"}
@@ -19,22 +19,31 @@ _ESCAPES = str.maketrans(
         '"': r"\texttt{\char34}",
     }
 )
+_NAMES = ("#", "setup", "classifier")
+_MAIN = ("answered", "val", "macro-F1", "95% interval", "published", "vs best on val", "p")
 _FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def to_latex(report: Report) -> str:
     results, *others = report.tables
-    floats = [_float(results, report.title, [*report.warnings, *report.notes])]
-    floats += [_float(table, table.title, []) for table in others]
+    # All the columns in one table would shrink past reading.
+    main = Table(report.title, results.caption, _columns(results, _NAMES + _MAIN))
+    rest = [header for header in results.headers if header not in _MAIN]
+    detail = Table("Results in detail", "The same runs, in the same order.", _columns(results, rest))
+    floats = [_float(main, [*report.warnings, *report.notes]), *map(_float, [detail, *others])]
     return "\n\n".join([r"% Needs \usepackage{booktabs,graphicx}", *floats]) + "\n"
 
 
-def _float(table: Table, title: str, notes: Sequence[str]) -> str:
+def _columns(table: Table, headers: Sequence[str]) -> list[Row]:
+    return [{header: row.get(header, "") for header in headers} for row in table.rows]
+
+
+def _float(table: Table, notes: Sequence[str] = ()) -> str:
     numeric = table.numeric
     lines = [
         r"\begin{table*}[tp]",
-        r"\centering\small",
-        rf"\caption{{{_text(title.rstrip('.'))}. {_text(table.caption)}}}",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{_text(table.title.rstrip('.'))}. {_text(table.caption)}}}\smallskip",
         _FIT,
         rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in numeric)}}}",
         r"\toprule",

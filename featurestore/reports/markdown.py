@@ -7,8 +7,8 @@ from tabulate import tabulate
 from featurestore.reports.contents import Report, Table, one_line
 
 # Brackets and underscores are escaped only where they could be markup, so that the source stays readable.
-_MARKUP = re.compile(r"[\\`*<|&~$]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])|(?<!\S)#(?=#| |$)(?<!^#$)")
-_BLOCK_START = re.compile(r"^(\d*)([-+.)>#\[])")
+_MARKUP = re.compile(r"[\\`*<|&~$]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])|(?<!\S)#")
+_BLOCK_START = re.compile(r"^(\d*)([-+.)>\[])")
 
 
 def to_markdown(report: Report) -> str:

@@ -55,7 +55,6 @@ def _templates() -> jinja2.Environment:
 
 def _record(run: Run) -> str:
     """What the tables have no column for."""
-    facts = {"protocol": run.protocol, "created": run.created, "versions": run.versions}
-    facts |= {"settings": run.settings, "options": run.options, "details": run.details}
+    facts = {name: getattr(run, name) for name in ("created", "protocol", "versions", "settings", "options", "details")}
     lines = (f"{name}: {json.dumps(fact, ensure_ascii=False)}" for name, fact in facts.items() if fact)
     return "\n".join(clipped(line, RECORD_LETTERS) for line in lines)

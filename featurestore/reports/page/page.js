@@ -78,7 +78,11 @@ function showMap(run) {
   fitted(points, byId("map").viewBox.baseVal).forEach((point, index) => {
     const row = run.mapped[index];
     const mark = symbol(style(data.truth[row]), isRight(run, row), { transform: `translate(${point})` });
-    mark.onpointerenter = () => byId("pointed").replaceChildren(card(row, { predicted: run }));
+    mark.onpointerenter = () => {
+      byId("map").querySelector(".current")?.classList.remove("current");
+      mark.classList.add("current");
+      byId("pointed").replaceChildren(element("p", "caption", "Point at a mark to read its row."), card(row, { predicted: run }));
+    };
     byId("map").append(mark);
   });
   labels.slice(0, STYLES.length).forEach((label, index) => {
@@ -89,7 +93,7 @@ function showMap(run) {
   const [across, up] = variance.map((share) => `${(100 * share).toFixed(1)}%`);
   byId("map-caption").replaceChildren(`${rows} test vectors on their first two principal components, which hold ` +
     `${across} (across) and ${up} (up) of the variance. Hollow marks are this run's mistakes.`);
-  byId("pointed").append(element("p", "caption", "Point at a mark to read its row."));
+  byId("map").lastChild.onpointerenter();
 }
 
 function showRun() {
