@@ -1,4 +1,5 @@
 from .engine.doctor import doctor as doctor
+from .engine.export_api import export_model as export_model
 from .engine.materialize import materialize as materialize
 from .errors import FstoreError as FstoreError
 from .models.presets import presets as presets
@@ -16,5 +17,9 @@ from .probes.torch_data import torch_dataset as torch_dataset
 from .reports.api import report as report
 from .store import Store as Store
 from .store import open as open
+from .workflows.compare import compare as compare
 from .workflows.demo import demo as demo
+from .workflows.predict import predict as predict
+from .workflows.run import run as run
+from .workflows.search import search as search
 from .workflows.shapes import write_shapes as write_shapes

@@ -34,8 +34,8 @@ def read_new_table(
         raise InputError("Every row of a new table is labelled. Leave out --split, or the table.")
     if like.roles.id and like.roles.id in _header(source, {like.roles.id, *columns}, options):
         roles["id"] = like.roles.id
-    unused = dict.fromkeys(("split", "label", "group"), "")
-    return read_dataset(like.name, {ONLY_SPLIT: source}, **roles | unused | options), ONLY_SPLIT
+    roles |= dict.fromkeys(("split", "label", "group"), "")
+    return read_dataset(like.name, {ONLY_SPLIT: source}, **roles | options), ONLY_SPLIT
 
 
 def _header(source: str | os.PathLike[str], expected: set[str], options: dict[str, Any]) -> list[str]:

@@ -106,3 +106,24 @@ def test_a_run_with_no_classifier_gives_its_saved_answers(store):
     facts = dict(split="test", setup="model", classifier="zero-shot")
     run = save_predictions(store, store.dataset(), ids=["r18", "r19"], predicted=["yes", ""], **facts)
     assert list(featurestore.predict(store, run.id).rows()) == [["r18", "yes"], ["r19", None]]
+
+
+def test_a_folder_of_images_and_a_table_with_the_datasets_id_column(tmp_path, tiny_presets, rows):
+    plain = [dict(key=r["id"], split=r["split"], image=r["claim_image"], label=r["label"]) for r in rows]
+    store = featurestore.open(tmp_path / "store")
+    store.add_dataset("photos", write(tmp_path / "photos.jsonl", plain), id="key")
+    (run,) = featurestore.compare(store, "siglip-base")
+    by_table = featurestore.predict(store, run, write(tmp_path / "new.jsonl", plain[:2]))
+    assert by_table.ids.tolist() == ["r0", "r1"]
+    (folder := tmp_path / "unsorted").mkdir()
+    for name in ("0.png", "1.png"):
+        (folder / name).write_bytes((tmp_path / name).read_bytes())
+    np.testing.assert_array_equal(featurestore.predict(store, run, folder).probabilities, by_table.probabilities)
+
+
+def test_a_custom_classifier_needs_its_code_again(cli, tmp_path, store, run):
+    (tmp_path / "tree.py").write_text("from sklearn.tree import DecisionTreeClassifier as Tree\n")
+    (custom,) = featurestore.probe(store, run.setup, classifier="tree.py:Tree")
+    assert "--classifier tree.py:Tree" in cli("predict", custom.id, fails=True)
+    got = cli("predict", custom.id, "--classifier", "tree.py:Tree", "--json")
+    assert [row["predicted"] for row in got["rows"]] == custom.predictions.predicted.tolist()

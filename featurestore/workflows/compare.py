@@ -1,0 +1,130 @@
+"""Which model is best for this data? Each one's native embedding of text, image and both, under one classifier."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from featurestore.datasets import Dataset, slug
+from featurestore.engine.materialize import materialize
+from featurestore.engine.naming import model_settings
+from featurestore.errors import InputError, suggest
+from featurestore.models.settings import ModelOptions, ModelSettings
+from featurestore.probes.api import logistic
+from featurestore.probes.ranking import Evaluation
+from featurestore.probes.runs import Location
+from featurestore.store import FeatureName
+from featurestore.store import open as open_store
+
+log = logging.getLogger(__name__)
+
+ALL_COLUMNS = "mm_all"
+Inputs = dict[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    model: str | Path
+    name: str
+    pooling: str | None
+    inputs: dict[str, Inputs]  # for "text", "image" and "both", where the model takes them
+
+    def setup(self, modality: str) -> str:
+        return "+".join(str(FeatureName(self.name, name, self.pooling)) for name in self.inputs[modality])
+
+
+def compare(
+    store: Location,
+    *models: str | Path,
+    dataset: str | None = None,
+    columns: Sequence[str] = (),
+    precision: str | None = None,
+    control: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> Evaluation:
+    """Materialize what is missing, fit `logistic` on each model's text, image and both, and rank on val."""
+    store, asked = open_store(store), ModelOptions(precision=precision, trust_remote_code=trust_remote_code)
+    table = store.dataset(dataset)
+    if not models:
+        raise InputError("Name the models to compare, such as: minilm siglip-base. `fstore models` lists the presets.")
+    check_labelled(table)
+    chosen = _chosen(table, columns)
+    settled = {model: model_settings(store, table.name, model, asked, device=device) for model in models}
+    _check_names(list(settled.values()))
+    entrants = [_entrant(model, settings, table, chosen) for model, settings in settled.items()]
+    for entrant in entrants:
+        materialize(
+            store,
+            entrant.model,
+            dataset=table.name,
+            inputs={name: parts for inputs in entrant.inputs.values() for name, parts in inputs.items()},
+            pooling=entrant.pooling or (),
+            precision=precision,
+            device=device,
+            trust_remote_code=trust_remote_code,
+        )
+    return logistic(store, *_setups(entrants), dataset=table.name, control=control, seed=seed, reuse=True)
+
+
+def check_labelled(table: Dataset) -> None:
+    if len(table.classes) < 2:
+        raise InputError(
+            f"The dataset {table.name!r} has fewer than two labels, so nothing can be scored. "
+            "Add it again with --label COLUMN."
+        )
+
+
+def _chosen(table: Dataset, columns: Sequence[str]) -> list[str]:
+    for column in columns:
+        if slug(column) not in table.roles.content:
+            hint = suggest(column, table.roles.content)
+            raise InputError(f"The dataset {table.name!r} has no text or image column {column!r}. {hint}")
+    return [column for column in table.roles.content if not columns or column in map(slug, columns)]
+
+
+def _check_names(settled: Sequence[ModelSettings]) -> None:
+    for one, other in itertools.combinations(settled, 2):
+        if one.name == other.name and one.source != other.source:
+            raise InputError(
+                f"{one.source} and {other.source} would both be stored as {one.name!r}. "
+                "Materialize one with --as NAME, and compare it under that name."
+            )
+
+
+def _entrant(model: str | Path, settings: ModelSettings, table: Dataset, columns: Sequence[str]) -> _Entrant:
+    traits = settings.traits
+    inputs: dict[str, Inputs] = {}
+    for column in columns:
+        if traits.tower_for([kind := table.roles.kind(column)]):
+            inputs.setdefault(kind, {})[column] = (column,)
+    if not inputs:
+        takes = " or ".join(traits.towers)
+        raise InputError(f"{settings.name} takes {takes}, and there is no such column to compare on. Leave it out.")
+    if len(inputs) == 2:
+        inputs["both"] = _joint(table, columns) if "joint" in traits.towers else inputs["text"] | inputs["image"]
+    projected = "projected" in traits.poolings and traits.default_view != "sentence"
+    return _Entrant(model, settings.name, "projected" if projected else None, inputs)
+
+
+def _joint(table: Dataset, columns: Sequence[str]) -> Inputs:
+    """The dataset's own mixed inputs if they show each column once, or else one new input that shows all."""
+    mixed = {
+        name: parts
+        for name, parts in table.inputs.items()
+        if name != ALL_COLUMNS and len(set(table.kinds(name))) == 2 and set(parts) <= set(columns)
+    }
+    if sorted(itertools.chain(*mixed.values())) == sorted(columns):
+        return mixed
+    return {ALL_COLUMNS: tuple(sorted(columns, key=table.roles.kind))}
+
+
+def _setups(entrants: Sequence[_Entrant]) -> list[str]:
+    """Each model's own setups, and each text-only model joined with each image-only one."""
+    own = [entrant.setup(modality) for entrant in entrants for modality in entrant.inputs]
+    texts, images = (
+        [each.setup(kind) for each in entrants if list(each.inputs) == [kind]] for kind in ("text", "image")
+    )
+    return own + ["+".join(pair) for pair in itertools.product(texts, images)]

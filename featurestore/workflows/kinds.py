@@ -1,0 +1,52 @@
+"""The kinds of evaluation that an experiment file can ask for."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import featurestore
+from featurestore.probes.ranking import Evaluation
+from featurestore.probes.setups import parse_setup
+from featurestore.store import FeatureName
+
+NOT_FROM_A_FILE = {"store", "dataset", "models", "inputs", "reuse", "device", "trust_remote_code"}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A function of the API, called as `function(store, *setups, dataset=, reuse=True, **options)`.
+
+    It checks its options before it looks for the dataset, so that a call on an empty store rehearses it.
+    """
+
+    function: str
+    features: Callable[[str], list[FeatureName]] = parse_setup  # what must be materialized for a setup
+
+    @property
+    def evaluate(self) -> Callable[..., Evaluation]:
+        return getattr(featurestore, self.function)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The type of each keyword that the function takes."""
+        hints, found = typing.get_type_hints(self.evaluate), {}
+        for name, parameter in inspect.signature(self.evaluate).parameters.items():
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                found[name] = hints[name]
+            elif typing.get_origin(hints[name]) is typing.Unpack:
+                found |= typing.get_type_hints(*typing.get_args(hints[name]))
+        return found
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: hint for name, hint in self.keywords.items() if name not in NOT_FROM_A_FILE}
+
+
+KINDS = {
+    "knn": Kind("knn"),
+    "svm": Kind("svm"),
+    "logistic": Kind("logistic"),
+    "probe": Kind("probe"),
+}

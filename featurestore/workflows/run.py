@@ -1,0 +1,149 @@
+"""Carry out an experiment file: check all of it, materialize what is missing, evaluate, report."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from featurestore.datasets import Dataset
+from featurestore.engine.backends import Machine
+from featurestore.engine.materialize import Materialized
+from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.probes.ranking import Evaluation, rank
+from featurestore.probes.runs import Location, Run
+from featurestore.reports.api import FORMATS, report
+from featurestore.store import FeatureName, Store
+from featurestore.store import open as open_store
+from featurestore.workflows.compare import check_labelled
+from featurestore.workflows.experiment_file import ExperimentFile, Step, read_experiment
+from featurestore.workflows.needs import needs
+from featurestore.workflows.schema import located
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    title: str
+    evaluation: Evaluation
+    published: dict[str, float]  # by run id
+    notes: list[str]
+    materialized: list[Materialized]
+    report: Path
+
+    def to_json(self) -> dict[str, Any]:
+        runs = [each.to_json() | {"published": self.published.get(str(each.id))} for each in self.evaluation]
+        totals = {name: sum(getattr(each, name) for each in self.materialized) for name in ("computed", "reused")}
+        return {"title": self.title, **totals, "runs": runs, "notes": self.notes, "report": self.report}
+
+
+def run(
+    store: Location,
+    file: str | os.PathLike[str],
+    *,
+    dataset: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    precision: str | None = None,
+    inputs: Mapping[str, Sequence[str]] | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> Experiment:
+    """Run an experiment file, or a shipped one by name. Only what has changed since the last time is done."""
+    store, machine, plan = open_store(store), Machine(None, device, trust_remote_code), read_experiment(file)
+    table = store.dataset(dataset or plan.dataset).with_inputs({**plan.inputs, **(inputs or {})})
+    check_labelled(table)
+    out = Path(out or f"{plan.path.stem}-{table.name}.html")
+    if out.suffix.lower() not in FORMATS:
+        raise InputError(f"Can't tell the format of {out}. End its name with one of: {', '.join(FORMATS)}.")
+    if precision:  # it goes before any in the file
+        models = {name: entry | {"precision": precision} for name, entry in plan.models.items()}
+        plan = replace(plan, precision=precision, models=models)
+    given = {"device": device, "precision": plan.precision, "trust_remote_code": trust_remote_code}
+    steps, features = _checked(store, table, plan, given)
+    wanted = needs(features, plan.models, plan.precision)
+    with located(str(plan.path)):
+        for need in wanted:
+            need.check(store, table, machine)
+
+    made = []
+    for need in wanted:
+        made.append(need.materialize(store, table, machine))
+        log.info("%s: %d computed, %d reused.", need.name, made[-1].computed, made[-1].reused)
+    evaluation, published = _evaluated(store, table, steps, given)
+    title = plan.title or plan.path.stem
+    notes = [*plan.notes, *(plan.published_notes if published else ())]
+    report(store, *evaluation, out=out, title=title, published=published, notes=notes)
+    return Experiment(title, evaluation, published, notes, made, out)
+
+
+def _checked(
+    store: Store, table: Dataset, plan: ExperimentFile, given: dict[str, Any]
+) -> tuple[list[Step], list[FeatureName]]:
+    """The steps with the setups that this dataset allows, and the features to materialize for them."""
+    imported = {info.name for info in store.features(table) if info.newest.imported}
+    steps, features, absent = [], list[FeatureName](), list[str]()
+    for step in plan.steps:
+        with located(step.place):
+            _rehearse(step, given)
+            kept = {}
+            for setup, figures in step.setups.items():
+                own = _to_materialize(store, table, step.kind.features(setup), imported)
+                if lacking := [feature.input for feature in own if feature.input not in table.inputs]:
+                    absent += lacking
+                else:
+                    kept[setup], features = figures, features + own
+            if absent and not plan.skip_missing:
+                raise _no_input(table, absent[0])
+        steps += [replace(step, setups=kept)] if kept else []
+    if not steps:
+        raise _no_input(table, absent[0])
+    if absent:
+        log.warning("Left out the setups with inputs that %r lacks: %s.", table.name, ", ".join(dict.fromkeys(absent)))
+    return steps, features
+
+
+def _to_materialize(store: Store, table: Dataset, features: list[FeatureName], imported: set[str]) -> list[FeatureName]:
+    """Pinned and imported features can't be made, so they must be there."""
+    fixed = [feature for feature in features if feature.ref or f"{feature.model}:{feature.input}" in imported]
+    for feature in fixed:
+        store.resolve(feature, table.splits[0], table.name)
+    return [feature for feature in features if feature not in fixed]
+
+
+def _no_input(table: Dataset, name: str) -> InputError:
+    return InputError(
+        f"The dataset {table.name!r} has no input {name!r}. {suggest(name, table.inputs)} "
+        f"Or define it with --input {name}=COLUMN,COLUMN."
+    )
+
+
+def _rehearse(step: Step, given: dict[str, Any]) -> None:
+    with tempfile.TemporaryDirectory() as empty, suppress(NotFoundError):
+        _evaluate(Store(empty), None, step, given)
+
+
+def _evaluate(store: Store, dataset: str | None, step: Step, given: dict[str, Any]) -> Evaluation:
+    taken = {name: value for name, value in given.items() if name in step.kind.keywords}
+    return step.kind.evaluate(store, *step.setups, dataset=dataset, reuse=True, **taken | step.options)
+
+
+def _evaluated(
+    store: Store, table: Dataset, steps: list[Step], given: dict[str, Any]
+) -> tuple[Evaluation, dict[str, float]]:
+    """All runs ranked together, and the figures that were published for a dataset of this format or name."""
+    runs: dict[object, Run] = {}
+    published, said, corpus = {}, set(), table.roles.format or table.name
+    for step in steps:
+        evaluation = _evaluate(store, table.name, step, given)
+        said.update(evaluation.notes)
+        for each in evaluation:
+            runs[each.id or each] = each
+            if each.id and corpus in (figures := step.setups.get(each.setup, {})):
+                published[each.id] = figures[corpus]
+    ranked = rank(runs.values())
+    replace(ranked, notes=[note for note in ranked.notes if note not in said]).log_notes()
+    return ranked, published
