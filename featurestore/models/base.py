@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from PIL.Image import Image
 
 from featurestore.models.checkpoint import Checkpoint
@@ -63,6 +64,8 @@ class Model(ABC):
     device = torch.device("cpu")
     thread_safe = False  # whether two batches may be in the network at once
     sentence_head: Any = None  # a sentence-transformers pipeline: (states, mask) -> vectors
+    with_head = False
+    generator: Any = None  # after `load_with_head`: transformers' model with the LM head, sharing `network`'s weights
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
         self.checkpoint, self.recipe = checkpoint, recipe
@@ -79,7 +82,19 @@ class Model(ABC):
 
     def load(self, device: torch.device) -> None:
         self.device = device
-        self.network = load_network(self.checkpoint, self.config, self.recipe, device)
+        if self.with_head:
+            sees = hasattr(self.config, "vision_config")
+            loader = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+            self.generator = load_network(self.checkpoint, self.config, self.recipe, device, loader)
+            self.network = self.generator.base_model
+        else:
+            self.network = load_network(self.checkpoint, self.config, self.recipe, device)
+
+    def load_with_head(self, device: torch.device) -> Any:
+        """Load a generative model so that it can also score and write text. Gives `generator`."""
+        self.with_head = True
+        self.load(device)
+        return self.generator
 
     def picture(self, image: Image) -> Picture:
         raise NotImplementedError

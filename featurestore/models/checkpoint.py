@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import xxhash
@@ -38,11 +38,11 @@ class Checkpoint:
     @cached_property
     def folder(self) -> Path:
         """A folder with everything but, perhaps, the weights."""
-        if not self.is_local:
-            return self._download(SMALL_FILES)
-        if not Path(self.source).is_dir():
+        folder = Path(self.source) if self.is_local else self._download(SMALL_FILES)
+        if not folder.is_dir():
             raise ModelError(f"There is no model folder {self.source}. Name its new place with --weights.")
-        return Path(self.source)
+        _check_self_contained(self.source, folder)
+        return folder
 
     def identity(self, rehash: bool = False) -> str:
         """What a recipe calls these weights."""
@@ -56,16 +56,12 @@ class Checkpoint:
 
     def json(self, name: str) -> Any:
         """One of its JSON files; empty when there is none."""
-        path = self.folder / name
-        try:
-            return json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError as error:
-            raise ModelError(f"{path} is not valid JSON ({error}). Fetch the checkpoint again.") from error
+        return _json(self.folder / name)
 
     def weight_files(self) -> list[Path]:
         """The files that hold the weights, downloaded if need be."""
         for name in WEIGHT_NAMES:
-            shards = sorted(set(self.json(f"{name}.index.json").get("weight_map", {}).values())) or [name]
+            shards = [name] if (self.folder / name).exists() else _shards(self.folder, name) or [name]
             files = [self.folder / shard for shard in shards]
             if not self.is_local and not all(file.exists() for file in files):
                 self._download(shards, announce=True)
@@ -94,6 +90,28 @@ def locate(source: str) -> str:
     """A hub id as it is, or a folder's absolute path."""
     path = Path(source).expanduser()
     return str(path.resolve()) if path.is_dir() or not HUB_ID.fullmatch(source) else source
+
+
+def _json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid JSON ({error}). Fetch the checkpoint again.") from error
+
+
+def _shards(folder: Path, name: str) -> list[str]:
+    return sorted(set(_json(folder / f"{name}.index.json").get("weight_map", {}).values()))
+
+
+def _check_self_contained(source: str, folder: Path) -> None:
+    """Loaders follow the paths in a checkpoint's files. One that leads elsewhere also escapes the weights' digest."""
+    paths = [shard for name in WEIGHT_NAMES for shard in _shards(folder, name)]
+    paths += [module.get("path", "") for module in _json(folder / "modules.json")]
+    for path in map(PureWindowsPath, paths):  # which takes both kinds of slash
+        if path.anchor or ".." in path.parts:
+            raise ModelError(f"{source} points outside its own folder, to {path.as_posix()}. Fetch or save it again.")
+    if (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
+        raise ModelError(f"{source} is an adapter for another model. Merge it with merge_and_unload(), and save that.")
 
 
 @contextmanager

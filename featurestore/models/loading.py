@@ -1,6 +1,8 @@
 """Loading checkpoints through transformers, strictly: a weight that didn't arrive is an error."""
 
-from collections.abc import Iterable, Iterator
+import copy
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,9 +11,10 @@ import transformers
 
 from featurestore.errors import ModelError
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.memory import check_fit
 from featurestore.models.precision import compute_dtype, obstacle
+from featurestore.models.quantizer import RowScaledConfig
 from featurestore.models.recipe import MOST_TOKENS, Recipe
-from featurestore.models.row_scaled import quantize_linears
 from featurestore.models.traits import Tower
 
 # Parts that no view reads, which checkpoints of other tasks leave out.
@@ -36,29 +39,45 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
 
 
 def load_network(
-    checkpoint: Checkpoint, config: Any, recipe: Recipe, device: torch.device, loader: Any = transformers.AutoModel
+    checkpoint: Checkpoint,
+    config: Any,
+    recipe: Recipe,
+    device: torch.device,
+    loader: Any = transformers.AutoModel,
+    read_tensors: Callable[[Checkpoint, Any], dict[str, torch.Tensor]] | None = None,
 ) -> Any:
-    """The network in the recipe's precision. Tensors go to the device, and are quantized, one at a time."""
+    """The network in the recipe's precision. Tensors go to the device, and are quantized, one at a time.
+
+    `read_tensors` is for checkpoints whose tensors transformers can't place by itself.
+    """
     if problem := obstacle(recipe.precision, device):
         raise ModelError(f"{problem}.")
+    check_fit(checkpoint.source, skeleton(checkpoint, config, loader), recipe, device)
     checkpoint.weight_files()
-    options = {"quantization_config": _nf4(recipe)} if recipe.precision == "nf4" else {}
-    network, report = pretrained(
-        loader,
-        checkpoint,
-        config=config,
-        dtype=compute_dtype(recipe.precision),
-        device_map=device,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,  # so that they are reported below, by name
-        **options,
-    )
+    options = _quantization(config, recipe) | {
+        "config": config,
+        "dtype": compute_dtype(recipe.precision),
+        "device_map": device,
+        "output_loading_info": True,
+        "ignore_mismatched_sizes": True,  # so that they are reported below, by name
+    }
+    if read_tensors:
+        with quiet():
+            network, report = loader.from_pretrained(None, state_dict=read_tensors(checkpoint, config), **options)
+    else:
+        network, report = pretrained(loader, checkpoint, **options)
     missing = [name for name in report["missing_keys"] if not name.startswith(UNREAD)]
     misshapen = [name for name, *_ in report["mismatched_keys"]]
     check_tensors(checkpoint, [*missing, *misshapen], _inside(network, report["unexpected_keys"]))
-    if recipe.precision in ("int8", "fp8"):
-        quantize_linears(network, recipe.precision, recipe.unquantized)
     return network.eval().requires_grad_(False)
+
+
+def skeleton(checkpoint: Checkpoint, config: Any, loader: Any = transformers.AutoModel) -> Any:
+    """The network on the meta device: every shape, and no weights."""
+    with quiet(), torch.device("meta"):
+        if issubclass(loader, transformers.PreTrainedModel):
+            return loader(copy.deepcopy(config))
+        return loader.from_config(copy.deepcopy(config), trust_remote_code=checkpoint.trust_remote_code)
 
 
 def check_tensors(checkpoint: Checkpoint, missing: Iterable[str], unused: Iterable[str]) -> None:
@@ -89,7 +108,16 @@ def _inside(network: Any, unexpected: Iterable[str]) -> list[str]:
     """Of the tensors that found no place, those that belong to the network itself and not to a task's head."""
     parts = {name for name, _ in network.named_children()}
     paths = {name: name.removeprefix(f"{network.base_model_prefix}.").split(".") for name in unexpected}
-    return [name for name, path in paths.items() if path[0] in parts and "lm_head" not in path]
+    return [name for name, path in paths.items() if parts & {path[0], name.split(".")[0]} and "lm_head" not in path]
+
+
+def _quantization(config: Any, recipe: Recipe) -> dict[str, Any]:
+    if saved := getattr(config, "quantization_config", None):
+        saved["bnb_4bit_compute_dtype"] = "bfloat16"  # as every NF4 recipe says
+        return {}
+    if recipe.precision in ("int8", "fp8"):
+        return {"quantization_config": RowScaledConfig(recipe.precision, recipe.unquantized)}
+    return {"quantization_config": _nf4(recipe)} if recipe.precision == "nf4" else {}
 
 
 def _nf4(recipe: Recipe) -> Any:
@@ -98,7 +126,7 @@ def _nf4(recipe: Recipe) -> Any:
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=compute_dtype(recipe.precision),
-        llm_int8_skip_modules=[rf"(.*\.)?{name}(\.|$)" for name in [*recipe.unquantized, "lm_head"]],
+        llm_int8_skip_modules=[rf"(.*\.)?{re.escape(name)}(\.|$)" for name in [*recipe.unquantized, "lm_head"]],
     )
 
 

@@ -1,11 +1,13 @@
 """Image preprocessing, by the checkpoint's own processor."""
 
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 from PIL.Image import Image
 
+from featurestore.errors import InputError, suggest
 from featurestore.models.base import Tensors
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import pretrained
@@ -13,7 +15,13 @@ from featurestore.models.loading import pretrained
 
 def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any]) -> Any:
     # Pillow is named, or vectors would change when torchvision is installed.
-    return pretrained(transformers.AutoImageProcessor, checkpoint, backend="pil", **overrides)
+    load = partial(pretrained, transformers.AutoImageProcessor, checkpoint, backend="pil")
+    processor = load()
+    # The loader's own options, such as which file to read, must not come in among a stored recipe's overrides.
+    known = processor.valid_kwargs.__annotations__
+    if unknown := sorted(set(overrides) - set(known)):
+        raise InputError(f"This model has no image setting {unknown[0]!r}. {suggest(unknown[0], known)}")
+    return load(**overrides) if overrides else processor
 
 
 def preprocess(processor: Any, image: Image, dtype: torch.dtype) -> Tensors:

@@ -3,6 +3,9 @@
 import torch
 
 from featurestore.devices import choose_device
+from featurestore.models.traits import Tower
+
+LARGE = 4e9  # 12 × depth × width² passes this from the 7B models on
 
 
 def compute_dtype(precision: str) -> torch.dtype:
@@ -18,6 +21,11 @@ def has_bf16(device: torch.device) -> bool:
 
 def native_precision(device: str | None) -> str:
     return "bf16" if has_bf16(choose_device(device)) else "fp32"
+
+
+def default_precision(decoder: Tower) -> str | None:
+    """NF4 for a language model so large that half precision wouldn't fit a 12 GB card."""
+    return "nf4" if 12 * decoder.depth * decoder.width**2 > LARGE else None
 
 
 def obstacle(precision: str, device: torch.device) -> str | None:

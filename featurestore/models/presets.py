@@ -21,6 +21,7 @@ class Preset:
     max_tokens: int | None = None
     image: dict[str, Any] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)  # embedded by default, where the dataset has them
+    images_only: bool = False  # of a CLIP checkpoint, load the image tower alone
 
 
 def presets(file: str | Path | None = None) -> dict[str, Preset]:

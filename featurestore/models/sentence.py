@@ -46,6 +46,7 @@ def with_pipeline(traits: Traits, checkpoint: Checkpoint) -> Traits:
         poolings=[*traits.poolings, "sentence"],
         default_view="sentence",
         generative=False,
+        precision=traits.precision if traits.quantization else None,
     )
 
 

@@ -45,7 +45,10 @@ class ModelSettings:
         return replace(cls(**stored), recipe=Recipe(**stored["recipe"]), traits=Traits.from_json(stored["traits"]))
 
     def checkpoint(self, trust_remote_code: bool = False) -> Checkpoint:
-        return Checkpoint(self.source, self.recipe.weights.partition("@")[2] or None, trust_remote_code)
+        commit = self.recipe.weights.partition("@")[2]
+        if commit and not commit.isalnum():  # it becomes part of a path, and the store may be a stranger's
+            raise ModelError(f"The stored recipe of {self.name} names no commit. Pin one with --revision.")
+        return Checkpoint(self.source, commit or None, trust_remote_code)
 
     def open(self, trust_remote_code: bool = False) -> "Model":
         """The model, ready to prepare rows. Its weights wait for `load`."""
@@ -83,10 +86,10 @@ def settle(
     if stored and weights == stored.recipe.weights:
         family, traits = stored.recipe.family, stored.traits
     else:
-        family, traits = families.describe(checkpoint)
+        family, traits = families.describe(checkpoint, preset.images_only or _was_images_only(stored))
     kept = stored.recipe if stored and stored.recipe.family == family else None
     base = kept or _first_recipe(preset, traits, options, device)
-    precision = options.precision or base.precision
+    precision = options.precision or _runnable(base.precision, traits)
     recipe = replace(
         base,
         family=family,
@@ -95,11 +98,20 @@ def settle(
         template=base.template if options.prompt is None else options.prompt,
         max_tokens=base.max_tokens if options.max_tokens is None else options.max_tokens,
         precision=precision,
-        quantization=SCHEMES.get(precision),
-        unquantized=traits.unquantized if precision in SCHEMES else [],
+        quantization=traits.quantization or SCHEMES.get(precision),
+        unquantized=traits.unquantized if precision in SCHEMES and not traits.quantization else [],
     )
     _check(recipe, traits)
     return ModelSettings(name, origin, source, recipe, traits, stored.inputs if stored else preset.inputs)
+
+
+def _was_images_only(stored: ModelSettings | None) -> bool:
+    return stored is not None and stored.recipe.family == "clip_vision"
+
+
+def _runnable(precision: str, traits: Traits) -> str:
+    """A precision that nobody asked for gives way when the weights turn out to be quantized already."""
+    return precision if precision in (traits.precisions or [precision]) else traits.precisions[0]
 
 
 def _first_recipe(preset: Preset, traits: Traits, options: ModelOptions, device: str | None) -> Recipe:
@@ -119,6 +131,9 @@ def _first_recipe(preset: Preset, traits: Traits, options: ModelOptions, device:
 def _check(recipe: Recipe, traits: Traits) -> None:
     if recipe.precision not in PRECISIONS:
         raise InputError(f"Unknown precision {recipe.precision!r}. Choose from: {', '.join(PRECISIONS)}.")
+    if recipe.precision != _runnable(recipe.precision, traits):
+        choices = ", ".join(traits.precisions)
+        raise InputError(f"These weights are already quantized ({traits.quantization}). Give --precision {choices}.")
     limit = min(traits.token_limit, MOST_TOKENS)
     if not 1 <= recipe.max_tokens <= limit:
         raise InputError(f"This model takes 1 to {limit:,} tokens. Give --max-tokens a number in that range.")

@@ -7,6 +7,8 @@ from typing import Any
 from featurestore.models.recipe import MOST_TOKENS
 from featurestore.models.views import TOKEN_POOLINGS
 
+VISION_SIDE = ["vision_model", "vision_tower", "visual", "connector", "multi_modal_projector"]
+
 
 @dataclass(frozen=True)
 class Tower:
@@ -28,6 +30,8 @@ class Traits:
     unquantized: list[str] = field(default_factory=list)
     precision: str | None = None  # its default, where that doesn't follow from the hardware
     generative: bool = False
+    quantization: str | None = None  # of weights that were saved quantized
+    precisions: list[str] = field(default_factory=list)  # the only ones that such weights run in
 
     def tower_for(self, kinds: Sequence[str]) -> str | None:
         """The tower that takes cells of these kinds, if any does."""

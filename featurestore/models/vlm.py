@@ -12,6 +12,7 @@ from featurestore.models.base import PackedModel, Picture, Prompt, Shown, Tensor
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import pretrained, tower_of
 from featurestore.models.pixels import load_image_processor, preprocess
+from featurestore.models.precision import default_precision
 from featurestore.models.prompter import Prompter, Render, renderer
 from featurestore.models.recipe import CHAT, Recipe
 from featurestore.models.traits import Traits
@@ -23,6 +24,7 @@ class VisionLanguageModel(PackedModel):
     template: ClassVar[str] = CHAT
     image_defaults: ClassVar[dict[str, Any]] = {}
     vision_side: ClassVar[list[str]]  # the modules that stay unquantized
+    adds_start_token: ClassVar[bool] = True
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
         super().__init__(checkpoint, recipe)
@@ -30,7 +32,8 @@ class VisionLanguageModel(PackedModel):
         self.processor = self.load_processor()
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         self.image_token_id = self.config.image_token_id
-        self.prompter = Prompter(self.tokenizer, self.renderer(recipe.template), recipe.max_tokens)
+        render = self.renderer(recipe.template)
+        self.prompter = Prompter(self.tokenizer, render, recipe.max_tokens, self.adds_start_token)
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
@@ -41,8 +44,13 @@ class VisionLanguageModel(PackedModel):
             template=cls.template,
             image=cls.image_defaults,
             unquantized=cls.vision_side,
+            precision=default_precision(tower_of(text)),
             generative=True,
         )
+
+    @property
+    def text_model(self) -> Any:
+        return self.network.language_model
 
     def load_processor(self) -> Any:
         """What holds the tokenizer, the chat format and the image token."""

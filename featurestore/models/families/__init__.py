@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from featurestore.errors import FstoreError, ModelError
@@ -23,6 +24,11 @@ FAMILIES = {
     "decoder": Entry(1, ("llama", "mistral", "gemma", "qwen2", "qwen3")),
     "bert": Entry(1, ("bert", "roberta", "xlm-roberta")),
     "idefics3": Entry(1, ("idefics3",)),
+    "idefics2": Entry(1, ("idefics2",)),
+    "paligemma": Entry(1, ("paligemma",)),
+    "qwen": Entry(1, ("qwen",), replaces_own_code=True),
+    "qwen2_5_vl": Entry(1, ("qwen2_5_vl",)),
+    "clip_vision": Entry(1),
     "dual": Entry(1, ("siglip", "clip")),
     "any_text": Entry(1),
     "any_vision": Entry(1),
@@ -47,13 +53,14 @@ def family_class(family: str, checkpoint: Checkpoint) -> "type[Model]":
     return importlib.import_module(f"{__name__}.{family}").Family
 
 
-def describe(checkpoint: Checkpoint) -> tuple[str, Traits]:
+def describe(checkpoint: Checkpoint, images_only: bool = False) -> tuple[str, Traits]:
     """A checkpoint's family, and what it can do."""
     from featurestore.models.sentence import with_pipeline
 
     with explained(checkpoint):
-        family = _detect(checkpoint)
-        return family, with_pipeline(family_class(family, checkpoint).describe(checkpoint), checkpoint)
+        family = "clip_vision" if images_only else _detect(checkpoint)
+        traits = _with_saved_quantization(family_class(family, checkpoint).describe(checkpoint), checkpoint)
+        return family, with_pipeline(traits, checkpoint)
 
 
 @contextmanager
@@ -87,6 +94,20 @@ def _detect(checkpoint: Checkpoint) -> str:
     return "dual" if family_class("dual", checkpoint).fits(checkpoint) else "any_vlm"  # type: ignore[attr-defined]
 
 
+def _with_saved_quantization(traits: Traits, checkpoint: Checkpoint) -> Traits:
+    """transformers follows a checkpoint's own quantization whatever it is asked, so the recipe must too."""
+    config = checkpoint.json("config.json")
+    saved = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
+    if not saved or traits.quantization:
+        return traits
+    if saved.get("load_in_4bit") and saved.get("bnb_4bit_quant_type") == "nf4":
+        return replace(traits, precision="nf4", precisions=["nf4"], quantization="bitsandbytes NF4, as published")
+    raise ModelError(
+        f"{checkpoint.source} is already quantized ({saved.get('quant_method', 'bitsandbytes')}), in a form that "
+        "fstore doesn't run. Name the unquantized checkpoint, with --precision nf4 or int8."
+    )
+
+
 def _has_own_code(checkpoint: Checkpoint) -> bool:
     files = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
     return any(checkpoint.json(name).get("auto_map") for name in files)
@@ -98,5 +119,7 @@ def _is_stock(checkpoint: Checkpoint) -> bool:
     text = config.get("text_config") or config
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
     unusual = text.get("is_decoder") or text.get("use_bidirectional_attention") or text.get("is_causal") is False
+    if config.get("model_type") == "paligemma":  # PaliGemma 2 caps its attention scores, and has windows
+        unusual = text.get("model_type", "gemma") != "gemma"
     by_length = rope.get("rope_type", rope.get("type")) in ("dynamic", "longrope")
     return not (config.get("auto_map") or by_length or unusual)

@@ -15,9 +15,7 @@ from featurestore.models.pixels import in_dtype, load_image_processor
 from featurestore.models.prompter import control_tokens, join_texts, renderer, spaced, too_short
 from featurestore.models.recipe import CHAT, Recipe
 from featurestore.models.stability import length_regime, padding_is_harmless
-from featurestore.models.traits import Traits
-
-VISION_SIDE = ["vision_model", "vision_tower", "visual", "connector", "multi_modal_projector"]
+from featurestore.models.traits import VISION_SIDE, Traits
 
 
 class Family(PaddedModel):

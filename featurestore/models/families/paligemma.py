@@ -1,0 +1,33 @@
+"""PaliGemma, packed. Image and text attend to each other both ways, so rows share no prefix."""
+
+from typing import ClassVar
+
+import torch
+
+from featurestore.models.base import Picture, Tensors
+from featurestore.models.prompter import Render
+from featurestore.models.recipe import CHAT
+from featurestore.models.vlm import VisionLanguageModel
+
+
+class Family(VisionLanguageModel):
+    causal = False
+    first_position = 1
+    template = "{text}"
+    adds_start_token = False  # it stands after the images
+    vision_side: ClassVar = ["vision_tower", "multi_modal_projector"]
+
+    def image_tokens(self, pixels: Tensors) -> int:
+        return (self.config.vision_config.image_size // self.config.vision_config.patch_size) ** 2
+
+    def image_text(self, number: int, picture: Picture) -> str:
+        return self.processor.image_token * picture.tokens
+
+    def renderer(self, template: str) -> Render:
+        """Whatever the template, the model gets the layout that it was trained on: images, start, text, newline."""
+        start = self.tokenizer.bos_token
+        text = "{text}" if template == CHAT else template.replace("{image}", "").removeprefix(start).removesuffix("\n")
+        return super().renderer(f"{{image}}{start}{text}\n")
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return [*self.text_model.layers, *self.network.vision_tower.encoder.layers]

@@ -1,0 +1,55 @@
+"""Qwen2.5-VL, packed. An image takes a token for each 28 × 28 pixels, and positions have three axes."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from featurestore.models.base import Picture, Prompt, Tensors
+from featurestore.models.loading import load_tokenizer
+from featurestore.models.prompter import Render, renderer
+from featurestore.models.recipe import CHAT
+from featurestore.models.vlm import VisionLanguageModel
+
+
+class Family(VisionLanguageModel):
+    # At most 1,280 tokens. The checkpoint's own limit lets one photo take 16,384, more than a row may have.
+    image_defaults: ClassVar = {"max_pixels": 1280 * 28 * 28}
+    vision_side: ClassVar = ["visual"]
+
+    def load_processor(self) -> Any:
+        """The tokenizer stands in for the processor, whose video half needs torchvision."""
+        tokenizer = load_tokenizer(self.checkpoint)
+        tokenizer.image_token = tokenizer.convert_ids_to_tokens(self.config.image_token_id)
+        processor_format = self.checkpoint.json("chat_template.json").get("chat_template")
+        tokenizer.chat_template = processor_format or tokenizer.chat_template
+        return tokenizer
+
+    def image_tokens(self, pixels: Tensors) -> int:
+        return int(np.prod(self._grid(pixels)))
+
+    def image_text(self, number: int, picture: Picture) -> str:
+        return self.tokenizer.image_token * picture.tokens
+
+    def renderer(self, template: str) -> Render:
+        # The chat format writes the marks around an image itself.
+        start, end = ("", "") if template == CHAT else ("<|vision_start|>", "<|vision_end|>")
+        return renderer(template, self.tokenizer, lambda *image: start + self.image_text(*image) + end)
+
+    def positions(self, prompt: Prompt) -> np.ndarray:
+        """Text counts up on all three axes. An image's slots take their frame, row and column."""
+        slots = np.flatnonzero(prompt.ids == self.image_token_id)
+        positions = np.tile(np.arange(len(prompt.ids)), (3, 1))
+        for picture in prompt.pictures:
+            grid, mine, slots = self._grid(picture.pixels), slots[: picture.tokens], slots[picture.tokens :]
+            positions[:, mine] = positions[0, mine[0]] + np.indices(grid).reshape(3, -1)
+            positions[:, mine[-1] + 1 :] += max(grid) - picture.tokens
+        return positions
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return list(self.text_model.layers)
+
+    def _grid(self, pixels: Tensors) -> tuple[int, int, int]:
+        frames, rows, columns = pixels["image_grid_thw"][0].tolist()
+        merged = self.config.vision_config.spatial_merge_size
+        return frames, rows // merged, columns // merged

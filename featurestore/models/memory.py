@@ -1,0 +1,49 @@
+"""Whether a network's weights fit a device, known from its config alone."""
+
+import psutil
+import torch
+
+from featurestore.errors import ModelError
+from featurestore.models.precision import compute_dtype, obstacle
+from featurestore.models.recipe import SCHEMES, Recipe
+from featurestore.models.traits import VISION_SIDE
+
+QUANTIZED_BYTES = {"int8": 1.0, "fp8": 1.0, "nf4": 0.52}  # for each weight; NF4's includes its block scales
+HEADROOM = 1.1  # for a small batch's activations
+
+
+def weight_bytes(network: torch.nn.Module, precision: str, unquantized: list[str]) -> int:
+    """`network` is on the meta device."""
+    plain, kept = compute_dtype(precision).itemsize, {*unquantized, "lm_head"}
+    total = sum(buffer.nbytes for buffer in network.buffers())
+    for name, parameter in network.named_parameters():
+        owner = name.rpartition(".")[0]
+        linear = isinstance(network.get_submodule(owner), torch.nn.Linear) and kept.isdisjoint(owner.split("."))
+        total += int(parameter.numel() * (QUANTIZED_BYTES.get(precision, plain) if linear else plain))
+    return total
+
+
+def free_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return psutil.virtual_memory().available if device.type == "cpu" else float("inf")
+
+
+def check_fit(source: str, network: torch.nn.Module, recipe: Recipe, device: torch.device) -> None:
+    """Refuse a load that can't fit, naming the closest precision that would."""
+    kept = recipe.unquantized or VISION_SIDE
+    free, needed = free_bytes(device), HEADROOM * weight_bytes(network, recipe.precision, kept)
+    if needed <= free:
+        return
+    quantized_already = recipe.quantization not in (None, *SCHEMES.values())
+    fix = "Free some memory, or choose a larger --device or a smaller model."
+    for precision in ["bf16"] if quantized_already else ["nf4", "int8", "bf16"]:
+        size = HEADROOM * weight_bytes(network, precision, kept)
+        if size <= free and not obstacle(precision, device):
+            fix = f"Use --precision {precision}, which needs {size / 1e9:.1f} GB."
+    raise ModelError(
+        f"{source} needs {needed / 1e9:.1f} GB in {recipe.precision}, and {device} has {free / 1e9:.1f} GB free. {fix}"
+    )
