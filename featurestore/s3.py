@@ -14,24 +14,42 @@ if TYPE_CHECKING:
     from obstore.store import S3Store
 
 SCHEME = "s3://"
-RETRIES = 6
+RETRIES = 10
 _URL = re.compile(r"s3://(?P<bucket>[A-Za-z0-9._-]+)(?:/(?P<key>.*))?", re.DOTALL)
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
-def locate(url: str) -> tuple["S3Store", str]:
-    """A client for the URL's bucket, and the key within it."""
+def split_url(url: str) -> tuple[str, str]:
+    """The bucket's name and the key."""
     if not (match := _URL.fullmatch(url)):
         # The URL is not repeated, since it may hold a password.
         raise InputError("An S3 address reads s3://bucket/path. Credentials go in the AWS_* environment variables.")
+    return match["bucket"], match["key"] or ""
+
+
+def locate(url: str) -> tuple["S3Store", str]:
+    """A client for the URL's bucket, and the key within it."""
+    bucket, key = split_url(url)
+    if is_forked():
+        raise StorageError("A forked process can only read a store on S3. Start it with multiprocessing's 'spawn'.")
     variables = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with explained(url):
-        return _client(match["bucket"], variables, os.getpid()), match["key"] or ""
+        return _client(bucket, variables), key
+
+
+def is_forked() -> bool:
+    """obstore's threads don't survive a fork. A call in the child would hang both it and its parent."""
+    return _first_user() != os.getpid()
+
+
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()
 
 
 @functools.lru_cache(maxsize=16)
-def _client(bucket: str, variables: frozenset[tuple[str, str]], process: int) -> "S3Store":
-    """Cached for its open connections, which a forked process must not share."""
+def _client(bucket: str, variables: frozenset[tuple[str, str]]) -> "S3Store":
+    """Cached for its open connections."""
     try:
         from obstore.store import S3Store
     except ImportError:
@@ -54,10 +72,14 @@ def explained(url: str) -> Iterator[None]:
             raise StorageError(f"The bucket of {url} doesn't exist. Create it, or check its name.") from None
         if not type(error).__module__.startswith(("obstore", "pyo3_object_store")):
             raise
-        raise StorageError(
-            f"S3 failed for {url}: {_cause(error)}\n"
-            "Check that the server is up, and AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY."
-        ) from None
+        raise failure(url, error) from None
+
+
+def failure(url: str, error: Exception) -> StorageError:
+    return StorageError(
+        f"S3 failed for {url}: {_cause(error)}\n"
+        "Check that the server is up, and AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+    )
 
 
 def _cause(error: Exception) -> str:

@@ -83,11 +83,11 @@ def size(count: float) -> str:
 def _list_runs(store: "Store", dataset: str | None, as_json: bool) -> None:
     records = store.runs.list(dataset)
     rows = [
-        (run["id"], f"{run['dataset']} v{run['dataset_version']}", run.get("method"), run.get("setup"))
+        (run["id"], f"{run['dataset']} v{run['dataset_version']}", run.get("classifier"), run.get("setup"))
         for run in records
     ]
     empty = "No run is saved yet. Try `fstore knn`."
-    emit(as_json, records, lambda: table(["run", "dataset", "method", "setup"], rows) if rows else empty)
+    emit(as_json, records, lambda: table(["run", "dataset", "classifier", "setup"], rows) if rows else empty)
 
 
 def _listing(store: "Store", name: str, features: "list[FeatureInfo]") -> str:

@@ -3,11 +3,14 @@
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
 
 from featurestore import s3
 from featurestore.errors import StorageError
+from featurestore.store import forked
 from featurestore.store.backend import TEMPORARY, Backend, Data, Entry, inside
 
 if TYPE_CHECKING:
@@ -19,28 +22,30 @@ class Bucket(Backend):
 
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
-        prefix = s3.locate(self.location)[1]
+        self._name, prefix = s3.split_url(self.location)
         self._prefix = f"{prefix}/" if prefix else ""
         self._trusted = False
 
     def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._client() as client:
-            return bytes(client.get(self._key(path)).bytes())
-        return None
+        data = self._get(path)
+        return None if data is None else bytes(data)
 
     def read_into(self, path: str, buffer: memoryview) -> bool:
-        with suppress(FileNotFoundError), self._client() as client:
-            reply = client.get(self._key(path))
-            if reply.meta["size"] == buffer.nbytes:
-                buffer[:] = memoryview(reply.bytes())
-                return True
-        return False
+        if (data := self._get(path)) is None or len(data) != buffer.nbytes:
+            return False
+        np.copyto(np.asarray(buffer), np.asarray(data))  # unlike a slice assignment, this lets other threads run
+        return True
 
     def open(self, path: str) -> BinaryIO | None:
-        with suppress(FileNotFoundError), self._client() as client:
-            reply, file = client.get(self._key(path)), self.scratch()
-            file.writelines(reply.stream())
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            file = stack.enter_context(self.scratch())
+            if s3.is_forked():
+                file.write(forked.read(self._name, self._key(path)))
+            else:
+                with self._client() as client:
+                    file.writelines(client.get(self._key(path)).stream())
             file.seek(0)
+            stack.pop_all()
             return file
         return None
 
@@ -55,6 +60,9 @@ class Bucket(Backend):
         return self._put_if_absent(path, data) or self.read(path) == data
 
     def walk(self, folder: str) -> list[Entry]:
+        if s3.is_forked():
+            entries = forked.walk(self._name, self._key(folder))
+            return [entry._replace(path=entry.path.removeprefix(self._prefix)) for entry in entries]
         with self._client() as client:
             return [
                 Entry(item["path"].removeprefix(self._prefix), item["size"], item["last_modified"].timestamp())
@@ -74,6 +82,14 @@ class Bucket(Backend):
 
     def scratch(self) -> BinaryIO:
         return tempfile.TemporaryFile()
+
+    def _get(self, path: str) -> memoryview | None:
+        with suppress(FileNotFoundError):
+            if s3.is_forked():
+                return memoryview(forked.read(self._name, self._key(path)))
+            with self._client() as client:
+                return memoryview(client.get(self._key(path)).bytes())  # type: ignore[arg-type]
+        return None
 
     def _key(self, path: str) -> str:
         return self._prefix + inside(path)

@@ -1,0 +1,57 @@
+"""Looking at a store's files, and making its writes fail."""
+
+import itertools
+from contextlib import contextmanager
+
+import pytest
+
+from featurestore.errors import StorageError
+
+
+def snapshot(store, folders=("news", "_fstore")):
+    paths = [entry.path for folder in folders for entry in store.backend.walk(folder)]
+    return dict(zip(paths, store.backend.map_small(store.backend.read, paths), strict=True))
+
+
+def restore(store, files):
+    store.backend.each(lambda file: store.backend.write(*file), files.items())
+    return store
+
+
+def flip(store, path):
+    data = bytearray(store.backend.read(path))
+    data[len(data) // 2] ^= 1
+    store.backend.write(path, bytes(data))
+
+
+class InjectedError(Exception):
+    pass
+
+
+@contextmanager
+def failing(store, at, kind):
+    """Make the write with this number fail. Yields the list of faults that were raised.
+
+    An "exception" strikes once, just after the write. A "full" disk refuses that write and all later ones.
+    After a "crash" nothing can be deleted either, as when the process has died.
+    """
+    numbers, faults = itertools.count(), []
+
+    def guarded(original, is_write):
+        def call(backend, *arguments):
+            due = is_write and next(numbers) == at
+            if (due or faults) and (kind == "crash" or (kind == "full" and is_write)):
+                faults.append(StorageError("No space left on device"))
+                raise faults[-1]
+            result = original(backend, *arguments)
+            if due:
+                faults.append(InjectedError())
+                raise faults[-1]
+            return result
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("write", "create", "delete"):
+            patch.setattr(type(store.backend), name, guarded(getattr(type(store.backend), name), name != "delete"))
+        yield faults

@@ -1,0 +1,182 @@
+import time
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, StorageError
+from featurestore.store import claims, cleanup, heartbeat, tables
+from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
+from tests.store.files import failing, flip, snapshot
+
+
+def save_run(store):
+    read = store.read("fake:claim")
+    return store.runs.save({"macro_f1": 0.5}, {"a": b"a"}, dataset=read.dataset, versions=read.versions)
+
+
+def numbers(store):
+    return [event.version for event in store.log("fake:claim", "train")]
+
+
+def once_before(monkeypatch, owner, name, action):
+    """Let something else happen just before a function's next call."""
+    original = getattr(owner, name)
+
+    def interrupted(*arguments, **options):
+        monkeypatch.setattr(owner, name, original)
+        action()
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+def test_a_tag_reads_the_same_for_ever(store, rows, add, fstore):
+    fstore("tag", "paper")
+    add([{**row, "claim": f"new {row['id']}", "label": "x"} for row in rows[2:]])
+    embed(store, recipe="b")
+    fstore("gc", "--keep-last", 1, "--parts", "--yes")
+    assert "never move" in fstore("tag", "paper", fails=True)
+    for target in ("fake:claim", "fake:claim@v1", "fake", "news"):
+        assert "@paper" in fstore("rm", target, "--yes", "--runs", fails=True)
+    pinned = store.read("fake:claim@paper")
+    assert pinned.labels.tolist() == [row["label"] for row in rows]
+    assert_array_equal(pinned.vectors, vectors(claims_of(rows)))
+    assert store.dataset("news", "paper").version == 1
+    assert [tag["name"] for tag in fstore("tag", "--json")] == ["paper"]
+
+
+def test_a_tag_leaves_out_stale_features_and_says_so(store, rows, add, fstore):
+    add(rows[1:])
+    assert "fake:claim is left out" in fstore("tag", "t")
+    with pytest.raises(NotFoundError):
+        store.read("fake:claim@t", "test")
+
+
+def test_deleting_shows_and_asks_first(store, rows, fstore):
+    embed(store, recipe="b")
+    before = snapshot(store)
+    for command in (["gc"], ["rm", "fake:claim"]):
+        assert "news/fake/claim/train/v1" in fstore(*command, input="n\n", fails=True)
+        assert "--yes" in fstore(*command, input="", fails=True)
+        assert "Would free" in fstore(*command, "--dry-run")
+    assert snapshot(store) == before
+    freed = fstore("gc", "--json", input="y\n")
+    assert freed["bytes"] == sum(
+        len(data) for path, data in before.items() if path.startswith("news") and "/v1/" in path
+    )
+    assert numbers(store) == [2]
+
+
+def test_gc_keeps_what_runs_name_until_told_otherwise(store, rows):
+    run = save_run(store)
+    for recipe in "bcd":
+        embed(store, recipe=recipe)
+    assert [item.path for item in store.gc(keep_last=3, dry_run=True).items if "train" in item.path] == [
+        "news/fake/claim/train/v1"
+    ]
+    store.gc()
+    assert numbers(store) == [1, 4]
+    with pytest.raises(InputError, match=run):
+        store.rm("fake:claim@v1")
+    store.gc(keep_last=1)
+    assert numbers(store) == [4]
+    assert (store.runs.load(run)["macro_f1"], store.runs.file(run, "a")) == (0.5, b"a")
+
+
+def test_gc_keeps_an_older_version_that_matches_todays_table(store, rows, add):
+    add(rows[3:])
+    embed(store)
+    add(rows[6:])
+    add(rows)
+    assert [item.path for item in store.gc().items] == ["_fstore/tables/news/v3"]
+    assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
+
+
+def test_numbers_are_never_reused(store, rows, add):
+    store.tag("t")
+    save_run(store)
+    store.save_model_settings("news", "fake", {})
+    store.rm("@t", "news", runs=True)
+    assert store.datasets() == store.runs.list() == []
+    assert all(".claim" in path or ".published" in path or ".removed" in path for path in snapshot(store))
+    assert add(rows).dataset.version == 2
+    assert len(embed(store)) == len(rows)
+    assert numbers(store) == [2]
+
+
+def test_gc_keeps_unpublished_parts_unless_told(store, add):
+    add(make_rows(20, ["train"]))
+
+    def collect_and_stop(texts):
+        assert not store.gc(parts=True).items
+        raise KeyboardInterrupt
+
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            embed(store, on_batch=collect_and_stop)
+    assert "--parts" in store.gc().kept[0]
+    assert [item.kind for item in store.gc(parts=True).items] == ["unpublished parts"]
+    assert len(embed(store)) == 20
+
+
+def test_gc_clears_up_after_a_crash_once_the_heartbeat_expires(store, rows, request):
+    with failing(store, 8, "crash"), pytest.raises(StorageError):
+        embed(store, recipe="b")
+    assert not store.gc().items
+    request.getfixturevalue("long_ago")
+    assert {item.kind for item in store.gc().items} == {"unfinished version", "stray file"}
+    assert snapshot(store, ["news/fake/claim/train/v2"]) == {"news/fake/claim/train/v2/manifest.json": b""}
+    assert not store.gc().items
+
+
+def test_a_paused_writer_cannot_publish_after_gc(store, rows, long_ago, monkeypatch):
+    once_before(monkeypatch, claims, "seal", store.gc)
+    with pytest.raises(StorageError, match="abandoned"):
+        embed(store, recipe="b")
+    assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
+    assert len(embed(store, recipe="b")) == 4
+    assert numbers(store) == [1, 3]
+
+
+def test_a_slow_writer_keeps_its_heartbeat(store, monkeypatch):
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
+
+    def wait_for_a_beat(claim):
+        first = claims.list_claims(store.backend)[0].marks["claim"]
+        assert any(time.sleep(0.01) or claims.list_claims(store.backend)[0].marks["claim"] > first for _ in range(3000))
+        return {}
+
+    claims.publish(store.backend, "a/b/c/d", wait_for_a_beat)
+
+
+def test_a_tag_made_during_a_removal_is_honoured(store, rows, monkeypatch):
+    once_before(monkeypatch, cleanup, "_withdraw", lambda: store.tag("late"))
+    assert not store.rm("fake:claim").items
+    assert_array_equal(store.read("fake:claim@late").vectors, vectors(claims_of(rows)))
+
+
+def test_a_read_goes_on_when_gc_frees_its_version(store, rows, monkeypatch):
+    once_before(monkeypatch, type(store.backend), "read_into", lambda: (embed(store, recipe="b"), store.gc()))
+    assert_array_equal(store.read("fake:claim", "test").vectors, vectors(claims_of(rows, "test"), "b"))
+
+
+def test_nothing_is_freed_while_a_tag_is_unreadable(store, rows):
+    store.tag("t")
+    embed(store, recipe="b")
+    flip(store, "_fstore/tags/news/t.json")
+    with pytest.raises(DamagedError, match="fstore rm @t"):
+        store.gc()
+    store.rm("@t")
+    assert len(store.gc().items) == 2
+
+
+@pytest.mark.parametrize("moment", [(tables, "publish"), (claims, "seal")], ids=["before its claim", "after it"])
+def test_two_appends_at_once_lose_no_rows(store, add, tmp_path, monkeypatch, moment):
+    rows = make_rows(9, ["train"])
+    first = add(rows[:3]).dataset
+    (tmp_path / "rival").mkdir()
+    once_before(monkeypatch, *moment, lambda: add_rows(store, rows[3:6], tmp_path / "rival", append=True))
+    add(rows[6:], append=True)
+    assert store.dataset().rows("train").ids.tolist() == [row["id"] for row in rows]
+    with pytest.raises(StaleError):
+        store.save_dataset(first, after=first.version)

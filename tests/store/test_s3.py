@@ -1,0 +1,116 @@
+"""What only S3 can get wrong. The rest of the suite runs there too."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import featurestore
+from featurestore import s3
+from featurestore.errors import NotFoundError, StorageError
+from featurestore.store import arrays
+from tests.s3_server import ACCESS_KEY, SECRET_KEY, S3Server, environment, use_environment
+from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
+from tests.store.files import restore, snapshot
+
+ROWS = make_rows(12, ["train"])
+
+
+class CarelessServer(BaseHTTPRequestHandler):
+    """Accepts every write, whatever its conditions."""
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.written.append(self.path)
+        self.reply(200)
+
+    def do_GET(self):
+        self.reply(200, b"<ListBucketResult/>") if "list-type" in self.path else self.reply(404)
+
+    def do_POST(self):
+        self.reply(403)
+
+    def reply(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("ETag", '"1"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_a_server_that_ignores_conditional_writes_is_refused(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), CarelessServer) as server:
+        server.written = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        use_environment(monkeypatch, environment(server.server_port))
+        try:
+            with pytest.raises(StorageError, match="ignores conditional writes"):
+                add_rows(featurestore.open("s3://bucket/store"), ROWS, tmp_path)
+        finally:
+            server.shutdown()
+    assert [path[-4:] for path in server.written] == [".tmp", ".tmp"]
+
+
+def test_a_server_that_stops_mid_publish_leaves_no_half_version(s3_server, monkeypatch, tmp_path, small_chunks):
+    monkeypatch.setattr(s3, "RETRIES", 1)
+    with S3Server(tmp_path) as server:
+        use_environment(monkeypatch, server.environment)
+        store = featurestore.open(server.new_url())
+        add_rows(store, ROWS, tmp_path)
+        with monkeypatch.context() as patch, pytest.raises(StorageError, match="server is up") as failure:
+            describe = arrays.Array.metadata_file
+            patch.setattr(arrays.Array, "metadata_file", lambda array: server.stop() or describe(array))
+            embed(store)
+        assert str(failure.value).count("\n") == 1
+        server.start()
+        assert store.backend.walk("news/fake/claim/train/v1/mean")
+        with pytest.raises(NotFoundError):
+            store.read("fake:claim")
+        assert embed(store) == []
+        assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(ROWS)))
+
+
+def test_credentials_reach_no_file_or_message(s3_url, cli, monkeypatch, tmp_path):
+    store = featurestore.open(s3_url)
+    add_rows(store, ROWS, tmp_path)
+    embed(store)
+    text = b"".join(snapshot(store).values()).decode("latin-1") + cli("show", "fake:claim", "--store", s3_url)
+    assert "doesn't exist" in cli("ls", "--store", "s3://no-such-bucket/x", fails=True)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"{SECRET_KEY}-wrong")
+    text += cli("ls", "--store", s3_url, fails=True)
+    assert "SignatureDoesNotMatch" in text
+    assert ACCESS_KEY not in text
+    assert SECRET_KEY not in text
+
+
+def test_listings_go_past_the_first_page(s3_url):
+    files = {f"_fstore/many/{number}": b"x" for number in range(1010)}
+    backend = restore(featurestore.open(s3_url), files).backend
+    assert {entry.path for entry in backend.walk("_fstore/many")} == set(files)
+    backend.erase("_fstore/many")
+    assert backend.walk("_fstore") == []
+
+
+def test_a_store_copied_file_by_file_between_a_folder_and_s3_opens_whole(s3_url, tmp_path):
+    first = featurestore.open(tmp_path / "first")
+    add_rows(first, ROWS, tmp_path)
+    embed(first)
+    first.tag("t")
+    client, prefix = s3.locate(s3_url)
+    for path in filter(Path.is_file, (tmp_path / "first").rglob("*")):
+        client.put(f"{prefix}/{path.relative_to(tmp_path / 'first')}", path)
+    embed(featurestore.open(s3_url), recipe="b")
+    for item in client.list(prefix).collect():
+        copy = tmp_path / "last" / item["path"].removeprefix(f"{prefix}/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(client.get(item["path"]).bytes())
+
+    for store in map(featurestore.open, (s3_url, tmp_path / "last")):
+        assert not store.verify().damaged
+        assert_array_equal(store.read("fake:claim@t").vectors, vectors(claims_of(ROWS)))
+        assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(ROWS), "b"))

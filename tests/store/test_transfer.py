@@ -1,0 +1,120 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from featurestore.errors import StaleError
+from tests.store.fakes import claims_of, embed, make_rows, vectors
+from tests.store.files import snapshot
+
+ROWS = make_rows(15, ("train", "test", "train"))
+IDS, VECTORS = np.array([row["id"] for row in ROWS]), vectors(claims_of(ROWS))
+SHUFFLE = np.random.default_rng(0).permutation(len(ROWS))
+
+
+def test_every_form_is_joined_by_id(store, add, fstore, tmp_path, small_chunks):
+    add(ROWS)
+    ids, shuffled = IDS[SHUFFLE], VECTORS[SHUFFLE]
+    np.savez_compressed("a.npz", ids=ids.astype("S"), vectors=np.asfortranarray(shuffled, ">f8"))
+    pq.write_table(pa.table({"vectors": shuffled.tolist(), "ids": ids.tolist()}), "a.parquet", row_group_size=4)
+    np.save("a.npy", shuffled)
+    np.save("ids.npy", ids)
+    np.save("ordered.npy", VECTORS.astype(np.int32))
+    (tmp_path / "ids.txt").write_text("\r\n".join(ids) + "\r\n\r\n", encoding="utf-8-sig")
+    forms = ["a.npz", "a.parquet", "a.npy --ids ids.txt", "a.npy --ids ids.npy", "ordered.npy --table-order"]
+    for number, form in enumerate(forms):
+        made = fstore("import", f"m{number}:claim", *form.split(), "--json")
+        assert [(version["split"], version["rows"]) for version in made] == [("train", 10), ("test", 5)]
+        assert_array_equal(store.read(f"m{number}:claim", ids=IDS).vectors, VECTORS)
+
+
+def test_dump_writes_what_other_tools_and_import_read(store, add, fstore, tmp_path, small_chunks):
+    rows = [{**row, "id": str(number // 2), "split": ("train", "test")[number % 2]} for number, row in enumerate(ROWS)]
+    add(rows)
+    embed(store)
+    for name in ("a.npz", "a.parquet"):
+        fstore("dump", "fake:claim", "--out", name)
+        dumped = dict(np.load(name)) if name == "a.npz" else pq.read_table(name).to_pydict()
+        assert_array_equal(dumped["vectors"], VECTORS)
+        for column in ("id", "label", "split"):
+            assert list(dumped[f"{column}s"]) == [row[column] for row in rows]
+        fstore("import", "back:claim", name)
+        assert_array_equal(store.read("back:claim").vectors, VECTORS)
+    fstore("dump", "fake:claim", "--split", "test", "--out", "b.npy")
+    assert_array_equal(np.load("b.npy"), VECTORS[1::2])
+    assert (tmp_path / "b.ids.txt").read_text().split() == [str(number) for number in range(7)]
+    assert "Several splits" in fstore("import", "b:claim", "b.npy", "--ids", "b.ids.txt", fails=True)
+    fstore("import", "b:claim", "b.npy", "--table-order", "--split", "test")
+    assert_array_equal(store.read("b:claim", "test").vectors, VECTORS[1::2])
+
+
+def test_a_failed_dump_leaves_the_old_file(store, rows, fstore, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/a.npz").write_text("old")
+    store.backend.delete(["news/fake/claim/test/v1/mean/c.0.0"])
+    assert "damaged" in fstore("dump", "fake:claim", "--out", "out/a.npz", fails=True)
+    assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [("a.npz", "old")]
+
+
+def test_bad_files_are_refused_and_change_nothing(store, add, fstore, tmp_path):
+    add(ROWS)
+    late_nan = VECTORS.copy()
+    late_nan[13] = np.nan
+    np.savez("nan.npz", ids=IDS, vectors=late_nan)
+    np.savez("huge.npz", ids=IDS, vectors=VECTORS.astype(float) * 1e300)
+    np.savez("twice.npz", ids=["r0", "r0"], vectors=VECTORS[:2])
+    np.savez("unknown.npz", ids=["r0", "zz"], vectors=VECTORS[:2])
+    np.savez("foreign.npz", ids=[1, 2], vectors=VECTORS[:2])
+    np.savez("short.npz", ids=IDS[:3], vectors=VECTORS)
+    np.savez("pickled.npz", ids=IDS.astype(object), vectors=VECTORS)
+    np.savez("unnamed.npz", VECTORS)
+    np.save("bare.npy", VECTORS)
+    np.save("few.npy", VECTORS[:4])
+    np.save("cube.npy", VECTORS[None])
+    (tmp_path / "half.npy").write_bytes((tmp_path / "bare.npy").read_bytes()[:-40])
+    (tmp_path / "page.parquet").write_text("<html>")
+    pq.write_table(pa.table({"ids": ["r0", "r1"], "vectors": [[1.0], [1.0, 2.0]]}), "ragged.parquet")
+    pq.write_table(pa.table({"ids": ["r0"], "vectors": ["[1.0]"]}), "text.parquet")
+    before = snapshot(store)
+    for words, cause in {
+        "nan.npz": "'r13'",
+        "huge.npz": "infinity",
+        "twice.npz": "several vectors for 'r0'",
+        "unknown.npz": "--skip-unknown",
+        "foreign.npz": "look like 'r0'",
+        "short.npz": "15 vectors for 3 ids",
+        "pickled.npz": "pickled",
+        "unnamed.npz": "arr_0",
+        "nan.npz --table-order": "its own ids",
+        "bare.npy": "--table-order",
+        "bare.npy --table-order --split tset": "'test'",
+        "few.npy --table-order": "has 4 rows",
+        "cube.npy --table-order": "shape",
+        "half.npy --table-order": "Can't read",
+        "page.parquet": "Can't read",
+        "ragged.parquet": "differ in length",
+        "text.parquet": "lists of numbers",
+        "absent.npz": "no file",
+        "a.pt": ".npz",
+    }.items():
+        message = fstore("import", "m:claim", *words.split(), fails=True)
+        assert cause in message
+        assert message.count("\n") <= 2
+    assert snapshot(store) == before
+
+
+def test_imported_vectors_follow_their_ids_and_are_never_reused(store, add, fstore):
+    add(ROWS)
+    np.savez("a.npz", ids=[*IDS[1:], "zz"], vectors=-np.roll(VECTORS, -1, 0))
+    assert "no vector for 'r0'" in fstore("import", "m:claim", "a.npz", "--skip-unknown")
+    assert len(embed(store)) == len(ROWS)
+    assert "another model name" in fstore("import", "fake:claim", "a.npz", fails=True)
+
+    add([{**row, "label": "x"} for row in ROWS[-2::-1]])
+    assert_array_equal(store.read("m:claim").vectors, -VECTORS[-2:0:-1])
+    assert set(store.read("m:claim").labels) == {"x"}
+    for changed in ([*ROWS, {**ROWS[0], "id": "new"}], [*ROWS[:-1], {**ROWS[-1], "claim": "edited"}]):
+        add(changed)
+        with pytest.raises(StaleError, match="fstore import"):
+            store.read("m:claim", "train")
