@@ -33,13 +33,13 @@ def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
         raise InputError("--ids and --out name the same file. Give each its own.")
     with ExitStack() as files:
         if ids:
-            _write_ids(selection, files.enter_context(_replacing(ids)), as_npy=ids.suffix.lower() == ".npy")
-        writers[suffix](selection, files.enter_context(_replacing(out)))
+            _write_ids(selection, files.enter_context(replacing(ids)), as_npy=ids.suffix.lower() == ".npy")
+        writers[suffix](selection, files.enter_context(replacing(out)))
     return Dumped(out, ids, len(selection), selection.width, [version.path for version in selection.versions])
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes its name only once it is whole."""
     staged = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from featurestore.reports.spreadsheet import never_a_formula
-from featurestore.store.dumping import _replacing
+from featurestore.store.dumping import replacing
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Predicted:
         return {"classes": self.classes, "rows": rows, "skipped": self.skipped}
 
     def write(self, out: str | os.PathLike[str]) -> None:
-        with _replacing(Path(out)) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
+        with replacing(Path(out)) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
             writer = csv.writer(text)
             writer.writerow(self.columns)
             writer.writerows(map(never_a_formula, row) for row in self.rows())
