@@ -13,7 +13,8 @@ def print_evaluation(as_json: bool, evaluation: "Evaluation") -> None:
 
 
 def evaluation_text(evaluation: "Evaluation") -> str:
-    from featurestore.probes.summary import describe_settings, summary
+    from featurestore.probes.summary import by_class, describe_settings, summary
 
-    saved = [(run.setup, run.id or "not saved", describe_settings(run.settings)) for run in evaluation]
-    return f"{table(*summary(evaluation))}\n\n{table(['setup', 'run', 'settings'], saved)}"
+    saved = [[run.setup, run.id or "not saved", describe_settings(run.settings)] for run in evaluation]
+    tables = [summary(evaluation), by_class(evaluation), (["setup", "run", "settings"], saved)]
+    return "\n\n".join(table(headers, rows) for headers, rows in tables if rows)

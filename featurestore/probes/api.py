@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Classifier
 from featurestore.probes.evaluate import Names, evaluate
@@ -92,9 +94,7 @@ def probe(
     from featurestore.probes.custom import load_classifier
 
     named = {"lr": lr, "batch_size": batch_size, "hidden": hidden, "dropout": dropout}
-    axes = read_grid(grid or halving) | {
-        name: _several(value) for name, value in named.items() if value not in (None, ())
-    }
+    axes = read_grid(grid or halving) | {name: _several(value) for name, value in named.items() if value is not None}
     chosen = load_classifier(classifier, axes, halving, epochs, patience, device)
     if shared.get("reuse") and not (classifier is None or isinstance(classifier, str)):
         shared["reuse"] = False  # there is no telling whether an object's code has changed
@@ -111,4 +111,4 @@ def _evaluate(
 
 
 def _several(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Sequence) else [value]
+    return np.ravel(value).tolist()

@@ -57,7 +57,7 @@ class Scaler:
     @classmethod
     def fit(cls, vectors: np.ndarray) -> "Scaler":
         mean = vectors.mean(axis=0, dtype=np.float64)
-        squares = sum(np.square(vectors[block] - mean).sum(axis=0) for block in blocks(*vectors.shape, 2**22))
+        squares = sum(np.square(vectors[block] - mean).sum(axis=0) for block in blocks(len(vectors), len(mean), 2**22))
         deviation = np.sqrt(squares / len(vectors))
         # A column that varies by rounding alone is constant, and must not be blown up.
         constant = deviation <= np.abs(mean) * np.finfo(np.float32).eps

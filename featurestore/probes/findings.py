@@ -52,7 +52,7 @@ class Audit:
 
     def _leaks(self) -> Iterator[str]:
         for each in self.exact_duplicates:
-            yield f"{each.other} and {each.split} share {each.values:,} values of {each.what} ({_share(each)})."
+            yield f"{each.other} and {each.split} share {each.values:,} of the values of {each.what} ({_share(each)})."
         for each in self.split_groups:
             yield f"{each.values:,} groups stand in both {each.other} and {each.split} ({_share(each)})."
         for each in self.near_duplicates:

@@ -54,6 +54,10 @@ class Learner:
             raise InputError(
                 f"Every train row is labelled {str(classes[0])!r}. A classifier needs two classes or more."
             )
+        if not np.isin(val.labels, classes).any():
+            raise InputError(
+                "Train and val have no label in common. Spell the labels alike, and add the dataset again."
+            )
         strangers = np.setdiff1d(val.labels, classes)
         known = np.searchsorted(classes, val.labels)
         val_codes = np.where(np.isin(val.labels, classes), known, len(classes) + np.searchsorted(strangers, val.labels))

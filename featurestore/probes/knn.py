@@ -8,7 +8,7 @@ import numpy as np
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Part, Settings, Task
 from featurestore.probes.metrics import macro_f1
-from featurestore.probes.neighbours import Neighbours, choose_gpu, distances, in_space, nearest
+from featurestore.probes.neighbours import Neighbours, checked_metric, choose_gpu, distances, in_space, nearest
 
 WEIGHTS = ("uniform", "distance")
 
@@ -18,11 +18,11 @@ class Knn:
     stops_on_val = False
 
     def __init__(self, k: Sequence[int], metric: str, weights: str, device: str | None = None) -> None:
-        if not k or not all(isinstance(each, int | np.integer) and each >= 1 for each in k):
+        if not k or not all(isinstance(each, int) and each >= 1 for each in k):
             raise InputError("k must be a whole number, 1 or more.")
         if weights not in WEIGHTS:
             raise InputError(f"Unknown weights {weights!r}. Use uniform or distance.")
-        self.options: Settings = {"k": sorted(set(map(int, k))), "metric": metric, "weights": weights}
+        self.options: Settings = {"k": sorted(set(map(int, k))), "metric": checked_metric(metric), "weights": weights}
         self.gpu = choose_gpu(device)
 
     def fit(self, task: Task) -> Fitted:

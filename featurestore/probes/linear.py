@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,16 +13,16 @@ from sklearn.svm import LinearSVC
 
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Part, Settings, Task, best_on_val
-from featurestore.probes.hinge import SquaredHinge
 from featurestore.probes.layers import linear_probabilities
+from featurestore.probes.whitened import LINEAR_SVC, LOGISTIC_REGRESSION, Objective, Solution, Whitened
 
-LIBLINEAR_CELLS = 2**22  # liblinear uses one core and no BLAS, so larger tasks would take it hours
-
-Solution = tuple[np.ndarray, np.ndarray, bool]  # coefficients, intercepts, and whether the solver converged
+LARGE = 2**23  # numbers in train, from which whitening repays its cost
+MAX_WHITENED_WIDTH = 24_576  # it holds 12 bytes for each pair of columns
 
 
 class Linear:
     name: str
+    objective: Objective
     stops_on_val = False
 
     def __init__(self, c: Sequence[float], max_iter: int) -> None:
@@ -33,41 +33,48 @@ class Linear:
         self.max_iter = max_iter
         self.options: Settings = {"C": sorted(set(map(float, c))), "max_iter": max_iter}
 
+    def estimator(self, c: float) -> Any:
+        raise NotImplementedError
+
     def fit(self, task: Task) -> Fitted:
-        return best_on_val((self.refit(task, {"C": c}) for c in self.options["C"]), task.val)
+        return best_on_val(self._fits(task.train, self.options["C"]), task.val)
 
     def refit(self, task: Task, settings: Settings) -> Fitted:
-        coefficients, intercepts, converged = self.solve(task.train, settings["C"])
+        return next(self._fits(task.train, [settings["C"]]))
+
+    def _fits(self, train: Part, costs: Sequence[float]) -> Iterator[Fitted]:
+        rows, width = train.vectors.shape
+        large = rows * width > LARGE and width <= min(4 * rows, MAX_WHITENED_WIDTH)
+        whitened = Whitened(train, self.objective) if large else None
+        for c in costs:
+            yield self._fitted(c, *(whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)))
+
+    def _solve(self, train: Part, c: float) -> Solution:
+        converged = fit_converged(estimator := self.estimator(c), train)
+        return estimator.coef_, estimator.intercept_, converged
+
+    def _fitted(self, c: float, coefficients: np.ndarray, intercepts: np.ndarray, converged: bool) -> Fitted:
         if len(coefficients) == 1:  # two classes share one score
             coefficients, intercepts = np.vstack([-coefficients, coefficients]) / 2, intercepts * [-0.5, 0.5]
         weights = {"weight": coefficients.astype(np.float64), "bias": intercepts.astype(np.float64)}
-        warning = (
-            f"The {self.name} solver did not converge at C = {settings['C']:g}. "
-            f"Raise --max-iter (now {self.max_iter}), lower --c, or scale the vectors with --standardize."
-        )
-        return Fitted(
-            partial(linear_probabilities, weights), settings, weights, warnings=() if converged else (warning,)
-        )
-
-    def solve(self, train: Part, c: float) -> Solution:
-        raise NotImplementedError
+        warning = f"The {self.name} solver did not converge at C = {c:g}. Raise --max-iter, or lower --c."
+        predictor = partial(linear_probabilities, weights)
+        return Fitted(predictor, {"C": c}, weights, warnings=() if converged else (warning,))
 
 
 class Logistic(Linear):
-    name = "logistic"
+    name, objective = "logistic", LOGISTIC_REGRESSION
 
-    def solve(self, train: Part, c: float) -> Solution:
-        return _solution(LogisticRegression(C=c, max_iter=self.max_iter), train)
+    def estimator(self, c: float) -> Any:
+        return LogisticRegression(C=c, max_iter=self.max_iter)
 
 
 class Svm(Linear):
-    name = "svm"
+    name, objective = "svm", LINEAR_SVC
 
-    def solve(self, train: Part, c: float) -> Solution:
-        if train.vectors.size > LIBLINEAR_CELLS:
-            return SquaredHinge(train, c).minimize(self.max_iter)
-        # The dual solver seldom converges on unscaled states, and the default tolerance stops the primal far too soon.
-        return _solution(LinearSVC(C=c, dual=False, tol=1e-6, max_iter=self.max_iter), train)
+    def estimator(self, c: float) -> Any:
+        # The dual solver seldom converges on unscaled states, and the default tolerance stops the primal too soon.
+        return LinearSVC(C=c, dual=False, tol=1e-6, max_iter=self.max_iter)
 
 
 def fit_converged(estimator: Any, train: Part) -> bool:
@@ -76,8 +83,3 @@ def fit_converged(estimator: Any, train: Part) -> bool:
         warnings.simplefilter("always", ConvergenceWarning)
         estimator.fit(train.vectors, train.labels)
     return not any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
-
-
-def _solution(estimator: Any, train: Part) -> Solution:
-    converged = fit_converged(estimator, train)
-    return estimator.coef_, estimator.intercept_, converged

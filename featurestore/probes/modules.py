@@ -33,6 +33,9 @@ class ModuleProbe(MlpProbe):
             with self._seeded(task.seed):
                 yield [_Single(self.name, self._build(task.widths, task.classes, point), point, task.classes)]
 
+    def room_to_pause(self, task: Task) -> int:
+        return 0  # it would lose its place in the global generator
+
     def settings_of(self, point: Point) -> Settings:
         given = self.options["grid"].keys() | {"lr", "batch_size"}
         return {name: value for name, value in point._asdict().items() if name in given}

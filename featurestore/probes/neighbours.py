@@ -30,11 +30,15 @@ class Neighbours:
     squares: np.ndarray  # squared Euclidean distances; infinite for a spare row that is surely not among the k nearest
 
 
-def in_space(vectors: np.ndarray, metric: str) -> np.ndarray:
-    """Vectors whose Euclidean order is the metric's."""
+def checked_metric(metric: str) -> str:
     if metric not in METRICS:
         raise InputError(f"Unknown metric {metric!r}. Use euclidean or cosine.")
-    if metric == "euclidean":
+    return metric
+
+
+def in_space(vectors: np.ndarray, metric: str) -> np.ndarray:
+    """Vectors whose Euclidean order is the metric's."""
+    if checked_metric(metric) == "euclidean":
         return vectors
     return build(len(vectors), vectors.shape[1] + 1, lambda block: _unit(vectors[block]))
 

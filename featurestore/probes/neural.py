@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -15,13 +15,13 @@ from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Predictor, Settings, Task, Weights
 from featurestore.probes.grid import Point, points
 from featurestore.probes.layers import mlp_probabilities
-from featurestore.probes.training import Network, Trainer, Trial, free_memory
+from featurestore.probes.training import Cohort, Network, Trainer, Trial, free_memory
 from featurestore.probes.wide import WideMlp
 from featurestore.progress import progress_bar
 
-HALVING = ((2, 1 / 4),)  # after this many epochs, this share of the points goes on
-CPU_WEIGHTS = 2**21  # side by side on a CPU: with Adam's state they should stay in the last cache
-BYTES_PER_WEIGHT = 32  # the weight, its gradient, two moments, its best value, and room to drop a probe
+HALVING = (0.1, 0.2, 0.4)  # at these shares of the epochs, the worse half of the points is pruned
+CPU_WEIGHTS = 2**22  # side by side on a CPU: enough to share a step's overhead, and more would only take memory
+BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies), and 16 in a paused cohort
 
 
 class MlpProbe:
@@ -57,52 +57,68 @@ class MlpProbe:
     def predictor(self, widths: Sequence[int], classes: int, point: Point, weights: Weights) -> Predictor:
         return partial(mlp_probabilities, weights)
 
+    def room_to_pause(self, task: Task) -> int:
+        """How many hidden units may wait in memory between two rounds of halving."""
+        return free_memory(self.device) // BYTES_PER_WEIGHT // sum(task.widths)
+
     def _search(self, task: Task, chosen: Sequence[Point]) -> Fitted:
-        trainer = Trainer(task, self.epochs, self.patience, self.device)
-        trials: dict[Point, Trial] = {}
-        going = list(chosen)
-        # Survivors start again and take the same path, so that no pruned probe's state is ever held.
-        for until, share in HALVING if self.halving else ():
-            if until < self.epochs and len(going) > 1:
-                trials |= self._train(trainer, task, going, until)
-                going = sorted(going, key=lambda point: _rank(trials[point]))[: math.ceil(share * len(going))]
-        trials |= self._train(trainer, task, going, self.epochs)
-        winner = min((trials[point] for point in going), key=_rank)
+        with _tensor_cores():
+            trials = self._train(task, chosen)
+        winner = min((trial for trial in trials.values() if trial.done), key=_rank)
         if not winner.best_epoch:
             raise InputError("The probe's val loss was never finite. Add --standardize, or lower --lr.")
         weights = {name: np.asarray(each.cpu()) for name, each in winner.weights.items()}
-        candidates = [
-            {"settings": self.settings_of(point), **_scores(trials[point], point not in going)} for point in chosen
-        ]
+        candidates = [{"settings": self.settings_of(point), **_scores(trials[point])} for point in chosen]
         predictor = self.predictor(task.widths, task.classes, winner.point, weights)
         return Fitted(
             predictor, self.settings_of(winner.point), weights, winner.val_macro_f1, candidates, winner.curves
         )
 
-    def _train(self, trainer: Trainer, task: Task, chosen: Sequence[Point], until: int) -> dict[Point, Trial]:
-        """Only the best trial keeps its weights."""
-        trials: list[Trial] = []
-        with progress_bar("Training", len(chosen), "probes") as bar, _tensor_cores():
-            for networks in self.cohorts(task, chosen):
-                trials += trainer.run(networks, until)
-                networks.clear()  # frees their memory before the next cohort takes its own
-                for trial in sorted((each for each in trials if each.weights), key=_rank)[1:]:
-                    trial.weights = {}
-                bar.update(len(trials) - bar.n)
-        return {trial.point: trial for trial in trials}
+    def _train(self, task: Task, chosen: Sequence[Point]) -> dict[Point, Trial]:
+        """A cohort that has no room to pause starts again in the next round, and takes the same path."""
+        trainer, room = Trainer(task, self.epochs, self.patience, self.device), self.room_to_pause(task)
+        trials, going, paused = dict[Point, Trial](), list(chosen), list[Cohort]()
+        for until in sorted({math.ceil(share * self.epochs) for share in HALVING if self.halving} | {self.epochs}):
+            waiting = {point for cohort in paused for point in cohort.points}
+            fresh = [point for point in going if point not in waiting and not (point in trials and trials[point].done)]
+            started = (Cohort(trainer, networks) for networks in self.cohorts(task, fresh))
+            with progress_bar(f"Training to epoch {until}", len(waiting) + len(fresh), "probes") as bar:
+                for cohort in itertools.chain(list(paused), started):
+                    count = len(cohort.points)
+                    cohort.advance(until)
+                    trials |= cohort.trials
+                    if cohort not in paused:
+                        paused.append(cohort)
+                        if sum(point.hidden for each in paused for point in each.points) > room:
+                            cohort.keep(())
+                    _free_weights(trials.values(), paused)
+                    bar.update(count)
+            going = sorted(going, key=lambda point: _rank(trials[point]))[: math.ceil(len(going) / 2)]
+            for cohort in paused:
+                cohort.keep(going)
+        return trials
+
+
+def _free_weights(trials: Collection[Trial], paused: Sequence[Cohort]) -> None:
+    """Only the best finished probe, and those that still train, can win."""
+    needed = {point for cohort in paused for point in cohort.points}
+    best = min((trial for trial in trials if trial.done), key=_rank, default=None)
+    for trial in trials:
+        if trial is not best and trial.point not in needed:
+            trial.weights = {}
 
 
 def _rank(trial: Trial) -> tuple[float, float, Point]:
     return -trial.val_macro_f1, trial.val_loss, trial.point
 
 
-def _scores(trial: Trial, pruned: bool) -> dict[str, Any]:
+def _scores(trial: Trial) -> dict[str, Any]:
     return {
         "val_macro_f1": trial.val_macro_f1,
         "val_loss": trial.val_loss,
         "best_epoch": trial.best_epoch,
         "epochs": trial.epochs,
-        "pruned": pruned,
+        "pruned": not trial.done,
     }
 
 
@@ -114,7 +130,8 @@ def _cut(ordered: Sequence[Point], units: int) -> Iterator[list[Point]]:
             yield cohort
             cohort = []
         cohort.append(point)
-    yield cohort
+    if cohort:
+        yield cohort
 
 
 @contextmanager

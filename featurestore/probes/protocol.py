@@ -16,7 +16,7 @@ from featurestore.probes.metrics import describe_counts, score
 from featurestore.probes.resampling import interval
 from featurestore.probes.runs import WEIGHTS, Run, pack
 from featurestore.probes.saving import find_run, groups_of, run_key, save_predictions
-from featurestore.probes.setups import Setup
+from featurestore.probes.setups import Joined, Setup
 
 MAX_SEED = 2**31
 
@@ -86,10 +86,8 @@ class Experiment:
 
     def run(self) -> Run:
         method, plan = self.method, self.plan
-        train, val, test = (
-            part and Labelled(part.vectors(), part.labels) for part in (plan.train, plan.val, plan.test)
-        )
-        assert train
+        train = _read(plan.train)
+        val, test = (_read(part) if part else None for part in (plan.val, plan.test))
         outcome = self._attempt(train, val, test, method.seed)
         details: dict[str, Any] = {}
         if method.seeds > 1:
@@ -184,6 +182,10 @@ class Experiment:
                 yield f"Train has no row labelled {_quoted(absent)}, so such {part.split} rows are always missed."
         if len(absent := np.setdiff1d(self.classes, self.scored.labels)):
             yield f"No {self.scored.split} row is labelled {_quoted(absent)}. Its F1 counts as 0 if it is predicted."
+
+
+def _read(rows: Joined) -> Labelled:
+    return Labelled(rows.vectors(), rows.labels)
 
 
 def _quoted(labels: np.ndarray) -> str:

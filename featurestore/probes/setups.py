@@ -11,6 +11,7 @@ from featurestore.errors import InputError, NotFoundError, StaleError
 from featurestore.probes.arrays import allocate
 from featurestore.probes.metrics import count_labels
 from featurestore.store import FeatureName, Selection, Store, Version, parse_feature
+from featurestore.store.current import find_feature
 from featurestore.store.joins import locate
 from featurestore.store.keys import version_number
 
@@ -38,7 +39,6 @@ class Setup:
         self.store, self.features = store, parse_setup(text)
         self.name = "+".join(map(str, self.features))
         self._today, self._selections = today, dict[tuple[FeatureName, str], Selection]()
-        self._stored = {info.name: info for info in store.features(today)}
         found = [self._splits_of(feature) for feature in self.features]
         shared = [split for split in found[0] if all(split in others for others in found)]
         if not shared:
@@ -85,12 +85,9 @@ class Setup:
         return described
 
     def _splits_of(self, feature: FeatureName) -> list[str]:
-        info = self._stored.get(f"{feature.model}:{feature.input}")
         if feature.ref and version_number(feature.ref) is None:
             return [version.key.split for version in self.store.show(feature, dataset=self._today.name)]
-        if info is None:
-            self.store.resolve(feature, dataset=self._today)  # raises, naming the nearest feature
-        return list(info.splits) if info else list(self._today.splits)
+        return list(find_feature(self.store.backend, self._today, feature).splits)
 
     def _select(self, feature: FeatureName, split: str) -> Selection:
         if (feature, split) not in self._selections:

@@ -12,15 +12,22 @@ def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     """Headers and rows, the majority baseline last. A column with nothing in it is left out."""
     if not runs:
         return [], []
-    labels = sorted({label for run in runs for label in run.f1})
+    labels = _labels(runs)
     labels = labels if len(labels) <= MAX_CLASS_COLUMNS else []
     mixed = len({run.classifier for run in runs}) > 1
     rows = [_row(run, labels, mixed) for run in runs]
     baseline = runs[0].baseline
     rows.append({"setup": f"majority ({baseline['label']})", "macro-F1": _number(baseline["macro_f1"])})
-    rows[-1] |= _by_class(baseline["f1"], labels)
+    rows[-1] |= _f1_cells(baseline["f1"], labels)
     headers = [header for header in rows[0] if any(row.get(header) for row in rows)]
     return headers, [[row.get(header, "") for header in headers] for row in rows]
+
+
+def by_class(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """F1 with a row for each class, where they are too many for the summary's columns."""
+    labels = _labels(runs)
+    rows = [[label, *(_number(run.f1.get(label)) for run in runs)] for label in labels]
+    return ["F1", *(run.setup for run in runs)], rows if len(labels) > MAX_CLASS_COLUMNS else []
 
 
 def describe_settings(settings: dict[str, Any]) -> str:
@@ -40,7 +47,7 @@ def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
         "val": _number(run.val_macro_f1),
         "macro-F1": _number(run.macro_f1),
         "95% interval": "[{:.3f}, {:.3f}]".format(*run.interval),
-        **_by_class(run.f1, labels),
+        **_f1_cells(run.f1, labels),
         "vs best on val": "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap.macro_f1, *gap.interval) if gap else "",
         "p": ("<0.001" if gap.p_value < 0.001 else _number(gap.p_value)) if gap else "",
         "over seeds": f"{seeds['mean']:.3f} ± {seeds['std']:.3f}" if seeds else "",
@@ -48,7 +55,11 @@ def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
     }
 
 
-def _by_class(f1: dict[str, float], labels: Sequence[str]) -> dict[str, str]:
+def _labels(runs: Sequence[Run]) -> list[str]:
+    return sorted({label for run in runs for label in run.f1})
+
+
+def _f1_cells(f1: dict[str, float], labels: Sequence[str]) -> dict[str, str]:
     return {f"F1 {label}": _number(f1.get(label)) for label in labels}
 
 

@@ -1,11 +1,12 @@
 """The one training loop: weighted cross-entropy, Adam, warm-up and cosine decay, early stopping on val loss."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -39,7 +40,8 @@ class Trial:
     best_epoch: int = 0  # counted from 1; stays 0 if the val loss was never finite
     val_loss: float = math.inf
     val_macro_f1: float = 0.0
-    weights: dict[str, Tensor] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict)  # of the best epoch
+    done: bool = False  # stays False if halving prunes it
 
     @property
     def epochs(self) -> int:
@@ -63,6 +65,8 @@ def pace(step: int, steps: int) -> float:
 
 
 def free_memory(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.virtual_memory().available
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
@@ -92,26 +96,17 @@ class _Rows:
 
 
 class Trainer:
+    """A task on its device, and the rules of training."""
+
     def __init__(self, task: Task, epochs: int, patience: int, device: torch.device) -> None:
         counts = np.bincount(task.train.labels, minlength=task.classes)
         class_weights = counts.sum() / (task.classes * counts)
         self.train, self.val = _Rows(task.train, class_weights, device), _Rows(task.val, class_weights, device)
         self.seed, self.epochs, self.patience = task.seed, epochs, patience
 
-    def run(self, networks: Sequence[Network], until: int) -> list[Trial]:
-        """Train networks of one batch size on the same batches, up to an epoch of the schedule."""
-        trials = {point: Trial(point) for network in networks for point in network.points}
+    def train_epoch(self, networks: Sequence[Network], order: Tensor, epoch: int) -> list[list[float]]:
+        """Each probe's mean loss."""
         batch_size = networks[0].points[0].batch_size
-        random = torch.Generator().manual_seed(self.seed)
-        for epoch in range(until):
-            order = torch.randperm(len(self.train.labels), generator=random)
-            losses = self._epoch(networks, order, batch_size, epoch)
-            networks = [each for each, loss in zip(networks, losses, strict=True) if self._review(each, loss, trials)]
-            if not networks:
-                break
-        return list(trials.values())
-
-    def _epoch(self, networks: Sequence[Network], order: Tensor, batch_size: int, epoch: int) -> list[list[float]]:
         steps = math.ceil(len(order) / batch_size)
         totals = [torch.zeros(len(network.points), device=self.train.device) for network in networks]
         for step, (vectors, targets) in enumerate(self.train.batches(order, batch_size), start=epoch * steps):
@@ -120,20 +115,12 @@ class Trainer:
                 total += network.step(vectors, targets, pace(step, steps * self.epochs))
         return [(total / steps).tolist() for total in totals]
 
-    def _review(self, network: Network, train_losses: list[float], trials: dict[Point, Trial]) -> bool:
-        """Score an epoch on val, drop the probes that are done, and tell whether any are left."""
-        going = []
-        for index, scores in enumerate(zip(train_losses, *self._validate(network), strict=True)):
-            trial = trials[network.points[index]]
-            if trial.record(*scores):
-                trial.weights = network.weights_of(index)
-            if trial.epochs - trial.best_epoch < self.patience and math.isfinite(scores[1]):
-                going.append(index)
-        if 0 < len(going) < len(network.points):
-            network.keep(going)
-        return bool(going)
+    def is_done(self, trial: Trial) -> bool:
+        diverged = not math.isfinite(trial.curves["val_loss"][-1])
+        return diverged or trial.epochs == self.epochs or trial.epochs - trial.best_epoch >= self.patience
 
-    def _validate(self, network: Network) -> tuple[list[float], list[float]]:
+    def validate(self, network: Network) -> tuple[list[float], list[float]]:
+        """Each probe's val loss and macro-F1."""
         losses, predicted = [], []
         for vectors, targets in self.val.batches(torch.arange(len(self.val.labels)), VAL_ROWS_AT_ONCE):
             logits = network.logits(vectors)
@@ -141,3 +128,38 @@ class Trainer:
             predicted.append(logits.max(dim=1).indices)
         scores = [macro_f1(self.val.labels, each) for each in torch.cat(predicted, dim=1).cpu().numpy()]
         return (torch.stack(losses).sum(dim=0) / self.val.weights.sum()).tolist(), scores
+
+
+class Cohort:
+    """Networks of one batch size that train on the same batches. It can pause, and drops the probes that are done."""
+
+    def __init__(self, trainer: Trainer, networks: list[Network]) -> None:
+        self.trainer, self.networks, self.epoch = trainer, networks, 0
+        self.trials = {point: Trial(point) for point in self.points}
+        self.random = torch.Generator().manual_seed(trainer.seed)
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for network in self.networks for point in network.points]
+
+    def advance(self, until: int) -> None:
+        while self.networks and self.epoch < until:
+            order = torch.randperm(len(self.trainer.train.labels), generator=self.random)
+            losses = self.trainer.train_epoch(self.networks, order, self.epoch)
+            for network, train_losses in zip(self.networks, losses, strict=True):
+                self._review(network, train_losses)
+            self.keep([point for point in self.points if not self.trials[point].done])
+            self.epoch += 1
+
+    def keep(self, wanted: Container[Point]) -> None:
+        self.networks[:] = [each for each in self.networks if any(point in wanted for point in each.points)]
+        for network in self.networks:
+            if len(kept := [n for n, point in enumerate(network.points) if point in wanted]) < len(network.points):
+                network.keep(kept)
+
+    def _review(self, network: Network, train_losses: list[float]) -> None:
+        for index, scores in enumerate(zip(train_losses, *self.trainer.validate(network), strict=True)):
+            trial = self.trials[network.points[index]]
+            if trial.record(*scores):
+                trial.weights = network.weights_of(index)
+            trial.done = self.trainer.is_done(trial)

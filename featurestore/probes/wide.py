@@ -46,7 +46,7 @@ class WideMlp:
     def __init__(self, points: Sequence[Point], widths: Sequence[int], classes: int, seed: int, device: torch.device):
         self.widths, self.hidden = list(widths), points[0].hidden
         start = initial_weights(widths, self.hidden, classes, seed)
-        self.weights = {name: each.to(device).expand(len(points), *each.shape).clone() for name, each in start.items()}
+        self.weights = {name: torch.stack([each.to(device)] * len(points)) for name, each in start.items()}
         self.means = {name: torch.zeros_like(each) for name, each in self.weights.items()}
         self.squares = {name: torch.zeros_like(each) for name, each in self.weights.items()}
         self.steps = torch.zeros((), device=device)

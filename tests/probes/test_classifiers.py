@@ -42,7 +42,7 @@ def test_logistic_equals_scikit_learns_pipeline_with_c_chosen_on_val(lab):
 def test_svm_finds_liblinears_optimum(tmp_path, monkeypatch, labels, large):
     lab = Lab(tmp_path, [row for row in make_rows(300) if row["label"] in labels])
     lab.put("pooled:claim", lab.vectors["weak:evidence"] * np.geomspace(0.1, 10, 18, dtype="f") + 20)
-    monkeypatch.setattr(linear, "LIBLINEAR_CELLS", 0 if large else 2**30)
+    monkeypatch.setattr(linear, "LARGE", 0 if large else 2**30)
     (run,) = featurestore.svm(lab.store, "pooled:claim")
     reference = LinearSVC(dual=False, tol=1e-10).fit(*lab.arrays("pooled:claim", "train"))
     weights = run.arrays("weights.npz")["model.weight"]
@@ -51,9 +51,22 @@ def test_svm_finds_liblinears_optimum(tmp_path, monkeypatch, labels, large):
     assert not run.notes
 
 
-@pytest.mark.parametrize(("name", "cells"), [("logistic", 0), ("svm", 0), ("svm", 2**30)])
+@pytest.mark.parametrize("labels", [("maybe", "no", "yes"), ("no", "yes")])
+def test_large_logistic_finds_scikit_learns_optimum(tmp_path, monkeypatch, labels):
+    lab = Lab(tmp_path, [row for row in make_rows(300) if row["label"] in labels])
+    lab.put("pooled:claim", lab.vectors["weak:evidence"] + 5)
+    monkeypatch.setattr(linear, "LARGE", 0)
+    (run,) = featurestore.logistic(lab.store, "pooled:claim", c=0.05, standardize=False)
+    reference = LogisticRegression(C=0.05, solver="newton-cholesky").fit(*lab.arrays("pooled:claim", "train"))
+    expected = reference.predict_proba(lab.arrays("pooled:claim", "test")[0])
+    np.testing.assert_allclose(run.predictions.probabilities, expected, atol=2e-3)
+    assert not run.notes
+
+
+@pytest.mark.parametrize("name", ["logistic", "svm"])
+@pytest.mark.parametrize("cells", [0, 2**30])
 def test_a_solver_says_when_it_did_not_converge(lab, monkeypatch, name, cells):
-    monkeypatch.setattr(linear, "LIBLINEAR_CELLS", cells)
+    monkeypatch.setattr(linear, "LARGE", cells)
     assert "did not converge" in getattr(featurestore, name)(lab.store, BOTH, max_iter=1, c=1.0).notes[0]
 
 

@@ -9,7 +9,7 @@ from featurestore.errors import InputError
 from featurestore.probes import neural
 from featurestore.probes.grid import Point, points, read_grid
 from featurestore.probes.neural import MlpProbe
-from featurestore.probes.training import Trainer, pace
+from featurestore.probes.training import Cohort, Trainer, pace
 from featurestore.probes.wide import WideMlp, middle_width
 
 CPU = torch.device("cpu")
@@ -22,7 +22,9 @@ def test_each_probe_of_a_wide_model_follows_plain_torch(widths, device):
     task, device = simulated(100, widths, seed=3), torch.device(device)
     grid = {hidden: [Point(lr, 16, hidden, 0.0) for lr in (1e-3, 1e-2, 3e-2)] for hidden in (32, 48)}
     networks = [WideMlp(same, widths, 3, task.seed, device) for same in grid.values()]
-    trials = Trainer(task, 12, 5, device).run(networks, 12)
+    cohort = Cohort(Trainer(task, 12, 5, device), networks)
+    cohort.advance(12)
+    trials = cohort.trials.values()
     assert len({trial.epochs for trial in trials}) > 1  # some were dropped while others went on
     for trial in trials:
         score, losses, weights = train_plain(task, as_tensors(task, device), trial.point, 12)
@@ -57,7 +59,8 @@ def test_the_papers_shapes():
     assert [middle_width(256, features) for features in (1, 2, 4)] == [32, 64, 128]
 
 
-def test_a_probe_does_not_depend_on_its_company_or_on_halving(monkeypatch):
+@pytest.mark.parametrize("room", [0, 200, 10_000])
+def test_a_probe_does_not_depend_on_its_company_or_on_halving(monkeypatch, room):
     task = simulated(80, (10, 6))
     full = MlpProbe(SMALL, False, 10, 5, "cpu").fit(task)
     alone = MlpProbe({name: [value] for name, value in full.settings.items()}, False, 10, 5, "cpu").fit(task)
@@ -65,6 +68,7 @@ def test_a_probe_does_not_depend_on_its_company_or_on_halving(monkeypatch):
     assert full.val_macro_f1 == max(each["val_macro_f1"] for each in full.candidates)
 
     monkeypatch.setattr(neural, "CPU_WEIGHTS", 16 * 50)
+    monkeypatch.setattr(MlpProbe, "room_to_pause", lambda self, task: room)
     halved = MlpProbe(SMALL, True, 10, 5, "cpu").fit(task)
     pairs = [
         (ours, theirs) for ours, theirs in zip(halved.candidates, full.candidates, strict=True) if not ours["pruned"]

@@ -194,3 +194,12 @@ def test_knn_svm_logistic_and_audit_do_not_import_torch(lab):
     calls = "[getattr(featurestore, name)(sys.argv[1]) for name in ('knn', 'svm', 'logistic', 'audit')]"
     code = f"import sys, featurestore; {calls}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, lab.store.location]).returncode == 0
+
+
+@pytest.mark.parametrize("classes", [3, 10])
+def test_the_table_has_each_class_and_the_baseline(tmp_path, cli, classes):
+    Lab(tmp_path, [row | {"label": f"kind{n // 5 % classes}"} for n, row in enumerate(make_rows())])
+    output, (result,) = cli("knn", "good:claim"), cli("knn", "good:claim", "--json")
+    assert len(result["f1"]) == classes
+    assert all(label in output and f"{f1:.3f}" in output for label, f1 in result["f1"].items())
+    assert "majority (kind0)" in output
