@@ -1,10 +1,13 @@
-"""Where and on what a model runs. None of this is part of a recipe."""
+"""Where and on what a model runs. None of this is part of a recipe, but it limits the precisions to choose from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from featurestore.errors import InputError
-from featurestore.models.settings import ModelSettings
+from featurestore.export import cache
+from featurestore.export.plans import INT8_SCHEME, default_precision
+from featurestore.export.support import check_exportable
+from featurestore.models.settings import ModelOptions, ModelSettings
 
 if TYPE_CHECKING:
     import torch
@@ -13,7 +16,7 @@ if TYPE_CHECKING:
     from featurestore.engine.runners import Runner
     from featurestore.models.base import Model
 
-BACKENDS = ("torch",)
+BACKENDS = ("torch", "onnx", "tensorrt")
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,43 @@ class Machine:
             raise InputError(f"Unknown backend {self.backend!r}. Choose from: {', '.join(BACKENDS)}.")
 
 
+def suited(
+    settings: ModelSettings, stored: ModelSettings | None, asked: ModelOptions, backend: str | None, device: str | None
+) -> ModelSettings:
+    """The settings with a first precision that the backend has, and with the backend's own way to do int8."""
+    exported = backend in ("onnx", "tensorrt")
+    if exported:
+        check_exportable(settings)
+    if exported and not (stored or asked.precision):
+        from featurestore.export.providers import provider_for
+
+        settings = in_precision(settings, default_precision(provider_for(backend, device)))
+    kept = backend is None and stored is not None and stored.recipe.quantization == INT8_SCHEME
+    if settings.recipe.precision == "int8" and (exported or kept):
+        return in_precision(settings, "int8")
+    return settings
+
+
+def in_precision(settings: ModelSettings, precision: str) -> ModelSettings:
+    """The same model in a floating-point precision, or in ONNX Runtime's int8."""
+    scheme, kept = (INT8_SCHEME, settings.traits.unquantized) if precision == "int8" else (None, [])
+    recipe = replace(settings.recipe, precision=precision, quantization=scheme, unquantized=kept)
+    return replace(settings, recipe=recipe)
+
+
 def make_runner(
     model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device", samples: "Samples"
 ) -> "Runner":
+    """The backend that was asked for; else an export that was timed faster here; else torch."""
     from featurestore.engine.torch_backend import torch_runner
 
+    if machine.backend in ("onnx", "tensorrt") or settings.recipe.quantization == INT8_SCHEME:
+        from featurestore.engine.exports import exported_runner
+
+        return exported_runner(model, settings, machine, samples)
+    if machine.backend is None and cache.has_any(settings.recipe):
+        from featurestore.engine.exports import faster_runner
+
+        if runner := faster_runner(model, device, samples):
+            return runner
     return torch_runner(model, device, max(tower.width for tower in settings.traits.towers.values()))
