@@ -49,6 +49,7 @@ class Embedder:
             "torch": torch.__version__,
             "transformers": version("transformers"),
             "pillow": version("pillow"),
+            **self.runner.provenance,
         }
 
     def embed(

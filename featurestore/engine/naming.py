@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from featurestore.datasets import check_name, slug
+from featurestore.engine.backends import suited
 from featurestore.models.checkpoint import locate
 from featurestore.models.presets import Preset, presets
 from featurestore.models.settings import ModelOptions, ModelSettings, settle
@@ -20,6 +21,7 @@ def model_settings(
     name: str | None = None,
     device: str | None = None,
     rehash: bool = False,
+    backend: str | None = None,
 ) -> ModelSettings:
     """`model` is a preset, a name that the store knows, a folder or a hub id. A changed field is logged."""
     preset = presets().get(str(model)) or Preset("", str(model))
@@ -29,7 +31,7 @@ def model_settings(
         preset = Preset(known.origin, known.source)
     name = check_name("model", name) if name else own_name
     stored = _stored(store, dataset, name) or known
-    settings = settle(name, preset, stored, options, device, rehash)
+    settings = suited(settle(name, preset, stored, options, device, rehash), stored, options, backend, device)
     if stored and (changes := settings.recipe.changes_from(stored.recipe)):
         log.info("The recipe of %s changes: %s.", name, "; ".join(changes))
     return settings

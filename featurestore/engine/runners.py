@@ -27,6 +27,7 @@ class Runner(ABC):
 
     def __init__(self, model: Model, budget: int) -> None:
         self.model, self.budget = model, budget
+        self.provenance: dict[str, str] = {}
 
     def batches(self, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
         regimes: dict[Hashable, list[Prompt]] = defaultdict(list)

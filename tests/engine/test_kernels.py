@@ -31,9 +31,14 @@ def test_layers_with_flash_attention_compile_whole_and_once(precision):
     PackedRunner(model, 1024)
     model.network.to("meta")
     graphs = []
+
+    def recording(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
     torch.compiler.reset()
     for block in model.blocks():
-        block.compile(dynamic=True, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+        block.compile(dynamic=True, fullgraph=True, backend=recording)
     for texts in (["the river " * 20, "the bridge " * 9], ["a storm " * 30, "a storm", "old", "a city " * 5]):
         packed = pack.pack(model, model.prompts([[text] for text in texts]))
         layout = attention.varlen(packed, True, torch.device("meta"))
