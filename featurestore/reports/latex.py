@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from featurestore.reports.contents import Report, Row, Table, one_line
 
+LINE_LETTERS = 40  # a longer cell wraps
+
 _ESCAPES = str.maketrans(
     {letter: rf"\{letter}" for letter in "&%$#_{}"}
     | {letter: f"{{{letter}}}" for letter in "[]*"}  # after a line's end, they would be its options
@@ -59,7 +61,11 @@ def _float(table: Table, notes: Sequence[str] = ()) -> str:
 
 
 def _cell(text: str, numeric: bool) -> str:
-    return re.sub(r"(?<!e)-(?=\d)", "$-$", _text(text)) if numeric else _text(text)
+    if numeric:
+        return re.sub(r"(?<!e)-(?=\d)", "$-$", _text(text))
+    if len(text) > LINE_LETTERS and " " in text:
+        return rf"\parbox[t]{{18em}}{{\raggedright {_text(text)}\strut}}"
+    return _text(text)
 
 
 def _text(text: str) -> str:
