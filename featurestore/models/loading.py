@@ -1,7 +1,6 @@
 """Loading checkpoints through transformers, strictly: a weight that didn't arrive is an error."""
 
 import copy
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ import transformers
 from featurestore.errors import ModelError
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.memory import check_fit
+from featurestore.models.nf4 import import_bitsandbytes, nf4_config
 from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.quantizer import RowScaledConfig
 from featurestore.models.recipe import MOST_TOKENS, Recipe
@@ -58,6 +58,7 @@ def load_network(
         "config": config,
         "dtype": compute_dtype(recipe.precision),
         "device_map": device,
+        "use_kernels": False,  # or transformers fetches code from the hub to run in place of its own layers
         "output_loading_info": True,
         "ignore_mismatched_sizes": True,  # so that they are reported below, by name
     }
@@ -112,22 +113,14 @@ def _inside(network: Any, unexpected: Iterable[str]) -> list[str]:
 
 
 def _quantization(config: Any, recipe: Recipe) -> dict[str, Any]:
+    if recipe.precision == "nf4":
+        import_bitsandbytes()
     if saved := getattr(config, "quantization_config", None):
         saved["bnb_4bit_compute_dtype"] = "bfloat16"  # as every NF4 recipe says
         return {}
     if recipe.precision in ("int8", "fp8"):
         return {"quantization_config": RowScaledConfig(recipe.precision, recipe.unquantized)}
-    return {"quantization_config": _nf4(recipe)} if recipe.precision == "nf4" else {}
-
-
-def _nf4(recipe: Recipe) -> Any:
-    return transformers.BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=compute_dtype(recipe.precision),
-        llm_int8_skip_modules=[rf"(.*\.)?{re.escape(name)}(\.|$)" for name in [*recipe.unquantized, "lm_head"]],
-    )
+    return {"quantization_config": nf4_config(recipe.unquantized)} if recipe.precision == "nf4" else {}
 
 
 @contextmanager
