@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from featurestore.errors import InputError, StorageError
 
@@ -27,14 +27,14 @@ def split_url(url: str) -> tuple[str, str]:
     return match["bucket"], match["key"] or ""
 
 
-def locate(url: str) -> tuple["S3Store", str]:
+def locate(url: str, keep_alive: bool = True) -> tuple["S3Store", str]:
     """A client for the URL's bucket, and the key within it."""
     bucket, key = split_url(url)
     if is_forked():
         raise StorageError("A forked process can only read a store on S3. Start it with multiprocessing's 'spawn'.")
     variables = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with explained(url):
-        return _client(bucket, variables), key
+        return _client(bucket, variables, keep_alive), key
 
 
 def is_forked() -> bool:
@@ -48,16 +48,19 @@ def _first_user() -> int:
 
 
 @functools.lru_cache(maxsize=16)
-def _client(bucket: str, variables: frozenset[tuple[str, str]]) -> "S3Store":
+def _client(bucket: str, variables: frozenset[tuple[str, str]], keep_alive: bool) -> "S3Store":
     """Cached for its open connections."""
     try:
         from obstore.store import S3Store
     except ImportError:
         raise InputError("s3:// needs the s3 extra. Install it with `pip install 'fstore[s3]'`.") from None
-    plain_http = any(name.startswith("AWS_ENDPOINT") and value.startswith("http://") for name, value in variables)
+    options: Any = {} if keep_alive else {"pool_max_idle_per_host": "0"}
+    if any(name.startswith("AWS_ENDPOINT") and value.startswith("http://") for name, value in variables):
+        options["allow_http"] = True
     return S3Store(
         bucket,
-        client_options={"allow_http": True} if plain_http else None,
+        disable_bulk_delete=True,  # a bulk delete is a POST, which obstore doesn't retry on a dropped connection
+        client_options=options or None,
         retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(minutes=2)},
     )
 

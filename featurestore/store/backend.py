@@ -71,13 +71,19 @@ class Backend(ABC):
         threads = threads or self.threads
         pending: collections.deque[Future[Result]] = collections.deque()
         # The threads end with the call, since a lasting pool would hang in a forked process.
-        with ThreadPoolExecutor(threads) as executor:
+        executor, abandoned = ThreadPoolExecutor(threads), False
+        try:
             for item in items:
                 pending.append(executor.submit(work, item))
                 if len(pending) >= 2 * threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+        except GeneratorExit:
+            abandoned = True  # this may be the garbage collector, where joining a thread can deadlock
+            raise
+        finally:
+            executor.shutdown(wait=not abandoned, cancel_futures=True)
 
     def each(self, work: Callable[[Item], object], items: Iterable[Item]) -> None:
         collections.deque(self.map(work, items), maxlen=0)
@@ -87,8 +93,12 @@ class Backend(ABC):
         return self.map(read, items)
 
 
+def is_plain(path: str) -> bool:
+    return path.isprintable() and {"", ".", ".."}.isdisjoint(path.split("/"))
+
+
 def inside(path: str) -> str:
     """Paths also come from stored documents, which a stranger may have written."""
-    if any(letter in path for letter in "\\:\0") or not {"", ".", ".."}.isdisjoint(path.split("/")):
+    if not is_plain(path) or "\\" in path:
         raise DamagedError(f"The store names the path {path!r}, which is not inside it. Restore it from a copy.")
     return path

@@ -1,7 +1,7 @@
 """Moving rows of vectors about in bounded memory and linear time."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -49,6 +49,15 @@ def recut(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
                 held, count = [], 0
     if held:
         yield np.concatenate(held)
+
+
+def with_progress(title: str, blocks: Iterable[np.ndarray], rows: int) -> Generator[np.ndarray, None, None]:
+    from featurestore.progress import progress_bar
+
+    with progress_bar(title, rows) as bar:
+        for block in blocks:
+            yield block
+            bar.update(len(block))
 
 
 def fetch(backend: Backend, pieces: Iterable[Piece]) -> Iterator[Placed]:

@@ -2,6 +2,7 @@
 
 import secrets
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from featurestore import s3
-from featurestore.errors import StorageError
+from featurestore.errors import InputError, StorageError
 from featurestore.store import forked
-from featurestore.store.backend import TEMPORARY, Backend, Data, Entry, inside
+from featurestore.store.backend import TEMPORARY, Backend, Data, Entry, inside, is_plain
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
+
+_CHECKING = threading.Lock()
 
 
 class Bucket(Backend):
@@ -23,6 +26,8 @@ class Bucket(Backend):
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
         self._name, prefix = s3.split_url(self.location)
+        if prefix and not is_plain(prefix):
+            raise InputError("A store on S3 is s3://bucket/prefix, with no empty, '.' or '..' step in the prefix.")
         self._prefix = f"{prefix}/" if prefix else ""
         self._trusted = False
 
@@ -95,22 +100,27 @@ class Bucket(Backend):
         return self._prefix + inside(path)
 
     @contextmanager
-    def _client(self) -> Iterator["S3Store"]:
+    def _client(self, keep_alive: bool = True) -> Iterator["S3Store"]:
         with s3.explained(self.location):
-            yield s3.locate(self.location)[0]
+            yield s3.locate(self.location, keep_alive)[0]
 
     def _put_if_absent(self, path: str, data: bytes) -> bool:
         from obstore.exceptions import AlreadyExistsError
 
-        with self._client() as client, suppress(AlreadyExistsError):
+        # MinIO drops the connection after a refusal, and a conditional write is not retried. So each has its own.
+        with self._client(keep_alive=False) as client, suppress(AlreadyExistsError):
             client.put(self._key(path), data, mode="create")
             return True
         return False
 
     def _check_server(self) -> None:
         """Some servers accept If-None-Match and overwrite anyway, which would give two writers one version."""
-        if self._trusted:
-            return
+        with _CHECKING:
+            if not self._trusted:
+                self._try_to_overwrite()
+                self._trusted = True
+
+    def _try_to_overwrite(self) -> None:
         trial = f"_fstore/{secrets.token_hex(8)}{TEMPORARY}"
         self._put_if_absent(trial, b"first")
         overwritten = self._put_if_absent(trial, b"second")
@@ -121,4 +131,3 @@ class Bucket(Backend):
                 f"The server of {self.location} ignores conditional writes (If-None-Match), so writers could "
                 "overwrite each other. Use a server that honours them, or write to a folder and sync it."
             )
-        self._trusted = True

@@ -12,6 +12,7 @@ from featurestore.datasets.names import in_split_order
 from featurestore.errors import DamagedError, NotFoundError, StaleError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.claims import Claim
+from featurestore.store.documents import well_formed
 from featurestore.store.joins import locate
 from featurestore.store.keys import FeatureName
 from featurestore.store.versions import Version, published, version_claims
@@ -141,6 +142,17 @@ def _matches(version: Version, dataset: Dataset) -> bool:
         return True  # so that the read fails on the damage, rather than take an older version
 
 
+def _is_half_imported(versions: list[Version]) -> bool:
+    """Splits are published one by one, so an import that was stopped leaves new vectors beside old ones."""
+    imports = [version.provenance for version in versions if version.imported]
+    with well_formed(versions[0].claim.manifest_path):
+        return any(
+            version.key.split in made.get("splits", ()) and version.created < made["started"]
+            for made in imports
+            for version in versions
+        )
+
+
 def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Version, bool]]) -> FeatureInfo:
     splits = {split: choices[split][0] for split in in_split_order(choices)}
     matching = [version for version, matches in choices.values() if matches]
@@ -153,6 +165,8 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
             problems[split] = f"The {split} rows have changed since {model}:{input} was made."
         elif len(recipes) > 1:
             problems[split] = f"The splits of {model}:{input} come from different recipes."
+        elif _is_half_imported(matching):
+            problems[split] = f"An import of {model}:{input} has replaced only some of the splits that it covers."
         else:
             continue
         problems[split] += f" Run `{mend_command(version)}`."

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from featurestore.errors import InputError, StorageError
+from featurestore.store.blocks import with_progress
 from featurestore.store.selection import Selection
 
 
@@ -68,7 +69,7 @@ def _write_npy(selection: Selection, file: IO[bytes]) -> None:
     npy.write_array_header_1_0(
         file, {"descr": "<f4", "fortran_order": False, "shape": (len(selection), selection.width)}
     )
-    for block in selection.blocks():
+    for block in with_progress("Writing", selection.blocks(), len(selection)):
         file.write(block.data.cast("B"))
 
 
@@ -90,7 +91,7 @@ def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
     # Vectors neither repeat nor compress.
     with pq.ParquetWriter(file, schema, use_dictionary=["labels", "splits"], compression="none") as writer:
         end = 0
-        for block in selection.blocks():
+        for block in with_progress("Writing", selection.blocks(), len(selection)):
             rows = slice(end, end := end + len(block))
             vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), selection.width)
             writer.write_table(

@@ -1,5 +1,6 @@
 """A store in a folder. It needs exclusive creation and renaming, but no locks or hard links."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -147,9 +148,12 @@ def _make_folder(folder: Path) -> None:
 
 def _sync(folder: Path) -> None:
     """Make the folder's entries durable, on the systems that can."""
-    with suppress(PermissionError, FileNotFoundError):
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise

@@ -12,6 +12,7 @@ from featurestore.errors import InputError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.blocks import Placed
 from featurestore.store.current import row_digests
+from featurestore.store.documents import Document, now
 from featurestore.store.joins import examples, locate
 from featurestore.store.keys import FeatureName, Key
 from featurestore.store.vector_files import VectorFile, open_vectors, read_ids
@@ -48,11 +49,10 @@ def import_vectors(
     if name.input not in dataset.inputs:
         hint = suggest(name.input, dataset.inputs)
         log.warning("%r is no input of %s, so edited rows will go unnoticed. %s", name.input, dataset.name, hint)
-    return [
-        _write(backend, dataset, Key(dataset.name, name.model, name.input, split), file, rows)
-        for split, rows in sources.items()
-        if (rows >= 0).any()
-    ]
+    covered = [split for split, rows in sources.items() if (rows >= 0).any()]
+    provenance = {"file": path.name, "splits": covered, "started": now()}
+    keys = [Key(dataset.name, name.model, name.input, split) for split in covered]
+    return [_write(backend, dataset, key, file, sources[key.split], provenance) for key in keys]
 
 
 def _check_name(backend: Backend, dataset: Dataset, name: FeatureName) -> None:
@@ -66,6 +66,8 @@ def _by_order(file: VectorFile, dataset: Dataset, splits: Sequence[str]) -> dict
     """For each row of each split, its row in the file."""
     numbers = {split: dataset.table_positions(split) for split in splits}
     chosen = np.sort(np.concatenate(list(numbers.values())))
+    if file.rows == sum(map(dataset.size, dataset.splits)):
+        return numbers
     if file.rows != len(chosen):
         raise InputError(
             f"{file.path} has {file.rows:,} rows, but {dataset.name} has {len(chosen):,} in {', '.join(splits)}. "
@@ -131,7 +133,9 @@ def _check_finite(file: VectorFile, sources: dict[str, np.ndarray]) -> None:
             raise InputError(f"{which} in {file.path} holds NaN or infinity. Correct it or leave it out.")
 
 
-def _write(backend: Backend, dataset: Dataset, key: Key, file: VectorFile, sources: np.ndarray) -> Version:
+def _write(
+    backend: Backend, dataset: Dataset, key: Key, file: VectorFile, sources: np.ndarray, provenance: Document
+) -> Version:
     ids, held = dataset.rows(key.split).ids, sources >= 0
     places = np.full(file.rows, -1)
     places[sources[held]] = np.arange(held.sum())
@@ -152,7 +156,7 @@ def _write(backend: Backend, dataset: Dataset, key: Key, file: VectorFile, sourc
         fingerprint=None,
         recipe={"precision": "imported"},
         settings={},
-        provenance={"file": file.path.name},
+        provenance=provenance,
         default_view=VIEW,
         signature=dataset.signature(key.input, key.split) if key.input in dataset.inputs else "",
         dataset_version=dataset.version,

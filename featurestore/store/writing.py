@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from featurestore.datasets.names import check_name
 from featurestore.store.arrays import Array
 from featurestore.store.backend import Backend
-from featurestore.store.blocks import Placed, reorder
+from featurestore.store.blocks import Placed, reorder, with_progress
 from featurestore.store.claims import Claim, publish
 from featurestore.store.documents import Document, digest
 from featurestore.store.keys import Key
@@ -43,10 +44,11 @@ def write_version(backend: Backend, key: Key, rows: NewRows, **facts: Any) -> Ve
 
 def _write_files(claim: Claim, rows: NewRows) -> Document:
     backend, count = claim.backend, len(rows.ids)
-    arrays = [
-        Array.write(claim, view, "float32", (count, width), reorder(placed, count, width, backend.scratch))
-        for view, (width, placed) in rows.views.items()
-    ]
+    arrays = []
+    for view, (width, placed) in rows.views.items():
+        blocks = with_progress(f"Writing {claim.path}", reorder(placed, count, width, backend.scratch), count)
+        with closing(blocks):  # so that a failed write frees the scratch file at once
+            arrays.append(Array.write(claim, view, "float32", (count, width), blocks))
     digests = np.ascontiguousarray(rows.digests, "S16").view(np.uint8).reshape(count, 16)
     arrays.append(Array.write(claim, IDS, "string", (count,), [rows.ids]))
     arrays.append(Array.write(claim, DIGESTS, "uint8", digests.shape, [digests]))

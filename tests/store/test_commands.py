@@ -96,7 +96,9 @@ def test_mistakes_get_short_messages_and_change_nothing(store, rows, add, fstore
     assert "--dataset: news, other" in fstore("show", "fake:claim", fails=True)
 
 
-@pytest.mark.parametrize("location", ["gs://bucket/x", "s3://", "s3:/bucket", "s3://key:hunter2@bucket/x", ""])
+@pytest.mark.parametrize(
+    "location", ["gs://bucket/x", "s3://", "s3:/bucket", "s3://b//x", "s3://key:hunter2@bucket/x", ""]
+)
 def test_a_location_that_is_no_store(cli, location):
     message = cli("ls", "--store", location, fails=True)
     assert "s3://bucket/" in message

@@ -29,7 +29,7 @@ class CarelessServer(BaseHTTPRequestHandler):
     def do_GET(self):
         self.reply(200, b"<ListBucketResult/>") if "list-type" in self.path else self.reply(404)
 
-    def do_POST(self):
+    def do_DELETE(self):
         self.reply(403)
 
     def reply(self, status, body=b""):

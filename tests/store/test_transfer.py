@@ -4,9 +4,9 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from featurestore.errors import StaleError
+from featurestore.errors import StaleError, StorageError
 from tests.store.fakes import claims_of, embed, make_rows, vectors
-from tests.store.files import snapshot
+from tests.store.files import failing, snapshot
 
 ROWS = make_rows(15, ("train", "test", "train"))
 IDS, VECTORS = np.array([row["id"] for row in ROWS]), vectors(claims_of(ROWS))
@@ -118,3 +118,16 @@ def test_imported_vectors_follow_their_ids_and_are_never_reused(store, add, fsto
         add(changed)
         with pytest.raises(StaleError, match="fstore import"):
             store.read("m:claim", "train")
+
+
+def test_an_import_that_stops_between_splits_is_not_read_as_a_mix(store, add, tmp_path):
+    add(ROWS)
+    np.save(file := tmp_path / "a.npy", VECTORS)
+    store.import_vectors("m:claim", file, table_order=True)
+    np.save(file, -VECTORS)
+    with failing(store, 12, "crash"), pytest.raises(StorageError):
+        store.import_vectors("m:claim", file, table_order=True)
+    with pytest.raises(StaleError, match="only some of the splits"):
+        store.read("m:claim", "train")
+    store.import_vectors("m:claim", file, split="test", table_order=True)
+    assert_array_equal(store.read("m:claim").vectors, -VECTORS)
