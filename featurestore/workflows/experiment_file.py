@@ -98,6 +98,9 @@ def _step(place: str, entry: Table, shared: list[Any], folder: Path) -> Step:
             raise InputError(f"{f'Unknown kind {name!r}' if name else 'Give it a kind'}. {suggest(name, KINDS)}")
         check_table(entry, {"kind": str, "setups": _SETUPS, **KINDS[name].options})
         options = {key: value for key, value in entry.items() if key not in ("kind", "setups")}
+        for key, choices in KINDS[name].choices.items():
+            if key in options and options[key] not in choices:
+                raise InputError(f"Unknown {key} {options[key]!r}. {suggest(options[key], choices)}")
         for key in {"classifier", "grid"} & options.keys():
             if isinstance(options[key], str):
                 options[key] = str(folder.absolute() / Path(options[key]).expanduser())

@@ -2,11 +2,12 @@
 
 import inspect
 import typing
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import featurestore
+from featurestore.probes.neighbours import METRICS
 from featurestore.probes.ranking import Evaluation
 from featurestore.probes.setups import parse_setup
 from featurestore.store import FeatureName
@@ -23,6 +24,7 @@ class Kind:
 
     function: str
     features: Callable[[str], list[FeatureName]] = parse_setup  # what must be materialized for a setup
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for options that it checks only when fitting
 
     @property
     def evaluate(self) -> Callable[..., Evaluation]:
@@ -45,7 +47,7 @@ class Kind:
 
 
 KINDS = {
-    "knn": Kind("knn"),
+    "knn": Kind("knn", choices={"metric": METRICS}),
     "svm": Kind("svm"),
     "logistic": Kind("logistic"),
     "probe": Kind("probe"),
