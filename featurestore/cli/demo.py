@@ -46,7 +46,7 @@ def _next_steps(result: "Demo") -> str:
     return f"""\
 The vectors are stored, so these load no model:
   fstore ls {store}
-  fstore search siglip-base:claim_image --id row-0 {store}
+  fstore logistic --control {store}
   fstore predict {result.evaluation[0].id} {store}
   fstore report --out demo.html {store}
 
