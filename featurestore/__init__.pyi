@@ -8,6 +8,8 @@ from .probes.api import logistic as logistic
 from .probes.api import probe as probe
 from .probes.api import svm as svm
 from .probes.audit import audit as audit
+from .probes.nearest import nearest_rows as nearest_rows
+from .probes.prediction import SavedClassifier as SavedClassifier
 from .probes.ranking import Evaluation as Evaluation
 from .probes.ranking import rank as rank
 from .probes.runs import Run as Run

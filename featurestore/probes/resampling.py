@@ -10,6 +10,7 @@ from featurestore.probes.metrics import encode, f1_of_counts
 RESAMPLES = 2000
 SWAPS = 10_000
 TAIL = 0.025
+MAX_KINDS = 1000
 _CELLS_AT_ONCE = 2**22
 
 
@@ -27,7 +28,11 @@ class _Tally:
         bags = np.zeros(group.max() + 1, np.uint64)
         np.add.at(bags, group, self.random.integers(2**64, size=len(outcomes), dtype=np.uint64)[outcome])
         _, examples, self.sizes = np.unique(bags, return_index=True, return_counts=True)
-        self.groups = len(bags)
+        if len(examples) > MAX_KINDS:
+            # Random blocks of whole groups are independent as the groups are, and resampling them costs far less.
+            group = self.random.permutation(len(bags))[group] % MAX_KINDS
+            examples, self.sizes = np.arange(MAX_KINDS), np.ones(MAX_KINDS, np.int64)
+        self.groups = int(self.sizes.sum())
         self.counts = [self._count(group, true_codes, codes)[examples] for codes in predicted]
 
     def _count(self, group: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> sparse.csr_array:

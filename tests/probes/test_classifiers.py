@@ -99,7 +99,7 @@ def test_a_torch_module_gets_the_built_in_training(lab):
 def test_a_classifier_from_a_file_predicts_again_only_when_its_code_is_named(lab, cli, name):
     (file := lab.folder / "own.py").write_text(OWN_FILE)
     (result,) = cli("probe", BOTH, "--classifier", f"own.py:{name}", "--json", *["--batch-size", 89] * (name == "net"))
-    run = featurestore.probes.runs.load_run(lab.store, result["run"])
+    run = featurestore.load_run(lab.store, result["run"])
     again = SavedClassifier(lab.store, run, f"own.py:{name}")(lab.arrays(BOTH, "test")[0])
     np.testing.assert_allclose(again, run.predictions.probabilities, atol=1e-6)
     with pytest.raises(InputError, match=f"--classifier own.py:{name}"):

@@ -82,3 +82,12 @@ def test_tests_too_small_to_resample_claim_no_certainty():
 
 def test_holm():
     assert holm([0.01, 0.04, 0.03, 0.005, 0.9]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.9])
+
+
+def test_blocks_of_groups_give_what_the_groups_give(monkeypatch):
+    trial = simulate(np.random.default_rng(4), 3000, 6)
+    _, bounds, p_value = paired_difference(*trial)
+    monkeypatch.setattr(resampling, "MAX_KINDS", 300)
+    _, block_bounds, block_p_value = paired_difference(*trial)
+    assert block_bounds != bounds
+    assert (block_bounds, block_p_value) == (pytest.approx(bounds, abs=0.003), pytest.approx(p_value, abs=0.08))
