@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 @click.option("--layer", "layers", multiple=True, type=int, help="Add a view of this layer; 0 is the embeddings.")
 @click.option("--prompt", metavar="TEMPLATE", help="Such as 'query: {text}', or 'chat' for the model's chat format.")
 @model_options
-@click.option("--backend", type=click.Choice(["torch", "onnx", "tensorrt"]), help="[default: the fastest that is ready]")
+@click.option(
+    "--backend", type=click.Choice(["torch", "onnx", "tensorrt"]), help="[default: the fastest that is ready]"
+)
+@click.option("--workers", type=int, metavar="N", help="Run N models on Ray: one per GPU, or per share of the cores.")
+@click.option("--ray", metavar="ADDRESS", help="Use the running Ray cluster at HOST:PORT, or auto.")
 @click.option("--dry-run", is_flag=True, help="Count rows, tokens and disk, and change nothing.")
 @click.option("--force", is_flag=True, help="Compute again what the store already has.")
 @click.option("--rehash", is_flag=True, help="Read every image and weight file again, whatever its dates say.")

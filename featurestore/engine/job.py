@@ -3,15 +3,17 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work, plan, samples
+from featurestore.engine.ray_cluster import Workers
+from featurestore.engine.ray_driver import embed_on_workers
+from featurestore.engine.sink import CountingSink
 from featurestore.engine.targets import Target
 from featurestore.errors import DamagedError
 from featurestore.models.settings import ModelSettings
@@ -25,25 +27,13 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class CountingSink:
-    writer: Any
-    computed: int = 0
-
-    def add(self, digests: np.ndarray, vectors: dict[str, np.ndarray], cut: np.ndarray) -> None:
-        self.writer.add(digests, vectors, cut)
-        self.computed += len(digests)
-
-    def skip(self, digest: bytes, reason: str) -> None:
-        self.writer.skip(digest, reason)
-
-
-@dataclass
 class Job:
     store: Store
     stored_dataset: Dataset
     dataset: Dataset  # the same, with any new inputs and changed image files
     settings: ModelSettings
     machine: Machine
+    workers: Workers | None = None
     computed: int = 0
     load_seconds: float = 0.0
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -68,15 +58,25 @@ class Job:
         from featurestore.engine.embedder import Embedder
 
         embedder = Embedder(self.settings, self.machine, samples(works, self.dataset))
-        self.load_seconds += time.perf_counter() - started
-        self.provenance = embedder.provenance
-        where = f"{self.provenance['backend']} on {self.provenance['device']}"
-        log.info("Embedding with %s in %s, through %s.", self.settings.name, self.settings.recipe.precision, where)
+        self._loaded(embedder.provenance, time.perf_counter() - started)
+        if self.machine.device in (None, "cuda"):
+            _mention_other_gpus()
         return embedder
+
+    def _loaded(self, provenance: dict[str, Any], seconds: float) -> None:
+        self.provenance, self.load_seconds = provenance, self.load_seconds + seconds
+        where = f"{provenance['backend']} on {provenance['device']}"
+        log.info("Embedding with %s in %s, through %s.", self.settings.name, self.settings.recipe.precision, where)
+        self._remember()
 
     def _finish(self, targets: Sequence[Target], works: Sequence[Work], pool: Pool) -> bool:
         """Compute and publish. False when vectors that were to be reused turn out to be damaged."""
-        self._compute(works, pool) if works else self._remember()
+        if not works:
+            self._remember()
+        elif self.workers:
+            self._distribute(works, self.workers)
+        else:
+            self._compute(works, pool)
         try:
             for target in targets:
                 self._publish(target, pool)
@@ -89,7 +89,6 @@ class Job:
 
     def _compute(self, works: Sequence[Work], pool: Pool) -> None:
         embedder = self._load(works)
-        self._remember()
         with progress_bar(self.settings.name, sum(map(len, works))) as bar, pool.writer() as writer:
             sink = CountingSink(writer)
             for work in works:
@@ -97,13 +96,26 @@ class Job:
                 embedder.embed(windows, work.views, sink, len(work), bar.update)
         self.computed += sink.computed
 
+    def _distribute(self, works: Sequence[Work], workers: Workers) -> None:
+        started = time.perf_counter()
+        self._save_table()
+        reports = embed_on_workers(workers, self.store, self.dataset, self.settings, self.machine, works)
+        with closing(reports), progress_bar(self.settings.name, sum(map(len, works))) as bar:
+            for number, report in enumerate(reports):
+                if number == 0:
+                    self._loaded(report.provenance, time.perf_counter() - started - report.seconds)
+                self.computed += report.computed
+                bar.update(report.rows)
+
     def _remember(self) -> None:
         """Save the table and the settings once the model is known to load, so that a rerun needs no flags."""
-        if self.dataset.digest != self.stored_dataset.digest:
-            self.dataset = self.stored_dataset = self.store.save_dataset(
-                self.dataset, after=self.stored_dataset.version
-            )
+        self._save_table()
         self.store.save_model_settings(self.dataset.name, self.settings.name, self.settings.to_json())
+
+    def _save_table(self) -> None:
+        if self.dataset.digest != self.stored_dataset.digest:
+            self.stored_dataset = self.store.save_dataset(self.dataset, after=self.stored_dataset.version)
+        self.dataset = self.stored_dataset
 
     def _publish(self, target: Target, pool: Pool) -> None:
         target.version = pool.publish(
@@ -116,3 +128,10 @@ class Job:
             settings=self.settings.to_json(),
             provenance={"fstore": version("fstore")} | (self.provenance or {"backend": "reused"}),
         )
+
+
+def _mention_other_gpus() -> None:
+    import torch
+
+    if (count := torch.cuda.device_count()) > 1:
+        log.info("This machine has %d GPUs, and one is in use. Add --workers %d to use them all.", count, count)

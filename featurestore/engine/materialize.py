@@ -13,6 +13,7 @@ from featurestore.engine.estimate import Estimate, estimate
 from featurestore.engine.job import Job
 from featurestore.engine.naming import model_settings
 from featurestore.engine.plan import plan
+from featurestore.engine.ray_cluster import Workers
 from featurestore.engine.targets import Target, find_targets, towers_by_input
 from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelOptions
@@ -61,6 +62,8 @@ def materialize(
     name: str | None = None,
     backend: str | None = None,
     device: str | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     dry_run: bool = False,
     force: bool = False,
     rehash: bool = False,
@@ -70,13 +73,17 @@ def materialize(
 
     An input is a name, or "NAME=COL,COL" to define one. `options` are the fields of ModelOptions: weights, revision,
     precision, prompt, max_tokens and trust_remote_code. What is left out stays as the store has it.
+    `workers` spreads the work over that many processes on this machine, or on the Ray cluster at the address `ray`.
     """
     started, store, asked = time.perf_counter(), open_store(store), ModelOptions(**options)
     machine = Machine(backend, device, asked.trust_remote_code)
+    crew = Workers(workers, ray, device) if ray or workers is not None else None
     stored_table = store.dataset(dataset)
     table, input_names = _with_inputs(stored_table, inputs)
     split_names = _splits(table, _listed(splits))
-    settings = model_settings(store, table.name, model, asked, name, device, rehash)
+    settings = model_settings(
+        store, table.name, model, asked, name, None if ray and device == "cuda" else device, rehash, backend
+    )
     towers = towers_by_input(table, settings, input_names)
     table = table.with_fresh_images(rehash, inputs=list(towers))
     targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
@@ -84,7 +91,7 @@ def materialize(
     for target in pending:
         target.version = None
 
-    job, cost = Job(store, stored_table, table, settings, machine), None
+    job, cost = Job(store, stored_table, table, settings, machine, crew), None
     if dry_run:
         works = plan(pending, store.pool(settings.recipe.fingerprint, fresh=force)) if pending else []
         job.computed, cost = sum(map(len, works)), estimate(settings, machine, table, pending, works)

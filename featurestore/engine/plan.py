@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -35,19 +36,22 @@ class Work:
     source: np.ndarray
     positions: np.ndarray
     digests: np.ndarray
-    starts: np.ndarray  # of the windows
+    weights: np.ndarray  # the room that a row of each source takes in a window
+    clusters: np.ndarray  # rows that share an image or a prefix lie together, and have one number
 
     def __len__(self) -> int:
         return len(self.digests)
 
-    def parts(self) -> Iterator["Work"]:
-        """One for each window, small enough to send to another process."""
-        for start, end in zip(self.starts, [*self.starts[1:], len(self)], strict=True):
+    def parts(self, count: int = 1) -> Iterator["Work"]:
+        """One for each window: `count` of them or more, as far as that parts no cluster."""
+        weights = self.weights[self.source]
+        starts = _window_starts(weights, self.clusters, min(WINDOW, weights.sum() / count))
+        for start, end in pairwise([*starts, len(self)]):
             yield self.subset(np.arange(start, end))
 
     def subset(self, chosen: np.ndarray) -> "Work":
         arrays = (self.source[chosen], self.positions[chosen], self.digests[chosen])
-        return Work(self.tower, self.views, self.sources, *arrays, starts=np.zeros(1, np.int64))
+        return Work(self.tower, self.views, self.sources, *arrays, self.weights, self.clusters[chosen])
 
     def sample(self, size: int) -> "Work":
         return self.subset(np.random.default_rng(0).choice(len(self), min(size, len(self)), replace=False))
@@ -103,7 +107,8 @@ def _plan_tower(targets: Sequence[Target], pool: Pool) -> Work | None:
         source[order],
         positions[order],
         digests[distinct][order],
-        _window_starts(weights[source[order]], cluster[order]),
+        weights,
+        cluster[order],
     )
 
 
@@ -126,10 +131,11 @@ def _clusters(anchors: np.ndarray) -> np.ndarray:
     return csgraph.connected_components(links, directed=False)[1][first]
 
 
-def _window_starts(weights: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """Windows end between clusters, unless one cluster alone overfills a window."""
+def _window_starts(weights: np.ndarray, cluster: np.ndarray, size: float) -> np.ndarray:
+    """Windows of about `size` end between clusters, unless one cluster alone overfills the largest window."""
     before = np.cumsum(weights) - weights
     opens = np.r_[True, cluster[1:] != cluster[:-1]]
     cluster_start = np.maximum.accumulate(np.where(opens, before, 0))
-    window = cluster_start // WINDOW + (before - cluster_start) // WINDOW
-    return np.flatnonzero(np.r_[True, window[1:] != window[:-1]])
+    return np.flatnonzero(
+        np.r_[1, np.diff(cluster_start // size) + np.diff((before - cluster_start) // WINDOW).clip(0)]
+    )

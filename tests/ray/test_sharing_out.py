@@ -1,0 +1,95 @@
+"""Which worker gets which cores and rows. None of this starts Ray."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import featurestore
+from featurestore.engine import embedder, plan
+from featurestore.engine.backends import Machine
+from featurestore.engine.naming import model_settings
+from featurestore.engine.ray_cluster import Workers, share_out
+from featurestore.engine.ray_embedder import SharedEmbedder
+from featurestore.errors import InputError
+from featurestore.models.settings import ModelOptions
+from tests.engine import tiny
+
+HEAD, BIG, SMALL = {"CPU": 4}, {"CPU": 64, "GPU": 8}, {"CPU": 12, "GPU": 2}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count", "device", "expected"),
+    [
+        ([HEAD, BIG, SMALL], None, None, (10, "cuda", 6)),
+        ([HEAD, BIG], 3, None, (3, "cuda", 8)),
+        ([{}, HEAD, HEAD], None, None, (2, "cpu", 4)),
+        ([HEAD, HEAD], 3, None, (3, "cpu", 2)),
+        ([HEAD, SMALL], 4, "cpu", (4, "cpu", 4)),
+    ],
+)
+def test_a_cluster_is_shared_out(nodes, count, device, expected):
+    assert share_out(Workers(count, "auto", device), nodes)[:3] == expected
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count", "device", "message"),
+    [([SMALL], 3, None, "Use --workers 2"), ([HEAD], None, "cuda", "GPU .* has 0"), ([HEAD], 5, None, "core .* has 4")],
+)
+def test_more_workers_than_fit_are_refused(nodes, count, device, message):
+    with pytest.raises(InputError, match=message):
+        share_out(Workers(count, "auto", device), nodes)
+
+
+@given(st.lists(st.integers(1, 100), min_size=1, max_size=200), st.sampled_from([1, 32]), st.integers(1, 64))
+def test_windows_spread_the_rows_and_part_no_cluster(sizes, weight, count):
+    clusters = np.repeat(np.random.default_rng(0).permutation(len(sizes)), sizes)
+    rows = np.arange(len(clusters))
+    work = plan.Work("text", [], [], np.zeros_like(rows), rows, rows.astype("S16"), np.array([weight]), clusters)
+
+    parts = list(work.parts(count))
+
+    assert np.concatenate([part.positions for part in parts]).tolist() == rows.tolist()
+    assert sum(len(set(part.clusters)) for part in parts) == len(sizes)
+    assert max(map(len, parts)) <= min(len(rows) / count, plan.WINDOW / weight) + max(sizes)
+
+
+def test_a_window_is_prepared_while_another_computes(store):
+    settings = model_settings(store, "claims", tiny.checkpoint("llama"), ModelOptions(precision="fp32"))
+    shared = SharedEmbedder(settings, Machine(device="cpu"), {}, torch.get_num_threads())
+    computing, prepared, overlapped = threading.Event(), threading.Event(), []
+    prompts, embed = shared.model.prompts, shared.runner.embed
+
+    def preparing(rows):
+        if computing.is_set():
+            prepared.set()
+        return prompts(rows)
+
+    def embedding(*batch):
+        computing.set()
+        overlapped.append(prepared.wait(20))
+        return embed(*batch)
+
+    shared.model.prompts, shared.runner.embed = preparing, embedding
+    task = (plan.Window(np.zeros(1, "S16"), [("a red river",)], ["row"]), ["mean"], SimpleNamespace(add=print), 1)
+    with shared._for_life, ThreadPoolExecutor(1) as other:
+        first = other.submit(shared.embed_window, *task)
+        assert computing.wait(20)
+        shared.embed_window(*task)
+        first.result()
+    assert overlapped == [True, True]
+
+
+@pytest.mark.parametrize(("gpus", "device", "hinted"), [(4, None, True), (1, None, False), (4, "cuda:2", False)])
+def test_idle_gpus_are_mentioned(store, monkeypatch, caplog, gpus, device, hinted):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(embedder, "choose_device", lambda _: torch.device("cpu"))
+    with caplog.at_level(logging.INFO, "featurestore"):
+        featurestore.materialize(store, tiny.checkpoint("llama"), inputs="claim", precision="fp32", device=device)
+    assert ("Add --workers 4 to use them all" in caplog.text) == hinted

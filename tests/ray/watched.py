@@ -1,0 +1,73 @@
+"""Workers that a test can watch, hold and break. As a program, this is `fstore` with watched workers."""
+
+import json
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from featurestore.engine import ray_driver
+from featurestore.engine.ray_worker import Worker
+
+FREE_TASKS = 2
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found
+
+
+class Watched(Worker):
+    """After its first tasks, it waits for the file `go` beside the store. It notes there what it has finished."""
+
+    def __init__(self, assignment):
+        super().__init__(assignment)
+        self.folder, self.tasks = Path(assignment.store).parent, []
+
+    def __call__(self, row):
+        self.tasks.append(row)
+        if len(self.tasks) > FREE_TASKS:
+            (self.folder / f"{os.getpid()}.held").touch()
+            wait_for((self.folder / "go").exists)
+        result = super().__call__(row)
+        with (self.folder / f"{os.getpid()}.done").open("a") as notes:
+            notes.write(f"{json.loads(result['report'])['computed']}\n")
+        return result
+
+
+class WithACopyOfTheStore(Worker):
+    def __init__(self, assignment):
+        super().__init__(replace(assignment, store=assignment.store + "-copy"))
+
+
+class WithoutImages(Worker):
+    def __init__(self, assignment):
+        for image in Path(assignment.store).parent.glob("*.png"):
+            image.unlink()
+        super().__init__(assignment)
+
+
+class WithoutModel(Worker):
+    def __init__(self, assignment):
+        shutil.rmtree(assignment.settings.source)
+        super().__init__(assignment)
+
+
+class Dying(Worker):
+    def load(self):
+        return None
+
+    def __call__(self, row):
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    from featurestore.cli import main
+    from tests.ray import watched
+
+    ray_driver.Worker = watched.Watched
+    main()
