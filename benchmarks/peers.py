@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import torch
 import transformers as tf
 from PIL import Image
 
+from featurestore.engine.prepare import ahead
 from featurestore.models.precision import compute_dtype
 from featurestore.models.settings import ModelSettings
 from featurestore.models.template import fill
@@ -89,13 +89,9 @@ class Loop(Peer):
         if self.device.type == "cpu":
             yield from map(self.prepare, batches)
             return
+        self.prepare(batches[0][:1])  # a tokenizer's settings must not change while threads share it
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            queue = deque()
-            for batch in batches:
-                queue.append(pool.submit(self.prepare, batch))
-                if len(queue) > os.cpu_count():
-                    yield queue.popleft().result()
-            yield from (future.result() for future in queue)
+            yield from ahead(pool, self.prepare, batches, depth=os.cpu_count())
 
     def prepare(self, rows: list[Row]):
         images = [[photo(path) for path in row.images] for row in rows] if rows[0].images else None
@@ -124,6 +120,31 @@ class Loop(Peer):
         return masked_mean(self.network(**inputs, use_cache=False).last_hidden_state, inputs["attention_mask"])
 
 
+class QwenLoop(Loop):
+    """Qwen's own code no longer runs on transformers, so this loop runs the stock layers that fstore maps it onto."""
+
+    def load(self) -> None:
+        self.model = self.settings.open()
+        self.model.load(self.device)
+        self.network = self.model.text_model
+
+    def lengths(self, rows: list[Row]) -> np.ndarray:
+        return np.array([len(prompt.ids) for prompt in self.model.prompts([[row.text] for row in rows])])
+
+    def prepare(self, rows: list[Row]):
+        pictures = [[self.model.picture(photo(path)) for path in row.images] for row in rows]
+        return self.model.prompts([[*shown, row.text] for shown, row in zip(pictures, rows, strict=True)])
+
+    def forward(self, prompts) -> torch.Tensor:
+        rows = [torch.from_numpy(prompt.ids) for prompt in prompts]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.device)
+        embeddings, mask = self.network.get_input_embeddings()(ids.clamp(min=0)), ids >= 0
+        if pictures := [picture for prompt in prompts for picture in prompt.pictures]:
+            embeddings[ids == self.model.image_token_id] = torch.cat(self.model.see(pictures))
+        states = self.network(inputs_embeds=embeddings, attention_mask=mask.long(), use_cache=False).last_hidden_state
+        return masked_mean(states, mask)
+
+
 def masked_mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return (states * mask[..., None]).sum(1, dtype=torch.float32) / mask.sum(1, keepdim=True)
 
@@ -142,11 +163,11 @@ class SentenceTransformers(Peer):
             first = modules.Transformer(
                 self.folder, modality_config=bare, module_output_name="token_embeddings", **options
             )
-            first.tokenizer.pad_token = first.tokenizer.pad_token or first.tokenizer.eos_token
             steps = [first, modules.Pooling(first.get_embedding_dimension())]
             self.pipeline = SentenceTransformer(modules=steps, device=str(self.device))
         else:
             self.pipeline = SentenceTransformer(self.folder, **options)
+        self.pipeline.tokenizer.pad_token = self.pipeline.tokenizer.pad_token or self.pipeline.tokenizer.eos_token
         self.pipeline.max_seq_length = self.recipe.max_tokens
         self.network = self.pipeline[0].auto_model
         self.network.config.get_text_config().use_cache = False

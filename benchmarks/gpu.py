@@ -1,0 +1,106 @@
+"""`materialize` beside its peers on a GPU, on random weights at true shapes."""
+
+import argparse
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from tabulate import tabulate
+
+from benchmarks.peers import Loop, QwenLoop, SentenceTransformers
+from benchmarks.race import Race, release_memory
+from benchmarks.trios import mocheg_like
+from benchmarks.true_shapes import tensor_shapes, write_checkpoint
+from featurestore.devices import choose_device
+from featurestore.engine.pack import pack
+from featurestore.models.precision import obstacle
+
+Line = tuple[str, str, str]  # work, measured, target
+
+
+def calls_a_second(task: Callable[[], object], device: torch.device, calls: int) -> float:
+    for count in (3, calls):  # the first round warms up
+        started = time.perf_counter()
+        for _ in range(count):
+            task()
+        torch.get_device_module(device).synchronize()
+    return calls / (time.perf_counter() - started)
+
+
+def matmul_rate(device: torch.device) -> float:
+    side = 8192 if device.type == "cuda" else 256
+    square = torch.randn(side, side, device=device, dtype=torch.bfloat16)
+    return 2 * side**3 * calls_a_second(lambda: square @ square, device, 1000)
+
+
+def ratio(race: Race, kinds) -> tuple[float, float]:
+    """The faster peer's seconds, and its ratio to fstore's."""
+    seconds = min(timing.seconds for timing in race.peers(kinds).values() if timing.whole)
+    return seconds, seconds / race.seconds
+
+
+def text(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
+    for precision in ("nf4", "bf16"):
+        title = f"mistral, evidence, {precision}"
+        race = Race(title, "mistral", table, ["evidence"], {"weights": weights, "precision": precision}).run()
+        yield title, f"{ratio(race, (Loop, SentenceTransformers))[1]:.2f}× the peer", "1.5×"
+        model = race.settings.open()
+        prompts = model.prompts([[row.text] for row in race.rows["evidence"]])
+        shapes = tensor_shapes(model.checkpoint.json("config.json"))
+        multiplied = sum(math.prod(shape) for name, shape in shapes.items() if "_proj." in name)
+        share = 2 * multiplied * len(pack(model, prompts).ids) / race.seconds / matmul_rate(device)
+        yield title, f"{share:.0%} of the matmul rate", "85%"
+
+
+def vlm(preset: str, weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
+    kinds = (QwenLoop,) if preset == "qwen-vl" else (Loop, SentenceTransformers)
+    peer_seconds = {}
+    for precision in ("nf4", "bf16", "int8", "fp8"):
+        title = f"{preset}, all inputs, {precision}"
+        if problem := obstacle(precision, device):
+            yield title, f"skipped: {problem}", ""
+            continue
+        race = Race(title, preset, table, [], {"weights": weights, "precision": precision}).run()
+        if precision in ("int8", "fp8"):
+            yield title, f"{peer_seconds['bf16'] / race.seconds:.2f}× the peer's bf16", "2.8×" * (precision == "fp8")
+            continue
+        peer_seconds[precision], times = ratio(race, kinds)
+        yield title, f"{times:.2f}× the peer", "2×"
+        if precision == "nf4":
+            yield title, f"{race.one_at_a_time(kinds[0]) / race.seconds:.1f}× one row at a time", "12×"
+
+
+def images(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
+    race = Race("siglip", "siglip", table, ["claim_image"], {"weights": weights, "backend": "torch"}).run()
+    peer = Loop(race.settings, device)
+    ready = peer.prepare(race.rows["claim_image"][:64]).to(device)
+    with torch.inference_mode():
+        rate = len(ready["pixel_values"]) * calls_a_second(lambda: peer.forward(ready), device, 20)
+    yield "siglip, from JPEG files", f"{race.count / race.seconds / rate:.0%} of its rate on ready tensors", "90%"
+
+
+def main(argv: list[str] | None = None) -> None:
+    jobs = {"mistral": (text, 4000), "siglip": (images, 4000)}
+    jobs |= {name: (lambda *given, name=name: vlm(name, *given), 1500) for name in ("idefics2", "qwen-vl")}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
+    parser.add_argument("--rows", type=int, help="short jobs run uncompiled, and so slower")
+    parser.add_argument("--tiny", "--quick", action="store_true", help="tiny models, which a CPU can run")
+    options, device, lines = parser.parse_args(argv), choose_device(), []
+    if not (options.tiny or device.type == "cuda"):
+        print("Skipped the GPU comparison: true shapes need a CUDA device. --tiny runs on the CPU.")
+        return
+    for preset in options.only:
+        job, rows = jobs[preset]
+        with tempfile.TemporaryDirectory() as folder:
+            table = mocheg_like(Path(folder, "rows"), options.rows or (6 if options.tiny else rows))
+            lines += job(write_checkpoint(preset, Path(folder, preset), options.tiny), table, device)
+        release_memory()
+    print(tabulate(lines, ["Work", "Measured", "Target"], "github"))
+
+
+if __name__ == "__main__":
+    main()
