@@ -1,5 +1,6 @@
 """`fstore export`."""
 
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -63,5 +64,5 @@ def _report(model: str, exports: "list[Export]") -> str:
     backend = "tensorrt" if first.plan.provider == "tensorrt" else "onnx"
     return (
         f"{table(headers, rows)}\nPassed the gate in {first.plan.precision}, with {first.hardware}. To use it:\n"
-        f"fstore materialize --model {model} --backend {backend} --precision {first.plan.precision}"
+        f"fstore materialize --model {shlex.quote(model)} --backend {backend} --precision {first.plan.precision}"
     )

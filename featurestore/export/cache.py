@@ -41,7 +41,10 @@ class Export:
 
 
 def has_any(recipe: Recipe) -> bool:
-    return any(_root(recipe).glob(f"*/*/{RECORD}"))
+    try:
+        return any(_root(recipe).glob(f"*/*/{RECORD}"))
+    except OSError:  # a job on torch needs no cache folder
+        return False
 
 
 class Shelf:

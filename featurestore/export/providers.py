@@ -4,7 +4,7 @@ import ctypes
 import importlib
 import platform
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -80,7 +80,8 @@ def _load_cuda_provider() -> None:
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         raise ModelError("This build of ONNX Runtime has no CUDA provider. Install onnxruntime-gpu in its place.")
     _load("ONNX Runtime's CUDA provider", DRIVER)
-    onnxruntime.preload_dlls()  # finds the libraries that came as wheels
+    with redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()  # finds the libraries that came as wheels
     for library in CUDA_LIBRARIES:
         _load("ONNX Runtime's CUDA provider", library.format(onnxruntime.cuda_version.partition(".")[0]))
 

@@ -28,6 +28,7 @@ class OrtSession:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # errors are raised as well
         options.intra_op_num_threads = 1  # on a CPU, each core runs a batch of its own
+        options.enable_mem_pattern = False  # it would plan, and keep, a layout for every shape of batch
         provider, settings = _provider(device)
         self.device = device
         self.session = ort.InferenceSession(

@@ -97,7 +97,7 @@ class TrtSession:
 
     def _profile(self, tensors: Tensors) -> int:
         """The first whose largest shape holds the batch."""
-        name = self.inputs[0]
+        name = next(name for name in self.inputs if name != LENGTHS)
         count = self.engine.num_optimization_profiles
         largest = (self.engine.get_tensor_profile_shape(name, index)[2] for index in range(count))
         holds = [all(np.less_equal(tensors[name].shape, tuple(shape))) for shape in largest]

@@ -1,0 +1,137 @@
+"""Exports beside torch and the peers on a CPU; or, at true shapes, ONNX Runtime and TensorRT beside torch on a GPU."""
+
+import argparse
+import csv
+import os
+import tempfile
+from itertools import islice
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from tabulate import tabulate
+
+from benchmarks.embedding import distinct_rows
+from benchmarks.peers import Loop, SentenceTransformers
+from benchmarks.race import Race, note, release_memory
+from benchmarks.true_shapes import write_checkpoint
+from featurestore.engine import torch_backend
+from featurestore.engine.backends import in_precision
+from featurestore.errors import FstoreError
+from featurestore.export.rows import made_up
+from featurestore.models.precision import native_precision
+
+# Model, input, rows, and the peer whose default is the one to beat.
+CPU_JOBS = [("minilm", "claim", 1500, SentenceTransformers), ("siglip-base", "claim_image", 64, Loop)]
+DEFAULT_BATCH = 32  # sentence-transformers' own
+
+
+def generated_table(folder: Path, column: str, count: int) -> Path:
+    if column.endswith("image"):
+        cells = [str(folder / f"{number}.jpg") for number in range(count)]
+        for file, [image] in zip(cells, made_up("image"), strict=False):
+            image.save(file)
+    else:
+        cells = [f"{number}. {text}" for number, [text] in enumerate(islice(made_up("text"), count))]
+    with (folder / f"{column}.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([(column, "split"), *((cell, "train") for cell in cells)])
+    return folder / f"{column}.csv"
+
+
+def on_the_cpu(options: argparse.Namespace, scratch: Path) -> None:
+    lines, native = [], native_precision("cpu")
+    for model, column, count, usual in CPU_JOBS:
+        count = count // 16 if options.quick else count
+        if options.data:
+            source = options.data if options.data.is_file() else min(options.data.glob("*.csv"))
+            table = distinct_rows(source, column, count, scratch / f"{column}.csv")
+        else:
+            table = generated_table(scratch, column, count)
+        seconds = {}
+        for backend, precision in dict.fromkeys(
+            [("torch", "fp32"), ("torch", native), ("onnx", "fp32"), ("onnx", "int8")]
+        ):
+            race = Race(model, model, table, [column], dict(backend=backend, precision=precision, device="cpu")).run()
+            seconds[f"fstore, {backend} {precision}"] = race.seconds
+        fastest = min(took for name, took in seconds.items() if "onnx" in name)
+        seconds |= peer_seconds(race, usual, native, options.quick)
+        lines += [
+            (model, race.count, name, race.count / took, f"{took / fastest:.2f}×") for name, took in seconds.items()
+        ]
+    print(tabulate(lines, ["Model", "Rows", "Run", "Rows/s", "Fastest export against it"], "github", floatfmt=",.1f"))
+
+
+def peer_seconds(race: Race, usual, native: str, quick: bool) -> dict[str, float]:
+    """The peer as it comes, and then each peer that takes the model at its fastest precision, batch and attention."""
+    race.settings = in_precision(race.settings, "fp32")
+    plain = dict.fromkeys(race.rows, (0, ("sdpa", DEFAULT_BATCH)))
+    seconds = {f"{usual.name}, default": race._with(usual, lambda peer: race._time(peer, plain))}
+    if not quick:
+        race.settings = in_precision(race.settings, native)
+        tuned = race.peers(tuple(dict.fromkeys([usual, Loop])))
+        seconds |= {f"{name}, tuned, {native}": timing.seconds for name, timing in tuned.items()}
+    if not quick and usual is SentenceTransformers:
+        race.settings = in_precision(race.settings, "fp32")
+        seconds |= {f"{name}, tuned": timing.seconds for name, timing in race.peers((QuantizedSentences,)).items()}
+    return seconds
+
+
+class QuantizedSentences(SentenceTransformers):
+    """Its own ONNX backend needs Optimum, which can't be installed beside this transformers. Torch's int8 can."""
+
+    name = "sentence-transformers, dynamic int8"
+
+    def load(self) -> None:
+        super().load()
+        torch.ao.quantization.quantize_dynamic(self.network, {torch.nn.Linear}, inplace=True)
+
+
+def at_true_shapes(options: argparse.Namespace, scratch: Path) -> None:
+    """Random weights. A run that can't be made is named with its reason."""
+    device, precision = options.device, "fp16" if options.device.startswith("cuda") else "fp32"
+    table = generated_table(scratch, "claim_image", 16 if options.tiny else 256 if options.quick else 2048)
+    runs = {"torch": "torch", "torch, compiled": "torch", "ONNX Runtime": "onnx", "TensorRT": "tensorrt"}
+    lines = []
+    for model in ("siglip", "vit-bigg"):
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            flags = dict(weights=write_checkpoint(model, folder, options.tiny), precision=precision, device=device)
+            rates = {}
+            for name, backend in runs.items():
+                race = Race(f"{model}, {name}", model, table, ["claim_image"], flags | dict(backend=backend))
+                try:
+                    rates[name] = images_per_second(race, compiled="compiled" in name)
+                    lines.append((model, name, f"{rates[name]:,.1f}", f"{rates[name] / rates['torch']:.2f}×", ""))
+                except FstoreError as error:
+                    if name == "torch":
+                        raise
+                    lines.append((model, name, "", "", str(error).partition("\n")[0]))
+                release_memory()
+    print(tabulate(lines, ["Shape", "Run", "Images/s", "Against torch", "Not run, because"], "github"))
+
+
+def images_per_second(race: Race, compiled: bool) -> float:
+    with patch.object(torch_backend, "WORTH_COMPILING", 0 if compiled else float("inf")):
+        if compiled:
+            note("Compiling, in a run that is not timed.")
+            race.run()
+        return race.run().count / race.seconds
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a CSV file of claim and claim_image, or its folder")
+    parser.add_argument("--device", default="cpu", help="cuda compares the providers at true shapes")
+    parser.add_argument("--tiny", action="store_true", help="that comparison, on tiny models")
+    parser.add_argument("--quick", action="store_true")
+    options = parser.parse_args(argv)
+    if options.tiny or options.device != "cpu":
+        # Exports of random weights are of no use later, so they stay out of the user's cache.
+        with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, FSTORE_CACHE=scratch):
+            at_true_shapes(options, Path(scratch))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            on_the_cpu(options, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
