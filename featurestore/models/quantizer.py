@@ -20,7 +20,7 @@ class RowScaledConfig(QuantizationConfigMixin):
 
 class QuantizeRows(ConversionOps):
     def convert(self, weights: dict[str, list[torch.Tensor]], model: Any, **_: Any) -> dict[str, torch.Tensor]:
-        converted = {}
+        converted: dict[str, torch.Tensor] = {}
         for name, [weight] in weights.items():
             layer, _leaf = get_module_from_name(model, name)
             if weight.shape != layer.weight.shape:  # transformers leaves this check to the quantizer

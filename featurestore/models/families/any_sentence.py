@@ -77,4 +77,5 @@ def _pipeline(checkpoint: Checkpoint, device: torch.device) -> Any:
             revision=None if checkpoint.is_local else checkpoint.folder.name,
             device=str(device),
             trust_remote_code=checkpoint.trust_remote_code,
+            model_kwargs={"use_kernels": False},
         )
