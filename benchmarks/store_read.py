@@ -107,8 +107,9 @@ def listings(folder, versions):
         ("`import numpy`", seconds("-c", "import numpy")),
     )
     yield "`fstore ls`, 1 version", seconds(*ls), *peer
-    for number in range(1, versions):
-        store.import_vectors(f"made{number}:claim", vectors, table_order=True)
+    with mock.patch("os.fsync"):  # only to set up sooner
+        for number in range(1, versions):
+            store.import_vectors(f"made{number}:claim", vectors, table_order=True)
     yield f"`fstore ls`, {versions:,} versions, each its own feature", seconds(*ls), *peer
 
 

@@ -32,23 +32,25 @@ class Bucket(Backend):
         self._trusted = False
 
     def read(self, path: str) -> bytes | None:
-        data = self._get(path)
-        return None if data is None else bytes(data)
+        with suppress(FileNotFoundError):
+            return b"".join(self._download(path))
+        return None
 
     def read_into(self, path: str, buffer: memoryview) -> bool:
-        if (data := self._get(path)) is None or len(data) != buffer.nbytes:
-            return False
-        np.copyto(np.asarray(buffer), np.asarray(data))  # unlike a slice assignment, this lets other threads run
-        return True
+        end = 0
+        with suppress(FileNotFoundError):
+            for piece in self._download(path):
+                start, end = end, end + len(piece)
+                if end > buffer.nbytes:
+                    return False
+                # Unlike a slice assignment, this lets other threads run.
+                np.copyto(np.asarray(buffer[start:end]), np.frombuffer(piece, np.uint8))
+        return end == buffer.nbytes
 
     def open(self, path: str) -> BinaryIO | None:
         with suppress(FileNotFoundError), ExitStack() as stack:
             file = stack.enter_context(self.scratch())
-            if s3.is_forked():
-                file.write(forked.read(self._name, self._key(path)))
-            else:
-                with self._client() as client:
-                    file.writelines(client.get(self._key(path)).stream())
+            file.writelines(self._download(path))
             file.seek(0)
             stack.pop_all()
             return file
@@ -88,13 +90,12 @@ class Bucket(Backend):
     def scratch(self) -> BinaryIO:
         return tempfile.TemporaryFile()
 
-    def _get(self, path: str) -> memoryview | None:
-        with suppress(FileNotFoundError):
-            if s3.is_forked():
-                return memoryview(forked.read(self._name, self._key(path)))
-            with self._client() as client:
-                return memoryview(client.get(self._key(path)).bytes())  # type: ignore[arg-type]
-        return None
+    def _download(self, path: str) -> Iterator[bytes]:
+        if s3.is_forked():
+            yield forked.read(self._name, self._key(path))
+            return
+        with self._client() as client:
+            yield from client.get(self._key(path)).stream(min_chunk_size=0)
 
     def _key(self, path: str) -> str:
         return self._prefix + inside(path)

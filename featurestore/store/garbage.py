@@ -24,33 +24,29 @@ def plan_gc(backend: Backend, tables: Tables, dataset: str | None, keep_last: in
     claims = version_claims(backend, removed=True) + list_claims(backend, TABLES, removed=True)
     busy = {_folder(entry) for entry in files if entry.path.endswith(ALIVE) and not expired(entry.modified)}
     writing = busy or any(claim.is_open and not _is_idle(claim) for claim in claims)
+    strays, keep = list(_strays(files)), keep_last or 1
+    items, kept = _unfinished(backend, claims) + strays, []
 
-    items, kept = _unfinished(backend, claims) + list(_strays(files)), []
     for name in [dataset] if dataset else tables.names():
         versions = list_versions(backend, name)
-        current = {v.path for feature in list_features(backend, tables.get(name)) for v in feature.splits.values()}
-        old = []
-        for version in _superseded(versions, keep_last or 1):
-            if version.path in current:
-                continue
-            if reason := _why_kept(version, pins, busy, runs_count=keep_last is None):
-                kept.append(f"{version.path}: {reason}")
-            else:
-                old.append(version)
-        items += version_items(backend, [version.claim.as_published() for version in old], "old version")
+        current = {v for feature in list_features(backend, tables.get(name)) for v in feature.splits.values()}
+        old = [version for version in _superseded(versions, keep) if version not in current]
+        reasons = {version: _why_kept(version, pins, busy, runs_count=keep_last is None) for version in old}
+        kept += [f"{version.path}: {reason}" for version, reason in reasons.items() if reason]
+        freed = [version for version in old if not reasons[version]]
+        items += version_items(backend, [version.claim.as_published() for version in freed], "old version")
         if not writing:  # a writer may be embedding an older table
-            needed = {table_path(name, version.dataset_version) for version in set(versions).difference(old)}
+            needed = {table_path(name, version.dataset_version) for version in set(versions).difference(freed)}
             needed.update(pins.tags, pins.runs)
-            unused = [
-                claim.as_published() for claim in tables.claims(name)[keep_last or 1 :] if claim.path not in needed
-            ]
+            unused = [claim.as_published() for claim in tables.claims(name)[keep:] if claim.path not in needed]
             items += version_items(backend, unused, "old table")
 
-    for item, in_use in _unpublished(backend, files, busy, items):
-        if parts and not in_use:
-            items.append(item)
+    taken = {item.path for item in strays}
+    for item, reason in _parts(backend, [entry for entry in files if entry.path not in taken], busy, parts):
+        if reason:
+            kept.append(f"{item.path}: {item.kind}, {reason}")
         else:
-            kept.append(f"{item.path}: {item.kind}, " + ("in use" if in_use else "to resume from (--parts frees them)"))
+            items.append(item)
     return Cleanup(items, kept)
 
 
@@ -94,19 +90,18 @@ def _strays(files: list[Entry]) -> Iterator[Item]:
             yield Item(entry.path, "stray file", [entry])
 
 
-def _unpublished(
-    backend: Backend, files: list[Entry], busy: set[str], items: list[Item]
-) -> Iterator[tuple[Item, bool]]:
-    """The parts and drafts that hold unpublished work, and whether they are in use. Spent parts go to `items`."""
-    taken = {file.path for item in items for file in item.files}
-    for folder, entries in _by_folder((entry for entry in files if entry.path not in taken), PARTS).items():
+def _parts(backend: Backend, files: list[Entry], busy: set[str], free: bool) -> Iterator[tuple[Item, str | None]]:
+    """Parts and drafts, each with the reason to keep it, if there is one."""
+    when_idle = None if free else "to resume from (--parts frees them)"
+    for folder, entries in _by_folder(files, PARTS).items():
         spent = {path for part in Pool(backend, folder.rpartition("/")[2]).spent_parts() for path in part.paths}
         if spent:
-            items.append(Item(folder, "published parts", [entry for entry in entries if entry.path in spent]))
+            yield Item(folder, "published parts", [entry for entry in entries if entry.path in spent]), None
         if rest := [entry for entry in entries if entry.path not in spent and not entry.path.endswith(ALIVE)]:
-            yield Item(folder, "unpublished parts", rest), folder in busy
+            yield Item(folder, "unpublished parts", rest), "in use" if folder in busy else when_idle
     for folder, entries in _by_folder(files, DRAFTS).items():
-        yield Item(folder, "parts of an unfinished run", entries), not expired(max(e.modified for e in entries))
+        idle = expired(max(entry.modified for entry in entries))
+        yield Item(folder, "parts of an unfinished run", entries), when_idle if idle else "in use"
 
 
 def _by_folder(files: Iterable[Entry], parent: str) -> dict[str, list[Entry]]:

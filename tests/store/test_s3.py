@@ -1,6 +1,7 @@
 """What only S3 can get wrong. The rest of the suite runs there too."""
 
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -43,16 +44,21 @@ class CarelessServer(BaseHTTPRequestHandler):
         pass
 
 
-def test_a_server_that_ignores_conditional_writes_is_refused(monkeypatch, tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), CarelessServer) as server:
+@contextmanager
+def serving(handler, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.written = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         use_environment(monkeypatch, environment(server.server_port))
         try:
-            with pytest.raises(StorageError, match="ignores conditional writes"):
-                add_rows(featurestore.open("s3://bucket/store"), ROWS, tmp_path)
+            yield server
         finally:
             server.shutdown()
+
+
+def test_a_server_that_ignores_conditional_writes_is_refused(monkeypatch, tmp_path):
+    with serving(CarelessServer, monkeypatch) as server, pytest.raises(StorageError, match="ignores conditional"):
+        add_rows(featurestore.open("s3://bucket/store"), ROWS, tmp_path)
     assert [path[-4:] for path in server.written] == [".tmp", ".tmp"]
 
 
@@ -114,3 +120,16 @@ def test_a_store_copied_file_by_file_between_a_folder_and_s3_opens_whole(s3_url,
         assert not store.verify().damaged
         assert_array_equal(store.read("fake:claim@t").vectors, vectors(claims_of(ROWS)))
         assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(ROWS), "b"))
+
+
+def test_a_download_that_breaks_off_is_a_storage_error(monkeypatch):
+    class BreaksOff(CarelessServer):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.send_header("Last-Modified", "Sat, 02 Jan 2027 10:00:00 GMT")
+            self.end_headers()
+            self.wfile.write(b"{")
+
+    with serving(BreaksOff, monkeypatch), pytest.raises(StorageError, match="server is up"):
+        featurestore.open("s3://bucket/store")
