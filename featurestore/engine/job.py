@@ -104,6 +104,7 @@ class Job:
             for number, report in enumerate(reports):
                 if number == 0:
                     self._loaded(report.provenance, time.perf_counter() - started - report.seconds)
+                    bar.unpause()  # start-up is no part of the rate
                 self.computed += report.computed
                 bar.update(report.rows)
 

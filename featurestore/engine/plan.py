@@ -63,7 +63,8 @@ class Work:
         for index in np.unique(self.source):
             (name, split), positions = self.sources[index], self.positions[order][self.source[order] == index]
             rows += dataset.shown(name, split, positions)
-            names += [f"{name} of row {row!r} in {split}" for row in dataset.rows(split).ids[positions].tolist()]
+            ids = dataset.table.take("id", dataset.table_positions(split)[positions])  # a worker never holds them all
+            names += [f"{name} of row {row!r} in {split}" for row in ids]
         return Window(self.digests[order], rows, names)
 
 

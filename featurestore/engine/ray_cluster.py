@@ -38,7 +38,7 @@ class Workers:
 
 
 class Layout(NamedTuple):
-    count: int
+    workers: int
     device: str
     cores: int  # of each worker
     reserved: dict[str, int]  # what each worker asks of Ray
@@ -62,7 +62,7 @@ def connected(workers: Workers) -> Iterator[Layout]:
                 ray.shutdown()
         else:
             layout = _local_layout(workers)
-            with local_instance(layout.count, layout.count * layout.reserved["num_gpus"]):
+            with local_instance(layout.workers, layout.workers * layout.reserved["num_gpus"]):
                 yield layout
 
 
@@ -145,8 +145,8 @@ def _cluster_layout(workers: Workers) -> Layout:
 
     layout = share_out(workers, [node["Resources"] for node in ray.nodes() if node["Alive"]])
     kind, each = ("GPU", 1) if layout.device == "cuda" else ("CPU", layout.cores)
-    if (free := int(ray.available_resources().get(kind, 0)) // each) < layout.count:
-        log.info("The cluster has room for %d of %d workers now. The rest start as it frees up.", free, layout.count)
+    if (free := int(ray.available_resources().get(kind, 0)) // each) < layout.workers:
+        log.info("The cluster has room for %d of %d workers now. The rest start as it frees up.", free, layout.workers)
     return layout
 
 

@@ -48,7 +48,7 @@ def embed_on_workers(
             settings.checkpoint().weight_files()
     proof = f"{PARTS}/{settings.recipe.fingerprint}/{secrets.token_hex(12)}"
     with connected(workers) as layout, at_work(store.backend, proof):
-        log.info("Starting %d worker%s on %s.", layout.count, "s" * (layout.count > 1), layout.device)
+        log.info("Starting %d worker%s on %s.", layout.workers, "s" * (layout.workers > 1), layout.device)
         assignment = Assignment(
             _shared_variables(),
             store.location,
@@ -59,21 +59,21 @@ def embed_on_workers(
             replace(machine, device=layout.device),
             samples(works, dataset),
             [work.subset(np.arange(0)) for work in works],
-            [len(work) // layout.count for work in works],
+            [len(work) // layout.workers for work in works],
             layout.cores,
         )
-        pieces = layout.count * TASKS_PER_WORKER
+        pieces = layout.workers * TASKS_PER_WORKER
         tasks = [task(number, part) for number, work in enumerate(works) for part in work.parts(pieces)]
         with _quietly(), closing(_results(tasks, assignment, layout)) as results:
             for report in _reports(results):
-                yield report._replace(provenance=report.provenance | {"workers": layout.count})
+                yield report._replace(provenance=report.provenance | {"workers": layout.workers})
 
 
 def _results(tasks: list[Row], assignment: Assignment, layout: Layout) -> Generator[Row, None, None]:
     import ray.data
 
     pool = ray.data.ActorPoolStrategy(
-        size=min(layout.count, len(tasks)),
+        size=min(layout.workers, len(tasks)),
         max_tasks_in_flight_per_actor=IN_FLIGHT,
         max_concurrent_calls_per_actor=IN_FLIGHT,
         enable_true_multi_threading=True,
