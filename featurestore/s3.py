@@ -53,7 +53,7 @@ def _client(bucket: str, variables: frozenset[tuple[str, str]], keep_alive: bool
     try:
         from obstore.store import S3Store
     except ImportError:
-        raise InputError("s3:// needs the s3 extra. Install it with `pip install 'fstore[s3]'`.") from None
+        raise InputError("s3:// needs the s3 extra. In fstore's checkout, run `pip install '.[s3]'`.") from None
     options: Any = {} if keep_alive else {"pool_max_idle_per_host": "0"}
     if any(name.startswith("AWS_ENDPOINT") and value.startswith("http://") for name, value in variables):
         options["allow_http"] = True

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
@@ -56,19 +57,30 @@ class Embedder:
         self, windows: Iterable[Window], views: Sequence[str], sink: Sink, rows: int, advance: Callable[[int], Any]
     ) -> None:
         """`rows` is how many the windows hold in all, and `advance` hears of each batch that is done."""
-        wanted, lanes, cores = [View.parse(view) for view in views], self.runner.lanes, torch.get_num_threads()
-        decoders = cores if self.model.device.type == "cpu" else min(os.cpu_count() or 1, 32)
-        with (
-            _true_float32(),
-            threads(1) as preparing,
-            threads(decoders) as decoding,
-            threads(lanes, max(1, cores // lanes)) as running,
-        ):
+        with self._thread_pools() as (decoding, running), threads(1) as preparing:
             prepared = ahead(preparing, Preparer(self.model, decoding), windows, depth=1)
-            batches = self._batches(prepared, sink, rows, advance)
-            for batch, vectors in ahead(running, lambda batch: self._run(batch, wanted), batches, depth=2 * lanes):
-                self._record(batch, vectors, sink)
-                advance(len(batch.prompts))
+            self._compute(running, self._batches(prepared, sink, rows, advance), views, sink, advance)
+
+    @contextmanager
+    def _thread_pools(self) -> Iterator[tuple[Executor, Executor]]:
+        """Threads that decode images, and threads that run batches."""
+        lanes, cores = self.runner.lanes, torch.get_num_threads()
+        decoders = cores if self.model.device.type == "cpu" else min(os.cpu_count() or 1, 32)
+        with _true_float32(), threads(decoders) as decoding, threads(lanes, max(1, cores // lanes)) as running:
+            yield decoding, running
+
+    def _compute(
+        self,
+        running: Executor,
+        batches: Iterable[Batch],
+        views: Sequence[str],
+        sink: Sink,
+        advance: Callable[[int], Any],
+    ) -> None:
+        wanted, depth = [View.parse(view) for view in views], 2 * self.runner.lanes
+        for batch, vectors in ahead(running, lambda batch: self._run(batch, wanted), batches, depth):
+            self._record(batch, vectors, sink)
+            advance(len(batch.prompts))
 
     def _batches(
         self, windows: Iterable[Prepared], sink: Sink, rows: int, advance: Callable[[int], Any]

@@ -45,7 +45,7 @@ class Materialized:
     skipped: int
     features: list[Stored]
     seconds: float
-    load_seconds: float  # the part of `seconds` that went into loading the model
+    load_seconds: float  # the part of `seconds` that went into finding and loading the model, if one was loaded
     provenance: dict[str, Any] = field(default_factory=dict)
     estimate: Estimate | None = None
 
@@ -81,9 +81,10 @@ def materialize(
     stored_table = store.dataset(dataset)
     table, input_names = _with_inputs(stored_table, inputs)
     split_names = _splits(table, _listed(splits))
-    settings = model_settings(
-        store, table.name, model, asked, name, None if ray and device == "cuda" else device, rehash, backend
-    )
+    looking = time.perf_counter()
+    here = None if ray and device == "cuda" else device  # a cluster's cards needn't be in this machine
+    settings = model_settings(store, table.name, model, asked, name, here, rehash, backend)
+    look_seconds = time.perf_counter() - looking
     towers = towers_by_input(table, settings, input_names)
     table = table.with_fresh_images(rehash, inputs=list(towers))
     targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
@@ -116,7 +117,7 @@ def materialize(
         skipped=skipped,
         features=features,
         seconds=time.perf_counter() - started,
-        load_seconds=job.load_seconds,
+        load_seconds=job.load_seconds and job.load_seconds + look_seconds,
         provenance=job.provenance,
         estimate=cost,
     )

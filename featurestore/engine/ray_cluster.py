@@ -34,7 +34,9 @@ class Workers:
                 f"Workers take --device cpu or cuda, not {self.device!r}. Choose their cards with CUDA_VISIBLE_DEVICES."
             )
         if not find_spec("ray"):
-            raise InputError("--workers and --ray need the ray extra. Install it with `pip install 'fstore[ray]'`.")
+            raise InputError(
+                "--workers and --ray need the ray extra. In fstore's checkout, run `pip install '.[ray]'`."
+            )
 
 
 class Layout(NamedTuple):

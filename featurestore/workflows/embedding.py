@@ -10,7 +10,6 @@ import numpy as np
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.job import CountingSink
 from featurestore.engine.plan import Work, plan, samples
 from featurestore.engine.targets import Target, towers_by_input
 from featurestore.errors import DamagedError, StorageError
@@ -102,4 +101,4 @@ def _compute(
     with progress_bar(settings.name, sum(map(len, works))) as bar:
         for work in works:
             windows = (part.window(dataset) for part in work.parts())
-            embedder.embed(windows, work.views, CountingSink(writer), len(work), bar.update)
+            embedder.embed(windows, work.views, writer, len(work), bar.update)
