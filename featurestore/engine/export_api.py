@@ -35,8 +35,8 @@ def export_model(
     exporter: str | None = None,
     graph: str | Path | None = None,
     tower: str | None = None,
-    pooling: Sequence[str] = (),
-    layers: Sequence[int] = (),
+    pooling: str | Sequence[str] = (),
+    layers: int | Sequence[int] = (),
     dataset: str | None = None,
     device: str | None = None,
     **options: Any,
@@ -68,6 +68,10 @@ def export_model(
         tower = tower_of_graph(source)
     if tower and tower not in settings.traits.towers:
         raise InputError(f"{settings.name} has no {tower} tower. Check --model against --graph or --tower.")
+    pooling, layers = (
+        [pooling] if isinstance(pooling, str) else pooling,
+        [layers] if isinstance(layers, int) else layers,
+    )
     exports = []
     for name in [tower] if tower else settings.traits.towers:
         inputs = [one for one in table.inputs if settings.traits.tower_for(table.kinds(one)) == name] if table else []

@@ -26,7 +26,7 @@ def export_with_optimum(checkpoint: Checkpoint, tower: str, fuse: bool, folder: 
     checkpoint.weight_files()
     options = ["--fuse"] * fuse + ["--trust-remote-code"] * checkpoint.trust_remote_code
     # -I keeps the script's own folder, and the user's PYTHONPATH, from hiding that environment's packages.
-    command = [_python(), "-I", SCRIPT, checkpoint.folder, tower, str(OPSET), folder, *options]
+    command: list[str | Path] = [_python(), "-I", SCRIPT, checkpoint.folder, tower, str(OPSET), folder, *options]
     _run(command, f"Optimum can't export {checkpoint.source}")
     return folder / "model.onnx"
 

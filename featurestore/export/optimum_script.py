@@ -32,6 +32,8 @@ def load(source: str, tower: str, trust_remote_code: bool) -> tuple[Any, Any]:
     own = config.text_config if tower == "text" else config.vision_config
     own.projection_dim = getattr(config, "projection_dim", None)
     outputs = {"last_hidden_state": {0: "batch_size", 1: "sequence_length"}, projected: {0: "batch_size"}}
+    if config.model_type == "clip":  # names go by position, and CLIP gives its projection first
+        outputs = dict(reversed(outputs.items()))
     describe = type(description_class, (getattr(model_configs, description_class),), {"outputs": outputs})
     return getattr(transformers, network_class).from_pretrained(source, config=own), describe(own)
 

@@ -54,12 +54,13 @@ def append_pooling(model: ir.Model, views: Sequence[View], width: int, sentence_
     sources = [outputs[name] for name in names]
     pooler = _traced(_Pooler(views, sentence_head), sources, width, is_text)
 
-    for value in outputs.values():
+    taken = {LENGTHS, *map(str, views)}  # a tracer names values after their operators, such as "mean"
+    for value in (value for node in graph.all_nodes() for value in node.outputs if value.name in taken):
         value.name = f"encoder/{value.name}"
     for placeholder, source in zip(pooler.inputs, sources, strict=False):
         placeholder.replace_all_uses_with(source)
     if is_text:
-        lengths = ir.val(LENGTHS, ir.DataType.INT64, [graph.inputs[0].shape[0]])  # type: ignore[index]
+        lengths = ir.val(LENGTHS, ir.DataType.INT64, ["rows"])
         pooler.inputs[-1].replace_all_uses_with(lengths)
         graph.inputs.append(lengths)
     vectors = list(pooler.outputs)

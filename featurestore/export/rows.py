@@ -45,7 +45,7 @@ def made_up(tower: str) -> Iterator[Row]:
     random = np.random.default_rng(0)
     while tower == "text":
         sentences = ("{} {} {}{}.".format(*map(random.choice, (SUBJECTS, VERBS, OBJECTS, ENDINGS))) for _ in range(3))
-        yield [" ".join(islice(sentences, random.integers(1, 4)))]
+        yield [" ".join(islice(sentences, int(random.integers(1, 4))))]
 
     from sklearn.datasets import load_sample_images
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engine import tables
+from tests.engine.conftest import rows, store  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -10,15 +10,6 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def brief_timings(monkeypatch):
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("featurestore.engine.exporting._release", lambda: None)
     monkeypatch.setattr("featurestore.engine.trials.SHORTEST_TIMING", 0)
-
-
-@pytest.fixture
-def rows(tmp_path):
-    return tables.claims(tmp_path)
-
-
-@pytest.fixture
-def store(tmp_path, rows):
-    return tables.add(tmp_path, rows)

@@ -20,8 +20,8 @@ from tests.export import graphs  # noqa: F401  (for its tiny model)
 EVERY_VIEW = dict(pooling=["mean", "cls", "last"])
 
 
-def run(store, name, **options):
-    return featurestore.materialize(store, checkpoint(name), **{"device": "cpu"} | options)
+def run(store, model, **options):
+    return featurestore.materialize(store, checkpoint(model), **{"device": "cpu"} | options)
 
 
 def records():
@@ -42,6 +42,11 @@ def test_both_towers(store, tmp_path, rows, name):
     run(store, name, backend="onnx", pooling=["mean", "cls", "last", "projected"])
     assert len(records()) == 2
     reference.assert_equal_rows(store, name, tmp_path, rows, reference.Dual(checkpoint(name)))
+
+
+def test_the_encoder_of_an_encoder_decoder(store, tmp_path, rows):
+    run(store, "t5", backend="onnx", **EVERY_VIEW)
+    reference.assert_equal_rows(store, "t5", tmp_path, rows, reference.Text(checkpoint("t5"), 64))
 
 
 def test_feature_maps(store, tmp_path, rows):

@@ -45,8 +45,9 @@ def test_int8_passes_the_gate(tmp_path, model):
 def test_optimum(store, tmp_path, rows):
     featurestore.export_model(store, "minilm", plan="cpu", exporter="optimum")
     assert assert_equals_torch(store, tmp_path, rows, "minilm") == "optimum"
-    towers = featurestore.export_model(store, "siglip-base", plan="cpu", exporter="optimum", pooling=["projected"])
-    assert [export.gate["figure"] < 1e-4 for export in towers] == [True, True]
+    for model in ("siglip-base", checkpoint("clip")):
+        towers = featurestore.export_model(store, model, plan="cpu", exporter="optimum", pooling=["projected"])
+        assert [export.gate["figure"] < 1e-4 for export in towers] == [True, True]
 
 
 def test_the_hubs_graph(store, tmp_path, rows, hub_graph):
