@@ -8,16 +8,17 @@ from importlib.util import find_spec
 import torch
 
 CORE = ["transformers", "accelerate", "lazy_loader", "xxhash", "pyarrow", "platformdirs", "tabulate", "click", "scipy"]
+CORE += ["numcodecs", "psutil", "filelock", "sklearn"]
 TESTS = ["pytest", "hypothesis"]
 # Name, command, and the libraries that it needs beside the core.
 PARTS = [
     ("engine tests", "pytest -m gpu tests/engine tests/models", [*TESTS, "bitsandbytes", "tiktoken", "zarr"]),
-    ("probe tests", "pytest -m gpu tests/probes", [*TESTS, "faiss", "sklearn"]),
+    ("probe tests", "pytest -m gpu tests/probes", [*TESTS, "faiss"]),
     ("export tests", "pytest -m gpu tests/export", [*TESTS, "onnxruntime", "onnxscript"]),
     ("trios", "benchmarks.trios", ["bitsandbytes", "tiktoken"]),
     ("peers", "benchmarks.gpu", ["bitsandbytes", "tiktoken", "sentence_transformers"]),
-    ("grid", "benchmarks.grid", ["sklearn"]),
-    ("knn", "benchmarks.knn", ["faiss", "sklearn"]),
+    ("grid", "benchmarks.grid", []),
+    ("knn", "benchmarks.knn", ["faiss"]),
     ("onnx", "benchmarks.onnx --device cuda", ["onnxruntime", "onnxscript"]),
 ]
 

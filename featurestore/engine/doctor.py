@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from featurestore.devices import choose_device
+from featurestore.models.nf4 import import_bitsandbytes
 from featurestore.models.precision import compute_dtype, has_bf16, native_precision, obstacle
 from featurestore.models.recipe import PRECISIONS
 from featurestore.models.row_scaled import RowScaledLinear
@@ -68,6 +69,7 @@ def _precision(precision: str, device: torch.device) -> str:
     linear = torch.nn.Linear(64, 64, device=device, dtype=dtype)
     layer: torch.nn.Module = RowScaledLinear(linear, precision) if precision in ("int8", "fp8") else linear
     if precision == "nf4":
+        import_bitsandbytes()
         from bitsandbytes.nn import LinearNF4
 
         layer = LinearNF4(64, 64, compute_dtype=dtype).to(device)

@@ -66,7 +66,7 @@ class Embedder:
         """Threads that decode images, and threads that run batches."""
         lanes, cores = self.runner.lanes, torch.get_num_threads()
         decoders = cores if self.model.device.type == "cpu" else min(os.cpu_count() or 1, 32)
-        with _true_float32(), threads(decoders) as decoding, threads(lanes, max(1, cores // lanes)) as running:
+        with true_float32(), threads(decoders) as decoding, threads(lanes, max(1, cores // lanes)) as running:
             yield decoding, running
 
     def _compute(
@@ -133,7 +133,7 @@ def _is_out_of_memory(error: RuntimeError) -> bool:
 
 
 @contextmanager
-def _true_float32() -> Iterator[None]:
+def true_float32() -> Iterator[None]:
     """TF32 keeps 10 bits, and cuDNN uses it by default in an image tower's first convolution."""
     switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
     before = [switch.fp32_precision for switch in switches]
