@@ -36,6 +36,8 @@ def tune_for_cpu(model: Model) -> None:
     for module in model.network.modules():
         if type(module) is nn.Linear:
             module.__class__ = OneDnnLinear
+    for block in model.blocks():
+        block.register_forward_pre_hook(_contiguous)
     # Other code may read a layer's weight, so only those of known blocks are put in oneDNN's own layout.
     for module in (module for block in model.blocks() for module in block.modules()):
         _fuse_activation(module)
@@ -43,6 +45,11 @@ def tune_for_cpu(model: Model) -> None:
             module.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(module.weight), requires_grad=False)
         if hasattr(module, "is_causal") and module.config._attn_implementation == "sdpa":
             module.config._attn_implementation = DENSE
+
+
+def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """Patch embeddings arrive transposed, and every residual sum would keep that slow layout."""
+    return tuple(states.contiguous() for states in inputs[:1]) + inputs[1:]
 
 
 def _fuse_activation(module: nn.Module) -> None:

@@ -29,13 +29,16 @@ def attend(
     rows, heads, count, size = query.shape
     groups, keys = key.shape[1:3]
     query = (query * scale).reshape(rows, groups, -1, size)
+    key, value = key.contiguous(), value.contiguous()  # or the products would copy them, more slowly
     step = max(1, SCORES_AT_ONCE // (rows * query.shape[2] * keys))
     outputs = []
     for some_queries, some_keys, some_values in zip(*(x.split(step, 1) for x in (query, key, value)), strict=True):
         scores = some_queries @ some_keys.mT
         if mask is not None:
             scores.view(rows, -1, count, keys).add_(mask)
-        outputs.append(torch.softmax(scores, -1, out=scores) @ some_values)
+        # On short rows, bf16's softmax is several times slower than float32's.
+        weights = scores.float().softmax(-1).to(scores.dtype) if keys < 128 else torch.softmax(scores, -1, out=scores)
+        outputs.append(weights @ some_values)
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)).view(rows, heads, count, size)
 
 

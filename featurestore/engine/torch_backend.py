@@ -22,6 +22,9 @@ WORTH_COMPILING = 2e16  # operations: about two minutes of an A100, of which com
 def torch_runner(model: Model, device: torch.device, width: int) -> Runner:
     with families.explained(model.checkpoint):
         model.load(device)
+    for module in model.network.modules():
+        if isinstance(module, torch.nn.MultiheadAttention):
+            module.requires_grad_()  # with frozen weights, torch's matmul copies them once for every position
     budget = token_budget(device, width, model.dtype)
     runner = PackedRunner(model, budget) if isinstance(model, PackedModel) else PaddedRunner(model, budget)
     if device.type == "cpu":
