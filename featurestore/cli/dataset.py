@@ -89,13 +89,15 @@ def show(name: str | None, rows: int, store: str, as_json: bool) -> None:
     emit(as_json, _summary(found) | {"first_rows": first}, lambda: "\n\n".join(parts))
 
 
-def _by_split(words: tuple[str, ...]) -> dict[str, list[str]]:
-    sources: dict[str, list[str]] = {}
+def _by_split(words: tuple[str, ...]) -> dict[str, list[Path]]:
+    sources: dict[str, list[Path]] = {}
     for word in words:
         split, equals, path = word.partition("=")
         if not equals or Path(word).exists():
             split, path = "", word
-        sources.setdefault(split, []).append(path)
+        if not path:
+            raise click.UsageError(f"{word!r} names no file. Write [SPLIT=]PATH.")
+        sources.setdefault(split, []).append(Path(path))
     return sources
 
 

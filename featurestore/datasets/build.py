@@ -19,6 +19,7 @@ from .download import with_downloads
 from .identity import check_unique_ids, with_content_ids, with_one_spelling
 from .locations import fresh_digests
 from .names import check_name, slug
+from .placements import Placements
 from .readers import published
 from .readers.source import ReadOptions, Source
 from .roles import Roles
@@ -35,6 +36,8 @@ def read_dataset(
     sources: readers.Sources,
     *,
     previous: Dataset | None = None,
+    placements: Placements | None = None,
+    lost: str | None = None,
     append: bool = False,
     sample: int | None = None,
     format: str | None = None,
@@ -52,16 +55,17 @@ def read_dataset(
     sheet: str | None = None,
     quotes: bool = True,
 ) -> Dataset:
-    """Read a path, several paths, or {split: paths}, as the version that follows `previous`.
+    """Read a path, several paths, a table in memory, or those by split, as the version that follows `previous`.
 
     A role that isn't named is `previous`'s, or else is detected; "" stands for no column.
+    `placements` has the splits that rows had, by default in `previous`; those of the version `lost` are unknown.
     """
     check_name("dataset", name)
     if sample is not None and sample < 1:
         raise InputError(f"A sample of {sample} rows is empty. Give --sample 1 or more.")
     named: dict[str, Any] = {"id": id, "split": split, "label": label, "group": group, "text": text, "image": image}
     paths = readers.located(sources)
-    if previous and not format and all(path.is_dir() for _, path in paths):
+    if previous and not format and all(isinstance(path, Path) and path.is_dir() for _, path in paths):
         format = previous.roles.format
     options = ReadOptions(separator, encoding, header_row, sheet, quotes, _expected_names(named, previous))
     opened = [readers.open_source(path, its_split, format, options) for its_split, path in paths]
@@ -80,11 +84,15 @@ def read_dataset(
     base = previous if append else None
     if base:
         table = appended(base, table, roles)
-    table = with_splits(table, roles, previous)
+    if previous and not (placements or lost):
+        placements = Placements.of(previous.table, previous.roles)
+    table = with_splits(table, roles, placements, lost)
     if sample is not None:
         table = sampled(table, sample, spared=len(base.table) if base else 0)
     if fetch_late:
         table, left_out = _with_images(table, roles, download)
+    if placements:
+        Placements.of(table, roles).warn_of_moves(placements)
     known_inputs = inputs.still_possible(previous.inputs if previous else {}, roles.content)
     return Dataset(describe(table, roles, known_inputs, left_out), table, name=name)
 

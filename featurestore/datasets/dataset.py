@@ -185,8 +185,7 @@ class Dataset:
 
     def with_fresh_images(self, rehash: bool = False, inputs: Sequence[str] | None = None) -> "Dataset":
         """This dataset with the digests that its image files have now: all, or those that some inputs show."""
-        wanted = self.image_columns if inputs is None else {column for name in inputs for column in self.columns(name)}
-        if not (columns := [column for column in self.image_columns if column in wanted]):
+        if not (columns := self._images_of(inputs)):
             return self
         from .locations import check_not_moved, fresh_digests
 
@@ -195,6 +194,21 @@ class Dataset:
             return self
         check_not_moved(self.name, self.table, table, columns)
         return self._remade(table, self.inputs)
+
+    def with_changed_images(
+        self, rehash: bool = False, inputs: Sequence[str] | None = None
+    ) -> tuple["Dataset", dict[str, np.ndarray]]:
+        """As `with_fresh_images`, but a file that has vanished keeps its digest. Also those rows, by column."""
+        if not (columns := self._images_of(inputs)):
+            return self, {}
+        from .locations import changed_digests
+
+        table, away = changed_digests(self.table, columns, rehash)
+        return self if table is self.table else self._remade(table, self.inputs), away
+
+    def _images_of(self, inputs: Sequence[str] | None) -> list[str]:
+        wanted = self.image_columns if inputs is None else {column for name in inputs for column in self.columns(name)}
+        return [column for column in self.image_columns if column in wanted]
 
     def _remade(self, table: "Table", defined: Mapping[str, Sequence[str]]) -> "Dataset":
         from .description import describe

@@ -42,6 +42,13 @@ def find_families(
         log.warning("Rows that share a value of %r are too many to keep in one split; --group would do so.", column)
 
 
+def linked(*keys: np.ndarray) -> np.ndarray:
+    """Number the sets of rows that are linked by equal keys in any of the arrays. A blank digest links nothing."""
+    return _components(
+        [_codes(each) if each.dtype == "S16" else np.unique(each, return_inverse=True)[1] for each in keys]
+    )
+
+
 def _codes(keys: np.ndarray) -> np.ndarray:
     return np.where(keys == b"", _NO_CODE, np.unique(keys, return_inverse=True)[1]).astype(np.int32)
 

@@ -1,6 +1,7 @@
 """What makes a row itself: its id and its class."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -19,10 +20,11 @@ from .table import Table, factorize
 log = logging.getLogger(__name__)
 
 _ID_BYTES = 8
+_WHOLE_NUMBER = re.compile(r"\A([+-]?\d+)\.0+\Z")  # pandas writes 1.0 for 1 in a column with blanks
 
 
 def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
-    """Make one class of labels that differ in case, spaces or a full stop, spelt as before or else as most often."""
+    """Make one class of labels that differ in case, spaces, a full stop or .0, spelt as before or as most often."""
     spellings, codes = factorize(table.column("label"))
     counts = np.bincount(codes).tolist()
     by_use = [spelling for _, spelling in sorted(zip(counts, spellings, strict=True))]
@@ -36,7 +38,8 @@ def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
 
 def _folded(label: str) -> str:
     visible = "".join(letter for letter in label if unicodedata.category(letter) != "Cf")
-    return " ".join(unicodedata.normalize("NFKC", visible.casefold()).split()).removesuffix(".") or label
+    plain = " ".join(unicodedata.normalize("NFKC", visible.casefold()).split()).removesuffix(".")
+    return _WHOLE_NUMBER.sub(r"\1", plain) or label
 
 
 def cell_keys(table: Table, roles: Roles) -> dict[str, np.ndarray]:

@@ -42,6 +42,18 @@ def fresh_digests(table: Table, columns: Sequence[str], rehash: bool = False) ->
     return table.replacing(changed) if changed else table
 
 
+def changed_digests(table: Table, columns: Sequence[str], rehash: bool) -> tuple[Table, dict[str, np.ndarray]]:
+    """The table with the digests of the files that have changed, and by column the rows whose files have vanished."""
+    fresh, changed, away = fresh_digests(table, columns, rehash), {}, {}
+    for column in columns:
+        before, now = table.digests(column), fresh.digests(column)
+        if (gone := (before != b"") & (now == b"")).any():
+            away[column] = gone
+        if ((now != before) & ~gone).any():
+            changed[f"digest:{column}"] = np.where(gone, before, now)
+    return table.replacing(changed) if changed else table, away
+
+
 def check_not_moved(name: str, before: Table, now: Table, columns: Sequence[str]) -> None:
     """Refuse to record that a whole column's images are gone, which would make all its vectors stale."""
     for column in columns:

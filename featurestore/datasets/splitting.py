@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from featurestore.errors import DamagedError
+
 from . import digests, vocabulary
-from .dataset import Dataset
 from .families import find_families
-from .identity import cell_keys, lookup
+from .placements import Placements
 from .roles import Roles
 from .table import Table, factorize
 
@@ -19,20 +20,28 @@ SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
 _UNSET = -1
 
 
-def with_splits(table: Table, roles: Roles, previous: Dataset | None) -> Table:
-    """Give each row that has no split one: stratified, with related rows together and old rows where they were."""
+def with_splits(table: Table, roles: Roles, earlier: Placements | None, lost: str | None = None) -> Table:
+    """Give each row that has no split one: stratified, with related rows together and old rows where they were.
+
+    `lost` names a damaged version that may have placed rows which `earlier` doesn't know.
+    """
     given, codes = factorize(table.column("split"))
     if "" not in given:
         return table
-    names = [*SHARES, *sorted({*given, *(previous.splits if previous else ())} - {*SHARES, ""})]
-    splits, ids = _renumbered(given, codes, names), table.text_digests("id")
-    if previous:
-        splits = np.where(splits == _UNSET, _earlier_splits(table, roles, ids, previous, names), splits)
+    names = [*SHARES, *sorted({*given, *(factorize(earlier.splits)[0] if earlier else ())} - {*SHARES, ""})]
+    splits, rows = _renumbered(given, codes, names), Placements.of(table, roles)
+    if earlier:
+        twins = rows.twins_in(earlier)
+        old = _renumbered(*factorize(earlier.splits), names)[twins]
+        splits = np.where((splits == _UNSET) & (twins >= 0), old, splits)
     if count := int((splits == _UNSET).sum()):
-        main = {*roles.image, *vocabulary.TEXT}
-        families = find_families(table.text_digests("group"), cell_keys(table, roles), main, min(SHARES.values()))
-        _join_families(splits, families)
-        _deal(splits, families, factorize(table.column("label"))[1], _lots(ids))
+        if lost:
+            raise DamagedError(
+                f"{lost} is damaged, so the split that {count:,} rows may have had is lost.\nRestore it from a copy, "
+                "give the rows a split column, or add the table under a new name to divide it anew."
+            )
+        splits, families = _with_relatives(splits, rows.before(earlier), roles, names)
+        _deal(splits, families, factorize(table.column("label"))[1], _lots(rows.ids))
         log.info("%s rows had no split, and were divided 70/15/15 by label, related rows together.", f"{count:,}")
     return table.replacing({"split": pa.array(names).take(splits)})
 
@@ -58,17 +67,15 @@ def _renumbered(values: Sequence[str], codes: np.ndarray, names: list[str]) -> n
     return np.array([names.index(value) if value else _UNSET for value in values])[codes]
 
 
-def _earlier_splits(table: Table, roles: Roles, ids: np.ndarray, previous: Dataset, names: list[str]) -> np.ndarray:
-    """The split that each row had: found by its content, as ids may have been renumbered, or else by its id."""
-    old = previous.table
-    twins = lookup(ids, old.text_digests("id"))
-    if shared := [column for column in roles.content if column in previous.roles.content]:
-        now, then = (digests.of_rows(*map(rows.digests, shared)) for rows in (table, old))
-        by_content = lookup(now, then)
-        blank = np.logical_and.reduce([table.digests(column) == b"" for column in shared])
-        unchanged = (twins >= 0) & (then[twins] == now)
-        twins = np.where(unchanged | blank | (by_content < 0), twins, by_content)
-    return np.where(twins >= 0, _renumbered(*factorize(old.column("split")), names)[twins], _UNSET)
+def _with_relatives(
+    splits: np.ndarray, ever: Placements, roles: Roles, names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The table's splits and families. Rows that have left it count as relatives too, since they may come back."""
+    families = find_families(ever.groups, ever.cells, {*roles.image, *vocabulary.TEXT}, min(SHARES.values()))
+    _join_families(splits, families[: len(splits)])  # those in the table come first
+    joined = np.concatenate([splits, _renumbered(*factorize(ever.splits), names)[len(splits) :]])
+    _join_families(joined, families)
+    return joined[: len(splits)], families[: len(splits)]
 
 
 def _join_families(splits: np.ndarray, families: np.ndarray) -> None:

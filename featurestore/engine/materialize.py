@@ -8,6 +8,7 @@ from typing import Any
 
 from featurestore.datasets import Dataset
 from featurestore.datasets.names import split_name
+from featurestore.engine.absent import report_absent, wait_for_absent
 from featurestore.engine.backends import Machine
 from featurestore.engine.estimate import Estimate, estimate
 from featurestore.engine.job import Job
@@ -86,8 +87,10 @@ def materialize(
     settings = model_settings(store, table.name, model, asked, name, here, rehash, backend)
     look_seconds = time.perf_counter() - looking
     towers = towers_by_input(table, settings, input_names)
-    table = table.with_fresh_images(rehash, inputs=list(towers))
+    table, away = table.with_changed_images(rehash, inputs=list(towers))
+    report_absent(table, away, force)
     targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
+    wait_for_absent(targets, away, store.pool(settings.recipe.fingerprint))
     pending = [target for target in targets if force or not target.version]
     for target in pending:
         target.version = None

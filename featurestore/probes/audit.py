@@ -101,7 +101,7 @@ def _alone(setup: Setup) -> Alone | None:
         log.info("%s is not tested alone. %s", setup.name, error)
         return None
     predicted = model.classes[model.probabilities(scored.vectors).argmax(axis=1)]
-    bounds = interval(scored.labels, predicted, groups_of(table, rows.split, rows.positions[val]))
+    bounds = interval(scored.labels, predicted, groups_of(table, rows.split, rows.positions[val], setup.columns))
     chance = 1 / len(np.unique(scored.labels))
     return Alone(setup.name, kinds.pop(), score(scored.labels, predicted).macro_f1, bounds, chance, bounds[0] > chance)
 

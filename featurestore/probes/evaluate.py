@@ -55,6 +55,9 @@ def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> lis
             if name not in known:
                 raise NotFoundError(f"No stored feature has the {kind} {name!r}. {suggest(name, known)}")
         features = [feature for feature in features if not wanted or getattr(feature, kind) in wanted]
+    if others := [f"{each.name}:{view}" for each in features for view in each.views if view != each.default_view]:
+        listed = ", ".join(others[:3]) + f" and {len(others) - 3:,} more" * (len(others) > 3)
+        log.info("Only default views are scored. To score another, name it as a setup: %s.", listed)
     return [feature.name for feature in features]
 
 

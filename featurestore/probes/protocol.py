@@ -124,7 +124,7 @@ class Experiment:
         shuffle = np.random.default_rng(self.method.seed).permutation
         train, val = Labelled(train.vectors, shuffle(train.labels)), val and Labelled(val.vectors, shuffle(val.labels))
         outcome = self._attempt(train, val, test, self.method.seed)
-        groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions)
+        groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions, self.setup.columns)
         bounds = interval(self.scored.labels, outcome.predicted, groups)
         return {"macro_f1": self._macro_f1(outcome), "interval": bounds}
 
@@ -147,6 +147,7 @@ class Experiment:
             classes=self.classes.tolist(),
             versions=self.setup.versions(self.splits),
             files={WEIGHTS: pack(weights)},
+            columns=self.setup.columns,
             key=self.key,
             features=self.features,
             precision="+".join(dict.fromkeys(str(each["precision"]) for each in self.features)),

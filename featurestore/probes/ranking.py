@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from featurestore.datasets.families import linked
 from featurestore.probes.resampling import holm, paired_difference
 from featurestore.probes.runs import Difference, Run
 from featurestore.probes.summary import summary
@@ -55,16 +56,31 @@ def rank(runs: Iterable[Run]) -> Evaluation:
     corrected = holm([test.p_value for test in tests.values()])
     tests = {index: replace(test, p_value=p) for (index, test), p in zip(tests.items(), corrected, strict=True)}
     ranked = [replace(run, difference=tests.get(index)) for index, run in enumerate(ordered)]
-    return Evaluation(ranked, [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked)])
+    return Evaluation(ranked, [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked), *_relabelled(ranked)])
 
 
 def paired_rows(run: Run, other: Run) -> tuple[np.ndarray, np.ndarray]:
     """Where the test rows that both runs have, under the same label, stand in each one's predictions."""
+    ours, theirs = _common_rows(run, other)
+    same = run.predictions.labels[ours] == other.predictions.labels[theirs]
+    return ours[same], theirs[same]
+
+
+def _common_rows(run: Run, other: Run) -> tuple[np.ndarray, np.ndarray]:
     if (run.dataset, run.test_split) != (other.dataset, other.test_split):
         return np.empty(0, np.int64), np.empty(0, np.int64)
     places = locate(run.predictions.ids, other.predictions.ids)
-    shared = (places >= 0) & (run.predictions.labels == other.predictions.labels[places])
-    return np.flatnonzero(shared), places[shared]
+    return np.flatnonzero(places >= 0), places[places >= 0]
+
+
+def _paired_groups(sides: Sequence[tuple[np.ndarray | None, np.ndarray]]) -> np.ndarray | None:
+    """Rows that either run keeps together. If that chains most rows into one set, the run with fewer sets decides."""
+    if not (each := [groups[rows] for groups, rows in sides if groups is not None]):
+        return None
+    joined = linked(*each)
+    if np.bincount(joined).max() <= len(joined) / 2:
+        return joined
+    return min(each, key=lambda groups: len(np.unique(groups)))
 
 
 def _against(leader: Run, run: Run) -> Difference | None:
@@ -72,7 +88,7 @@ def _against(leader: Run, run: Run) -> Difference | None:
     if not len(ours):
         return None
     rows = run.predictions
-    groups = None if rows.groups is None else rows.groups[ours]
+    groups = _paired_groups([(rows.groups, ours), (leader.predictions.groups, theirs)])
     gap, bounds, p = paired_difference(
         rows.labels[ours], rows.predicted[ours], leader.predictions.predicted[theirs], groups
     )
@@ -108,8 +124,19 @@ def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
         yield "No run has a val score, so differences are from the first."
 
 
+def _relabelled(runs: Sequence[Run]) -> Iterator[str]:
+    for run in runs[1:]:
+        common, paired = len(_common_rows(run, runs[0])[0]), run.difference.n_paired if run.difference else 0
+        if common > paired:
+            yield (
+                f"Labels were edited between {runs[0].classifier} on {runs[0].setup} and {run.classifier} on "
+                f"{run.setup}: their difference leaves out the {common - paired:,} relabelled of {common:,} test rows, "
+                "so it is not the gap between their scores. Evaluate both on one table."
+            )
+
+
 def _rows_differ(leader: Run, run: Run) -> bool:
-    paired = run.difference.n_paired if run.difference else 0
+    paired = len(_common_rows(run, leader)[0])
     return {paired, run.n_test} != {leader.n_test} or (
         bool(run.n_train and leader.n_train) and run.left_out != leader.left_out
     )

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
+from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.families import linked
 from featurestore.errors import InputError, StorageError
 from featurestore.probes.metrics import NO_ANSWER, count_labels, score
 from featurestore.probes.resampling import interval
@@ -16,7 +18,7 @@ from featurestore.probes.runs import PREDICTIONS, Predictions, Run, from_record,
 from featurestore.store import Store, Version
 from featurestore.store.joins import examples, locate
 
-REVISION = 1  # raised when our own code changes what a run would score
+REVISION = 2  # raised when our own code changes what a run would score
 
 
 def save_predictions(
@@ -30,14 +32,15 @@ def save_predictions(
     classes: Sequence[str] | None = None,
     versions: Sequence[Version] = (),
     files: Mapping[str, bytes] | None = None,
+    columns: Sequence[str] = (),
     **facts: Any,
 ) -> Run:
     """Score labels that were predicted for some rows of a split, and save the run.
 
     "" is no answer, and counts as a miss. Unlabelled rows are not scored. `facts` are further fields of `Run`;
-    `setup` and `classifier` are needed.
+    `setup` and `classifier` are needed. `columns` are those that were shown, by default all.
     """
-    rows = _labelled(dataset, split, np.asarray(ids, str), np.asarray(predicted, str), probabilities)
+    rows = _labelled(dataset, split, np.asarray(ids, str), np.asarray(predicted, str), probabilities, columns)
     record = facts | _scores(rows) | {"test_split": split, "classes": list(classes or dataset.classes)}
     record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels)
     # JSON has no NaN or infinity, and a diverged probe's curves do.
@@ -67,16 +70,23 @@ def find_run(store: Store, key: str) -> Run | None:
     return next((from_record(store, each) for each in reversed(store.runs.list()) if each.get("key") == key), None)
 
 
-def groups_of(dataset: Dataset, split: str, positions: np.ndarray) -> np.ndarray | None:
-    """A number for each row's group. A row with no group is a group of its own."""
-    if (names := dataset.rows(split).groups) is None:
-        return None
-    names = names[positions]
-    return np.where(names == "", -1 - np.arange(len(names)), np.unique(names, return_inverse=True)[1])
+def groups_of(dataset: Dataset, split: str, positions: np.ndarray, columns: Sequence[str] = ()) -> np.ndarray | None:
+    """A number for each set of rows that share a group, or are equal in all the columns. None if no rows do."""
+    cells = [dataset.cell_digests(column, split)[positions] for column in columns or dataset.roles.content]
+    keys = [np.where(np.logical_or.reduce([each != b"" for each in cells]), digests.of_rows(*cells), b"")]
+    if (names := dataset.rows(split).groups) is not None:
+        keys.append(digests.of_texts(names[positions].tolist()))
+    groups = linked(*keys)
+    return groups if groups.max() + 1 < len(groups) else None
 
 
 def _labelled(
-    dataset: Dataset, split: str, ids: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None
+    dataset: Dataset,
+    split: str,
+    ids: np.ndarray,
+    predicted: np.ndarray,
+    probabilities: np.ndarray | None,
+    columns: Sequence[str],
 ) -> Predictions:
     rows = dataset.rows(split)
     positions = locate(ids, rows.ids)
@@ -86,7 +96,8 @@ def _labelled(
         raise InputError(f"No {split} row has a label to score against. Choose a labelled split.")
     positions = positions[kept]
     shares = None if probabilities is None else probabilities[kept]
-    return Predictions(ids[kept], rows.labels[positions], predicted[kept], groups_of(dataset, split, positions), shares)
+    groups = groups_of(dataset, split, positions, columns)
+    return Predictions(ids[kept], rows.labels[positions], predicted[kept], groups, shares)
 
 
 def _scores(rows: Predictions) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From run ids to a file."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -24,7 +24,7 @@ FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_cs
 
 def report(
     store: Location,
-    *runs: str | Run,
+    *runs: str | Run | Iterable[str | Run],
     out: str | os.PathLike[str],
     dataset: str | None = None,
     title: str | None = None,
@@ -38,7 +38,10 @@ def report(
     store, path = open_store(store), Path(out).expanduser()
     if not (write := FORMATS.get(path.suffix.lower())):
         raise InputError(f"Can't tell the format of {out}. End its name with .html, .md, .tex or .csv.")
-    ranked = rank(_named(store, runs, dataset) if runs else _newest(store, dataset))
+    named = [run for each in runs for run in ([each] if isinstance(each, str | Run) else each)]
+    if runs and not named:
+        raise InputError("The list of runs is empty. Name some, or give no list for the newest.")
+    ranked = rank(_named(store, named, dataset) if runs else _newest(store, dataset))
     contents = Report(
         store,
         ranked.runs,

@@ -8,11 +8,12 @@ from typing import Any
 
 from featurestore.errors import DamagedError
 from featurestore.store.backend import Backend
-from featurestore.store.claims import Claim
+from featurestore.store.claims import Claim, list_claims
 from featurestore.store.documents import Document
 from featurestore.store.joins import locate
 from featurestore.store.pins import pinned_paths
-from featurestore.store.tables import Tables, name_of
+from featurestore.store.table_files import name_of
+from featurestore.store.tables import Tables
 from featurestore.store.tags import list_tags
 from featurestore.store.versions import Version, list_versions
 
@@ -68,9 +69,12 @@ def _table_events(tables: Tables, claims: list[Claim]) -> Iterator[Event]:
         try:
             new = tables.load(claim)
             event.created, event.rows = (claim.manifest() or {})["created"], sum(map(new.size, new.splits))
-            event.added, event.changed, event.removed = asdict(compare(old, new)).values()
+            gap = _gap(claim, old.version if old else 0)
+            if old or not gap:
+                event.added, event.changed, event.removed = asdict(compare(old, new)).values()
             if old:
                 event.notes = [f"input {name} added" for name in new.inputs if name not in old.inputs]
+            event.notes += gap
             event.notes += [] if event.why else ["same rows, in another order or with other image paths"]
             old = new
         except DamagedError:
@@ -80,8 +84,9 @@ def _table_events(tables: Tables, claims: list[Claim]) -> Iterator[Event]:
 
 def _version_event(old: Version | None, new: Version) -> Event:
     event = Event(new.key.feature, new.key.split, new.number, new.path, new.created, new.rows)
+    gap = _gap(new.claim, old.number if old else 0)
     if old is None:
-        event.added = new.rows
+        event.added = 0 if gap else new.rows
     elif not (old.lost or new.lost):
         before, after = _flat(old.recipe), _flat(new.recipe)
         fields = [name for name in before | after if before.get(name) != after.get(name)]
@@ -89,6 +94,7 @@ def _version_event(old: Version | None, new: Version) -> Event:
         event.notes = [f"view {view} added" for view in new.views if view not in old.views]
         with suppress(DamagedError):
             _count_rows(event, old, new)
+    event.notes += gap
     if old and old.damaged:
         event.notes.append(f"mends v{old.number}")
     if new.imported:
@@ -97,6 +103,15 @@ def _version_event(old: Version | None, new: Version) -> Event:
         event.notes.append("damaged")
     event.notes += [] if event.why else ["made again from the same rows and recipe"]
     return event
+
+
+def _gap(claim: Claim, compared: int) -> list[str]:
+    """A note, if a version's predecessor is not the one that it is compared with."""
+    line = list_claims(claim.backend, claim.line, removed=True)
+    before = [each.number for each in line if "published" in each.marks and compared < each.number < claim.number]
+    if not before:
+        return []
+    return [f"against v{compared}, as v{max(before)} is gone" if compared else f"follows v{max(before)}, which is gone"]
 
 
 def _count_rows(event: Event, old: Version, new: Version) -> None:

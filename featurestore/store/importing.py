@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,21 +28,22 @@ def import_vectors(
     backend: Backend,
     dataset: Dataset,
     name: FeatureName,
-    path: Path,
+    vectors: Any,
     *,
     splits: Sequence[str],
-    ids: Path | None,
+    ids: Any,
     table_order: bool,
     skip_unknown: bool,
 ) -> list[Version]:
     _check_name(backend, dataset, name)
     splits = list(dict.fromkeys(map(split_name, splits))) or dataset.splits
-    file = open_vectors(path)
+    file = open_vectors(vectors)
+    path = file.path
     if (ids is not None) + table_order + (file.ids is not None) != 1:
         if file.ids is not None:
             raise InputError(f"{path} has its own ids. Leave out --ids and --table-order.")
         raise InputError(f"{path} has no ids. Give either --ids FILE, or --table-order if it follows the table's rows.")
-    if ids:
+    if ids is not None:
         file.ids = read_ids(ids)
     sources = _by_order(file, dataset, splits) if table_order else _by_id(file, dataset, splits, skip_unknown)
     _check_finite(file, sources)

@@ -1,6 +1,6 @@
 """Every vector that the store has under one fingerprint, for reuse by content."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,9 +22,13 @@ if TYPE_CHECKING:
 
 
 class Pool:
-    """The sound versions and the unpublished parts of a fingerprint. A `fresh` pool ignores those that exist now."""
+    """The sound versions and the unpublished parts of a fingerprint. A `fresh` pool ignores those that exist now.
 
-    def __init__(self, backend: Backend, fingerprint: str, fresh: bool = False) -> None:
+    It also finds what the pool `beside` holds, which may be in another store.
+    """
+
+    def __init__(self, backend: Backend, fingerprint: str, fresh: bool = False, beside: "Pool | None" = None) -> None:
+        self._beside = beside
         self.fingerprint = check_name("fingerprint", fingerprint)
         self._backend, self._folder = backend, f"{PARTS}/{fingerprint}"
         self._parts: dict[str, Part | None] = {}
@@ -40,6 +44,20 @@ class Pool:
     def missing(self, digests: np.ndarray, views: Sequence[str]) -> np.ndarray:
         """True where a view has no stored vector and the content is not known to be unreadable."""
         return Search(self._sources(), digests, views).missing()
+
+    @again_if_removed
+    def read(
+        self, digests: np.ndarray, view: str, allocate: Callable[[int, int], np.ndarray]
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """The digests' vectors in order, in `allocate(rows, width)`; and by position, why the unreadable have none."""
+        search = Search(self._sources(), digests, [view])
+        if lost := int(search.missing().sum()):
+            raise DamagedError(f"{lost:,} vectors were removed meanwhile. Run the command again.")
+        found = search.found()
+        vectors = allocate(int(found.sum()), search.width(view))
+        for places, block in fetch(self._backend, search.pieces(view, np.flatnonzero(found))):
+            vectors[places] = block
+        return vectors, {index: search.reason(index) for index in np.flatnonzero(~found).tolist()}
 
     @again_if_removed
     def publish(
@@ -116,6 +134,7 @@ class Pool:
     def _sources(self) -> list[Source]:
         # Parts are listed first: one that is released meanwhile then shows up as a version.
         sources: list[Source] = [*self._list_parts(), *self._list_versions()]
+        sources += self._beside._sources() if self._beside else []
         return sorted((source for source in sources if source.path not in self._ignored), key=_age)
 
     def _list_parts(self) -> list[Part]:

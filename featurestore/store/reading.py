@@ -1,6 +1,7 @@
 """From a feature's name to the versions and rows that it means."""
 
 import logging
+from collections.abc import Sequence
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import in_split_order, split_name
@@ -42,6 +43,19 @@ def resolve(
                 "Views are added by `fstore materialize` with --pooling or --layer."
             )
     return select(dataset, versions, view)
+
+
+def resolve_splits(
+    backend: Backend, tables: Tables, name: FeatureName, splits: Sequence[str], dataset: Dataset | str
+) -> Selection:
+    """Several splits as one selection, in table order."""
+    if not splits:
+        raise InputError("The list of splits is empty. Name some, or give None for all.")
+    dataset = tables.get(dataset) if isinstance(dataset, str) and not name.ref else dataset
+    parts = [resolve(backend, tables, name, split, dataset) for split in in_split_order(map(split_name, splits))]
+    if len({(part.dataset.version, part.version.fingerprint, part.view, part.width) for part in parts}) > 1:
+        raise InputError(f"The splits of {name} come from different tables or recipes. Read each alone, or use a tag.")
+    return select(parts[0].dataset, [part.version for part in parts], parts[0].view)
 
 
 def versions_behind(backend: Backend, dataset: Dataset, name: FeatureName, split: str | None) -> list[Version]:

@@ -32,10 +32,13 @@ from featurestore.store.verifying import Verification, Verifier
 from featurestore.store.versions import Version, published, version_claims
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from featurestore.store.dumping import Dumped
 
 File = str | os.PathLike[str]
 Feature = str | FeatureName
+Splits = str | Sequence[str] | None
 Which = str | Dataset | None  # a dataset's name, the table itself, or the store's only one
 
 
@@ -55,7 +58,7 @@ class Store:
         return Store, (self.location,)
 
     def add_dataset(self, name: str, sources: Any, **options: Any) -> DatasetAdded:
-        """Read a table, or {split: table}, and keep it as the dataset's next version if it has changed."""
+        """Keep a file, a table in memory, or those by split, as the dataset's next version if it has changed."""
         return self.tables.add(name, sources, **options)
 
     def save_dataset(self, dataset: Dataset, after: int | None = None) -> Dataset:
@@ -74,16 +77,14 @@ class Store:
         return self.tables.names()
 
     @again_if_removed
-    def read(
-        self, feature: Feature, split: str | None = None, dataset: Which = None, ids: Ids | None = None
-    ) -> Features:
+    def read(self, feature: Feature, split: Splits = None, dataset: Which = None, ids: Ids | None = None) -> Features:
         """A feature's rows in table order, or those with the given ids in that order. With no split, all of them."""
         return self.resolve(feature, split, dataset, ids).read()
 
     def batches(
         self,
         feature: Feature,
-        split: str | None = None,
+        split: Splits = None,
         dataset: Which = None,
         ids: Ids | None = None,
         rows: int | None = None,
@@ -93,12 +94,15 @@ class Store:
 
     @again_if_removed
     def resolve(
-        self, feature: Feature, split: str | None = None, dataset: Which = None, ids: Ids | None = None
+        self, feature: Feature, split: Splits = None, dataset: Which = None, ids: Ids | None = None
     ) -> Selection:
         """What `read` gives, with the vectors left in the store until they are asked for."""
         name = parse_feature(feature)
         table = dataset if isinstance(dataset, Dataset) else self.tables.pick(dataset)
-        selection = reading.resolve(self.backend, self.tables, name, split, table)
+        if split is None or isinstance(split, str):
+            selection = reading.resolve(self.backend, self.tables, name, split, table)
+        else:
+            selection = reading.resolve_splits(self.backend, self.tables, name, split, table)
         return selection if ids is None else selection.with_ids(ids)
 
     @again_if_removed
@@ -115,23 +119,26 @@ class Store:
     def import_vectors(
         self,
         feature: Feature,
-        file: File,
+        file: "File | ArrayLike",
         dataset: Which = None,
-        split: str | Sequence[str] | None = None,
+        split: Splits = None,
         *,
-        ids: File | None = None,
+        ids: File | Ids | None = None,
         table_order: bool = False,
         skip_unknown: bool = False,
     ) -> list[Version]:
-        """Keep vectors made elsewhere: .npz or Parquet with ids and vectors, or .npy with `ids` or `table_order`."""
+        """Keep vectors made elsewhere: .npz or Parquet with ids and vectors, or .npy with `ids` or `table_order`.
+
+        An array stands for a .npy file, and a sequence for a file of ids.
+        """
         from featurestore.store.importing import import_vectors
 
         name, splits = parse_feature(feature), [split] if isinstance(split, str) else split or ()
-        options = {"splits": splits, "ids": ids and Path(ids), "table_order": table_order, "skip_unknown": skip_unknown}
-        return import_vectors(self.backend, self._table(dataset), name, Path(file), **options)  # type: ignore[arg-type]
+        options = {"splits": splits, "ids": ids, "table_order": table_order, "skip_unknown": skip_unknown}
+        return import_vectors(self.backend, self._table(dataset), name, file, **options)  # type: ignore[arg-type]
 
     def dump(
-        self, feature: Feature, out: File, split: str | None = None, dataset: Which = None, *, ids: File | None = None
+        self, feature: Feature, out: File, split: Splits = None, dataset: Which = None, *, ids: File | None = None
     ) -> "Dumped":
         """Write a feature as .npz, .parquet or .npy. The ids of a .npy go to the file `ids`, or to NAME.ids.txt."""
         from featurestore.store.dumping import dump

@@ -1,29 +1,28 @@
-"""Datasets in the store: each version is a manifest and one table file."""
+"""Datasets in the store: each version is a manifest and its files."""
 
 import logging
 import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import check_name
 from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.claims import ATTEMPTS, Claim, FencedError, again_if_removed, list_claims, publish
-from featurestore.store.documents import DamagedFileError, Document, file_digest, well_formed
+from featurestore.store.documents import Document
+from featurestore.store.table_files import check_files, name_of, open_dataset, read_manifest, recall, write_files
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from featurestore.datasets import Change
+    from featurestore.datasets.placements import Placements
 
 log = logging.getLogger(__name__)
 
 TABLES = "_fstore/tables"
-TABLE_FILE = "table.parquet"
-MEND = "Add the dataset again with `fstore dataset add`; nothing will be recomputed."
 
 
 @dataclass(frozen=True)
@@ -31,33 +30,6 @@ class DatasetAdded:
     dataset: Dataset
     change: "Change"
     new_version: bool
-
-
-@dataclass(frozen=True)
-class StoredTable:
-    """Opens a table's file, once it has checked it."""
-
-    claim: Claim
-    digest: str
-
-    @property
-    def path(self) -> str:
-        return f"{self.claim.path}/{TABLE_FILE}"
-
-    def __call__(self) -> "pa.NativeFile":
-        import pyarrow as pa
-
-        # Arrow's own file reads by offset, so forked processes don't disturb each other as they would with Python's.
-        with self.open() as file:
-            return pa.OSFile(f"/dev/fd/{file.fileno()}")
-
-    def open(self) -> BinaryIO:
-        if file := self.claim.backend.open(self.path):
-            if file_digest(file) == self.digest:
-                return file
-            file.close()
-        self.claim.check_present()
-        raise DamagedFileError(self.path, MEND)
 
 
 class Tables:
@@ -97,32 +69,31 @@ class Tables:
         raise NotFoundError(f"The store has no v{number} of the dataset {name!r}. It has: {known}.")
 
     def load(self, claim: Claim) -> Dataset:
-        manifest = _manifest(claim)
+        manifest = read_manifest(claim)
         if (last := self._last) is None or last[0] != manifest:
-            with well_formed(claim.manifest_path):
-                table = StoredTable(claim, manifest["table"])
-                dataset = Dataset.load(manifest["description"], table, name=name_of(claim), version=claim.number)
-            last = self._last = manifest, dataset
+            last = self._last = manifest, open_dataset(claim, manifest)
         return last[1]
 
     def check(self, claim: Claim) -> None:
-        with well_formed(claim.manifest_path):
-            StoredTable(claim, _manifest(claim)["table"]).open().close()
+        check_files(claim)
 
     def add(self, name: str, sources: Any, **options: Any) -> DatasetAdded:
-        from featurestore.datasets import compare, read_dataset
+        from featurestore.datasets import read_dataset
 
         def attempt() -> DatasetAdded:
             claims = self.claims(name)
             newest = claims[0].number if claims else 0
             if options.get("append") and claims:
                 self.check(claims[0])
-            previous = next((self.load(claim) for claim in claims if self._is_sound(claim)), None)
-            dataset = read_dataset(name, sources, previous=previous, **options)
-            change, saved = compare(previous, dataset), self.save(dataset, after=newest)
+            past = recall(claims)
+            dataset = read_dataset(name, sources, **vars(past), **options)
+            change, saved = _change(past.previous, dataset), self.save(dataset, after=newest)
             return DatasetAdded(saved, change, saved.version != newest)
 
-        return _retry(attempt, StaleError)
+        added: DatasetAdded = _retry(again_if_removed(attempt), StaleError)
+        if "train" not in (splits := added.dataset.splits):
+            log.warning("%s has no train split, only %s. Classifiers are fitted on train.", name, ", ".join(splits))
+        return added
 
     def save(self, dataset: Dataset, after: int | None = None) -> Dataset:
         """Publish the next version, unless it equals the newest. With `after`, no other may have come since that."""
@@ -133,27 +104,22 @@ class Tables:
                 return self.load(claims[0])
             if after is not None and claims and claims[0].number != after:
                 raise StaleError(f"Another process has just changed the dataset {dataset.name!r}. Run this again.")
-            return self.load(publish(self._backend, _line(dataset.name), lambda claim: _write(claim, dataset, after)))
+            if (past := recall(claims)).lost:
+                log.warning("%s is damaged, so the splits of rows that have left the table are forgotten.", past.lost)
+            write = partial(_write, dataset=dataset, earlier=past.placements, after=after)
+            return self.load(publish(self._backend, _line(dataset.name), write))
 
-        return _retry(attempt, FencedError)
+        return _retry(again_if_removed(attempt), FencedError)
 
     def _holds(self, claim: Claim, dataset: Dataset) -> bool:
         try:
-            return self.load(claim).digest == dataset.digest and self._is_sound(claim)
-        except DamagedError:
-            return False
-
-    def _is_sound(self, claim: Claim) -> bool:
-        try:
+            if self.load(claim).digest != dataset.digest:
+                return False
             self.check(claim)
         except DamagedError:
-            log.warning("%s is damaged, so it is passed over.", claim.path)
+            log.warning("%s is damaged, so a new version takes its place.", claim.path)
             return False
         return True
-
-
-def name_of(claim: Claim) -> str:
-    return claim.line.rpartition("/")[2]
 
 
 def table_path(name: str, number: int) -> str:
@@ -164,18 +130,18 @@ def _line(name: str) -> str:
     return f"{TABLES}/{check_name('dataset', name)}"
 
 
-def _manifest(claim: Claim) -> Document:
+def _change(previous: Dataset | None, dataset: Dataset) -> "Change":
+    from featurestore.datasets import compare
+
     try:
-        return claim.manifest() or {}
+        return compare(previous, dataset)
     except DamagedError:
-        raise DamagedFileError(claim.manifest_path, MEND) from None
+        log.warning("The last version's rows are damaged, so all rows count as added.")
+        return compare(None, dataset)
 
 
-def _write(claim: Claim, dataset: Dataset, after: int | None) -> Document:
-    with claim.backend.scratch() as file:
-        dataset.write(file)
-        manifest = {"table": file_digest(file), "description": dataset.describe()}
-        claim.backend.write(f"{claim.path}/{TABLE_FILE}", file)
+def _write(claim: Claim, dataset: Dataset, earlier: "Placements | None", after: int | None) -> Document:
+    manifest = write_files(claim, dataset, earlier)
     # Of two writers that started from one version, only one may publish: the other's rows would be lost.
     if after is not None:
         rivals = [rival for rival in list_claims(claim.backend, claim.line) if after < rival.number < claim.number]

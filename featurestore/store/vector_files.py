@@ -1,4 +1,4 @@
-"""Reading vectors that were made elsewhere, a block at a time: .npy, .npz and Parquet."""
+"""Reading vectors that were made elsewhere, a block at a time: .npy, .npz, Parquet and arrays."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -43,21 +43,24 @@ class VectorFile:
                 yield slice(end, end := end + len(block)), vectors
 
 
-def open_vectors(path: Path) -> VectorFile:
-    readers = {".npy": _from_npy, ".npz": _from_npz, ".parquet": _from_parquet, ".pq": _from_parquet}
-    if path.suffix.lower() not in readers:
-        raise InputError(f"Can't import {path}. Use a .npz or .parquet file with ids and vectors, or a .npy file.")
-    with readable(path):
-        file = readers[path.suffix.lower()](path)
+def open_vectors(source: Any) -> VectorFile:
+    """From a path, or from an array in memory."""
+    file = _from_path(Path(source)) if isinstance(source, str | os.PathLike) else _from_array(source)
     if not file.rows or not 0 < file.width <= LARGEST_WIDTH:
         raise InputError(
-            f"{path} has {file.rows:,} rows of {file.width:,} numbers. Vectors have 1 to {LARGEST_WIDTH:,}."
+            f"{file.path} has {file.rows:,} rows of {file.width:,} numbers. Vectors have 1 to {LARGEST_WIDTH:,}."
         )
     return file
 
 
-def read_ids(path: Path) -> np.ndarray:
-    """Ids from a .npy file, or from a text file with one on each line."""
+def read_ids(source: Any) -> np.ndarray:
+    """Ids from a sequence, a .npy file, or a text file with one on each line."""
+    if not isinstance(source, str | os.PathLike):
+        ids = source.tolist() if hasattr(source, "tolist") else list(source)
+        if not all(isinstance(each, str | int | np.integer) for each in ids):
+            raise InputError("Each id must be text or a whole number. Convert them with str().")
+        return np.array(list(map(str, ids)), str)
+    path = Path(source)
     with readable(path):
         if path.suffix.lower() == ".npy":
             return _names(lambda: path.open("rb"), f"The ids in {path}")
@@ -73,6 +76,30 @@ def readable(path: Path) -> Iterator[None]:
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise InputError(f"Can't read {path}: {reason}. Save the file again.") from error
+
+
+def _from_path(path: Path) -> VectorFile:
+    readers = {".npy": _from_npy, ".npz": _from_npz, ".parquet": _from_parquet, ".pq": _from_parquet}
+    if path.suffix.lower() not in readers:
+        raise InputError(f"Can't import {path}. Use a .npz or .parquet file with ids and vectors, or a .npy file.")
+    with readable(path):
+        return readers[path.suffix.lower()](path)
+
+
+def _from_array(source: Any) -> VectorFile:
+    name = Path("<array>")
+    try:
+        array = np.asarray(source)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"These vectors are no array. Give a NumPy array of shape (rows, width).\n{error}") from error
+    _check_matrix(name, array.shape, array.dtype)
+    (rows, width), size = array.shape, block_rows(array.shape[1])
+    return VectorFile(name, rows, width, lambda: (array[top : top + size] for top in range(0, rows, size)))
+
+
+def _check_matrix(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if len(shape) != 2 or dtype.kind not in "fiu":
+        raise InputError(f"{path} holds {dtype} of shape {shape}. Vectors are numbers of shape (rows, width).")
 
 
 def _from_npy(path: Path) -> VectorFile:
@@ -112,8 +139,7 @@ def _names(open_file: Opener, what: str) -> np.ndarray:
 def _matrix(path: Path, open_file: Opener) -> VectorFile:
     with open_file() as file:
         shape, by_columns, dtype = _header(file)
-    if len(shape) != 2 or dtype.kind not in "fiu":
-        raise InputError(f"{path} holds {dtype} of shape {shape}. Vectors are numbers of shape (rows, width).")
+    _check_matrix(path, shape, dtype)
     (rows, width), size = shape, block_rows(shape[1])
 
     def read_by_rows() -> Iterator[np.ndarray]:

@@ -14,7 +14,8 @@ from featurestore.store.current import list_features, mend_command
 from featurestore.store.documents import DamagedFileError, Document
 from featurestore.store.parts import INDEX, PARTS, Part
 from featurestore.store.runs import Runs, run_folder
-from featurestore.store.tables import Tables, name_of
+from featurestore.store.table_files import name_of
+from featurestore.store.tables import Tables
 from featurestore.store.tags import read_tag, tag_names, tag_path
 from featurestore.store.versions import Version, list_versions
 

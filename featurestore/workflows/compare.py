@@ -3,18 +3,22 @@
 import itertools
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from featurestore.datasets import Dataset, slug
 from featurestore.engine.materialize import materialize
 from featurestore.engine.naming import model_settings
 from featurestore.errors import InputError, suggest
+from featurestore.models.checkpoint import locate
+from featurestore.models.presets import presets
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.probes.api import logistic
 from featurestore.probes.ranking import Evaluation
 from featurestore.probes.runs import Location
-from featurestore.store import FeatureName
+from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
 
 log = logging.getLogger(__name__)
@@ -52,7 +56,7 @@ def compare(
         raise InputError("Name the models to compare, such as: minilm siglip-base. `fstore models` lists the presets.")
     check_labelled(table)
     chosen = _chosen(table, columns)
-    settled = {model: model_settings(store, table.name, model, asked, device=device) for model in models}
+    settled = {model: _settings(store, table.name, model, models, asked, device) for model in models}
     _check_names(list(settled.values()))
     entrants = [_entrant(model, settings, table, chosen) for model, settings in settled.items()]
     for entrant in entrants:
@@ -60,6 +64,7 @@ def compare(
             store,
             entrant.model,
             dataset=table.name,
+            name=entrant.name,
             inputs={name: parts for inputs in entrant.inputs.values() for name, parts in inputs.items()},
             pooling=entrant.pooling or (),
             precision=precision,
@@ -85,12 +90,39 @@ def _chosen(table: Dataset, columns: Sequence[str]) -> list[str]:
     return [column for column in table.roles.content if not columns or column in map(slug, columns)]
 
 
+def _settings(
+    store: Store, dataset: str, model: str | Path, models: Sequence[str | Path], asked: ModelOptions, device: str | None
+) -> ModelSettings:
+    """A folder whose name another model has, here or in the store, takes its parents' names too: `a/best` is a-best."""
+    settle = partial(model_settings, store, dataset, model, asked, device=device)
+    if not (names := _folder_names(model)):
+        return settle()
+    stored = {name: settings for name in names if (settings := store.model_settings(dataset, name))}
+    for name, settings in stored.items():
+        if ModelSettings.from_json(settings).origin == locate(str(model)):
+            return settle(name)
+    rivals = [_folder_names(other) or [slug(str(other))] for other in models]
+    taken = {name for others in rivals if others != names for name in others}
+    *shorter, longest = [name for name in names if name not in taken] or names
+    for name in shorter:
+        with suppress(InputError):  # the store has another model of that name; any other fault is raised below
+            return settle(name)
+    return settle(longest)
+
+
+def _folder_names(model: str | Path) -> list[str]:
+    """What a model's folder could be called, the shortest first."""
+    if str(model) in presets() or not (path := Path(locate(str(model)))).is_absolute():
+        return []
+    return [slug("/".join(path.parts[-count:])) for count in range(1, len(path.parts))]
+
+
 def _check_names(settled: Sequence[ModelSettings]) -> None:
     for one, other in itertools.combinations(settled, 2):
         if one.name == other.name and one.source != other.source:
             raise InputError(
                 f"{one.source} and {other.source} would both be stored as {one.name!r}. "
-                "Materialize one with --as NAME, and compare it under that name."
+                "Run `fstore materialize --as NAME` on one, and compare it under that name."
             )
 
 

@@ -12,13 +12,11 @@ from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work, plan, samples
 from featurestore.engine.targets import Target, towers_by_input
-from featurestore.errors import DamagedError, StorageError
+from featurestore.errors import StorageError
 from featurestore.models.settings import ModelSettings
 from featurestore.probes.arrays import allocate
 from featurestore.progress import progress_bar
 from featurestore.store import Key, PartWriter, Pool, Store
-from featurestore.store.blocks import fetch
-from featurestore.store.sources import Search, Source
 
 log = logging.getLogger(__name__)
 
@@ -30,36 +28,6 @@ class Embedded:
     positions: np.ndarray
     vectors: np.ndarray
     skipped: dict[str, str]
-
-
-class _Pool(Pool):
-    """A store's vectors, and those of a scratch store that takes what it can't or shouldn't keep."""
-
-    def __init__(self, store: Store, fingerprint: str, scratch: str) -> None:
-        super().__init__(store.backend, fingerprint)
-        self._scratch = Store(scratch).pool(fingerprint)
-
-    def open_writer(self, stack: ExitStack, keep: bool) -> PartWriter:
-        try:
-            return stack.enter_context((self if keep else self._scratch).writer())
-        except StorageError:
-            log.info("The store can't be written to, so new vectors are not kept.")
-            return stack.enter_context(self._scratch.writer())
-
-    def read(self, target: Target, view: str) -> Embedded:
-        contents = target.contents
-        search = Search(self._sources(), contents.digests, [view])
-        if search.missing().any():
-            raise DamagedError(f"Vectors of {target.key.feature} were removed meanwhile. Run the command again.")
-        found = search.found()
-        vectors = allocate(int(found.sum()), search.width(view))
-        for places, block in fetch(self._backend, search.pieces(view, np.flatnonzero(found))):
-            vectors[places] = block
-        unreadable = {str(contents.ids[index]): search.reason(index) for index in np.flatnonzero(~found).tolist()}
-        return Embedded(contents.positions[found], vectors, contents.skipped | unreadable)
-
-    def _sources(self) -> list[Source]:
-        return [*super()._sources(), *self._scratch._sources()]
 
 
 def embed(
@@ -82,14 +50,30 @@ def embed(
         return [Target(key, table, towers[key.input], list(views[key.input]), None) for key in keys]
 
     with tempfile.TemporaryDirectory() as scratch:
-        pool, targets = _Pool(store, settings.recipe.fingerprint, scratch), targets_in(dataset)
+        spare = Store(scratch).pool(settings.recipe.fingerprint)  # takes what the store can't or shouldn't keep
+        pool, targets = Pool(store.backend, spare.fingerprint, beside=spare), targets_in(dataset)
         if works := plan(targets, pool):  # image files matter only if something is to be computed
             dataset = dataset.with_fresh_images(inputs=list(views))
             works = plan(targets := targets_in(dataset), pool)
         if works:
             with ExitStack() as stack:
-                _compute(works, dataset, settings, machine, pool.open_writer(stack, keep))
-        return {(target.key.input, view): pool.read(target, view) for target in targets for view in target.views}
+                _compute(works, dataset, settings, machine, _open_writer(stack, pool if keep else spare, spare))
+        return {(target.key.input, view): _read(pool, target, view) for target in targets for view in target.views}
+
+
+def _open_writer(stack: ExitStack, pool: Pool, spare: Pool) -> PartWriter:
+    try:
+        return stack.enter_context(pool.writer())
+    except StorageError:
+        log.info("The store can't be written to, so new vectors are not kept.")
+        return stack.enter_context(spare.writer())
+
+
+def _read(pool: Pool, target: Target, view: str) -> Embedded:
+    contents = target.contents
+    vectors, reasons = pool.read(contents.digests, view, allocate)
+    unreadable = {str(contents.ids[index]): reason for index, reason in reasons.items()}
+    return Embedded(np.delete(contents.positions, list(reasons)), vectors, contents.skipped | unreadable)
 
 
 def _compute(

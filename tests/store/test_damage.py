@@ -120,7 +120,7 @@ def test_a_fault_at_every_write_loses_nothing(store, tmp_path, kind):
         add_rows(store, rows, tmp_path)
         assert embed(store) in ([], [rows[0]["claim"]])
         assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
-    assert at == 19  # the writes of a table, a part and a version
+    assert at == 21  # the writes of a table, a part and a version
     assert snapshot(store, ["news", "_fstore/tables/news/v1"]).items() >= earlier.items()
     assert not store.verify().damaged
 

@@ -1,3 +1,5 @@
+import shutil
+
 import featurestore
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
@@ -34,3 +36,17 @@ def test_claims_use_their_own_mixed_inputs(store, tiny_presets):
 def test_a_model_that_fits_no_column_stops_all_work(cli, store, tiny_presets):
     assert "takes image" in cli("compare", "smollm2", checkpoint("vit"), "--column", "claim", fails=True)
     assert not store.features()
+
+
+def test_folders_that_share_a_name_are_told_apart(store, tmp_path):
+    a, b, c = (
+        shutil.copytree(checkpoint(tiny), tmp_path / tiny / "best") for tiny in ("bert", "llama", "sentence-cls")
+    )
+
+    def names(*models):
+        return {run.setup for run in featurestore.compare(store, *models, columns=["claim"], precision="fp32")}
+
+    assert names(a, b) == {"bert-best:claim", "llama-best:claim"}
+    assert names(c) == {"best:claim"}
+    assert names(c, a) == {"best:claim", "bert-best:claim"}
+    assert names(shutil.copytree(a, tmp_path / "later" / "best")) == {"later-best:claim"}

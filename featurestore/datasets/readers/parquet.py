@@ -1,7 +1,7 @@
 """Parquet, with images as paths, as bytes, or as Hugging Face's {bytes, path}."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,13 @@ def read(path: Path, options: ReadOptions) -> Source:
 def _rows(path: Path, file: pq.ParquetFile) -> Iterator[Row]:
     size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
     rows = min(BATCH_ROWS, 1 + BATCH_BYTES * file.metadata.num_rows // (size + 1))
-    readers = [_cell_reader(file.schema_arrow, name) for name in file.schema_arrow.names]
+    return rows_of(path, file.schema_arrow, file.iter_batches(rows, use_threads=False))
+
+
+def rows_of(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
+    readers = [_cell_reader(schema, name) for name in schema.names]
     try:
-        for batch in file.iter_batches(rows, use_threads=False):
+        for batch in batches:
             columns = (map(cell, column.to_pylist()) for cell, column in zip(readers, batch.columns, strict=True))
             yield from filter(any, zip(*columns, strict=True))
     except (pa.ArrowException, OSError, UnicodeError, TooDeep) as error:

@@ -1,0 +1,46 @@
+"""Image files that are away for a while."""
+
+import pytest
+from PIL import Image
+
+from featurestore import FstoreError, materialize
+from tests.engine import tables
+from tests.engine.tiny import checkpoint
+
+
+def embed(store, **options):
+    return materialize(store, checkpoint("vit"), precision="fp32", inputs="claim_image", **options)
+
+
+def test_stored_vectors_outlast_a_missing_file_and_gc(store, tmp_path, caplog):
+    embed(store)
+    before = tables.vectors(store, "vit:claim_image")
+    (tmp_path / "0.png").rename(tmp_path / "away")
+    assert not any(feature.new for feature in embed(store).features)
+    assert "0.png" in caplog.text and store.dataset().version == 1
+    with pytest.raises(FstoreError, match="leave out --force"):
+        embed(store, force=True)
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "1.png")
+    assert embed(store).computed == 1
+    store.gc()
+    after = tables.vectors(store, "vit:claim_image")
+    assert {row for row in before if (after[row] != before[row]).any()} == {"r1", "r5"}
+
+
+def test_rows_without_vectors_wait_for_their_file(store, tmp_path):
+    (tmp_path / "0.png").rename(tmp_path / "away")
+    assert embed(store).skipped == 2
+    skipped = store.read("vit:claim_image", "test").version.skipped()
+    assert set(skipped) == {"r0", "r4"} and "0.png" in skipped["r0"]
+    assert not any(feature.new for feature in embed(store).features)
+    (tmp_path / "away").rename(tmp_path / "0.png")
+    result = embed(store)
+    assert (result.computed, result.skipped) == (1, 0)
+
+
+def test_nothing_is_published_when_every_file_is_away(store, tmp_path):
+    for path in tmp_path.glob("*.png"):
+        path.unlink()
+    with pytest.raises(FstoreError, match="If the folder moved"):
+        embed(store)
+    assert not store.features()
