@@ -57,6 +57,11 @@ def config_of(preset: str, tiny: bool = False) -> dict[str, Any]:
             vision_config=tower(*so400m, image=980),
             perceiver_config=perceiver,
         ),
+        "llava": dict(
+            model_type="llava",
+            text_config=decoder("llama", 4096, 11008, 32, 32, vocabulary=32064, groups=32, head=128, positions=4096),
+            vision_config=tower(1024, 4096, 24, 16, image=336, model_type="clip_vision_model"),
+        ),
         "qwen2.5-vl": dict(
             qwen25,
             rope_theta=1e6,

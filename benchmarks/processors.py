@@ -21,7 +21,15 @@ QWEN_CHAT = (
     + PARTS.replace("IMAGE", "<|vision_start|><|image_pad|><|vision_end|>")
     + "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-MISTRAL_CHAT = "{{ bos_token }}{% for message in messages %}[INST] {{ message.content }} [/INST]{% endfor %}"
+LLAVA_CHAT = (
+    "{% for message in messages %}{{ message.role | upper }}: "
+    + PARTS.replace("IMAGE", "<image>\\n")
+    + " {% endfor %}{% if add_generation_prompt %}ASSISTANT:{% endif %}"
+)
+MISTRAL_CHAT = (
+    "{{ bos_token }}{% for message in messages %}{% if message.role == 'user' %}[INST] {{ message.content }} [/INST]"
+    "{% else %} {{ message.content }}{{ eos_token }}{% endif %}{% endfor %}"
+)
 IDEFICS_TOKENS = ["<fake_token_around_image>", "<image>", "<end_of_utterance>"]
 
 
@@ -51,6 +59,11 @@ def write_processor(config: dict[str, Any], folder: Path) -> None:
         images = tf.SiglipImageProcessorPil(size=square)
         images.image_seq_length = (side // vision["patch_size"]) ** 2
         parts = [tf.PaliGemmaProcessor(images, _gemma())]
+        config["image_token_index"] = parts[0].image_token_id
+    elif kind == "llava":
+        images = tf.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=square)
+        words, counting = _llama(extra_special_tokens=["<image>"]), dict(num_additional_image_tokens=1)
+        parts = [tf.LlavaProcessor(images, words, vision["patch_size"], "default", LLAVA_CHAT, **counting)]
         config["image_token_index"] = parts[0].image_token_id
     elif kind == "qwen2_5_vl":
         marks = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]

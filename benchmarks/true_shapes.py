@@ -27,6 +27,7 @@ CLASSES = {
     "idefics3": "Idefics3ForConditionalGeneration",
     "paligemma": "PaliGemmaForConditionalGeneration",
     "qwen2_5_vl": "Qwen2_5_VLForConditionalGeneration",
+    "llava": "LlavaForConditionalGeneration",
     "clip": "CLIPModel",
     "siglip": "SiglipModel",
     "bert": "BertModel",
@@ -40,6 +41,7 @@ PUBLISHED_NAMES = {
     },
     "qwen2_5_vl": {"model.language_model.": "model.", "model.visual.": "visual."},
 }
+PUBLISHED_NAMES["llava"] = PUBLISHED_NAMES["paligemma"] | {"lm_head.": "language_model.lm_head."}
 
 
 def write_checkpoint(preset: str, folder: str | Path, tiny: bool = False) -> Path:

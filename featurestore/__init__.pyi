@@ -2,6 +2,8 @@ from .engine.doctor import doctor as doctor
 from .engine.export_api import export_model as export_model
 from .engine.materialize import materialize as materialize
 from .errors import FstoreError as FstoreError
+from .generative.finetune import finetune as finetune
+from .generative.zero_shot import zero_shot as zero_shot
 from .models.presets import presets as presets
 from .probes.api import knn as knn
 from .probes.api import logistic as logistic

@@ -12,7 +12,7 @@ from featurestore.engine import attention, pack
 from featurestore.engine.pool import pool, real_positions
 from featurestore.engine.residual import widen_residual
 from featurestore.engine.see import features_of
-from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt
+from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
 from featurestore.models.views import View
 
 Vectors = dict[str, np.ndarray]
@@ -77,18 +77,25 @@ class PackedRunner(Runner):
         return pack.pack(self.model, prompts), self.model.regime(prompts[0])
 
     def embed(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> Vectors:
-        model, (packed, regime) = self.model, batch
+        packed, regime = batch
+        states = self.states(packed, regime, _layers(views), self.model.causal)
+        return pool(self.model, states, views, packed.tokens, packed.lengths)
+
+    def states(
+        self, packed: pack.Pack, regime: Hashable, layers: Sequence[int], causal: bool, cache: Any = None
+    ) -> States:
+        """With a cache, the pack's `tokens` count the cached ones first."""
+        model = self.model
         ids, positions, slots, sources = (
             torch.from_numpy(array).to(model.device)
             for array in (packed.ids, packed.positions, packed.slots, packed.slot_sources)
         )
-        layout = attention.layout(packed, model.causal, model.device, model.dtype)
+        layout = attention.layout(packed, causal, model.device, model.dtype)
         embeddings = model.text_model.get_input_embeddings()(ids).to(self.residual_dtype)
         if packed.pictures:
             features = features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES))
             embeddings[slots] = torch.cat(features)[sources].to(embeddings.dtype)
-        states = model.forward(embeddings, positions, _layers(views), regime, layout)
-        return pool(model, states, views, packed.tokens, packed.lengths)
+        return model.forward(embeddings, positions, layers, regime, layout, cache)
 
 
 def _layers(views: Sequence[View]) -> list[int]:

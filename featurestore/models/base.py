@@ -148,14 +148,24 @@ class PackedModel(Model):
         """The vectors that fill each picture's slots. The pictures are of one shape."""
         raise NotImplementedError
 
+    def hold(self, regime: Hashable) -> None:
+        """Stay in the prompts' regime from now on, however long their answers grow."""
+
     def forward(
-        self, embeddings: torch.Tensor, positions: torch.Tensor, layers: Sequence[int], regime: Hashable, pack: Any
+        self,
+        embeddings: torch.Tensor,
+        positions: torch.Tensor,
+        layers: Sequence[int],
+        regime: Hashable,
+        pack: Any,
+        cache: Any = None,
     ) -> States:
         output = self.text_model(
             inputs_embeds=embeddings[None],
             position_ids=positions.unsqueeze(-2),
             output_hidden_states=list(layers) or False,
-            use_cache=False,
+            use_cache=cache is not None,
+            cache=cache,
             pack=pack,
         )
         return States(states_of(output, layers))

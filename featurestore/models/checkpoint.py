@@ -30,6 +30,7 @@ class Checkpoint:
     source: str  # a hub id, or an absolute path
     revision: str | None = None
     trust_remote_code: bool = False
+    adapter: str | None = None  # a LoRA folder to apply over it
 
     @property
     def is_local(self) -> bool:
@@ -42,6 +43,8 @@ class Checkpoint:
         if not folder.is_dir():
             raise ModelError(f"There is no model folder {self.source}. Name its new place with --weights.")
         _check_self_contained(self.source, folder)
+        if not self.is_local and (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
+            raise ModelError(f"{self.source} is an adapter. Save it with `hf download`, and give --model that folder.")
         return folder
 
     def identity(self, rehash: bool = False) -> str:
@@ -110,8 +113,6 @@ def _check_self_contained(source: str, folder: Path) -> None:
     for path in map(PureWindowsPath, paths):  # which takes both kinds of slash
         if path.anchor or ".." in path.parts:
             raise ModelError(f"{source} points outside its own folder, to {path.as_posix()}. Fetch or save it again.")
-    if (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
-        raise ModelError(f"{source} is an adapter for another model. Merge it with merge_and_unload(), and save that.")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from featurestore.errors import ModelError
+from featurestore.models.adapters import apply_adapter
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.memory import check_fit
 from featurestore.models.nf4 import import_bitsandbytes, nf4_config
@@ -70,6 +71,8 @@ def load_network(
     missing = [name for name in report["missing_keys"] if not name.startswith(UNREAD)]
     misshapen = [name for name, *_ in report["mismatched_keys"]]
     check_tensors(checkpoint, [*missing, *misshapen], _inside(network, report["unexpected_keys"]))
+    if checkpoint.adapter:
+        apply_adapter(network, checkpoint, recipe.precision)
     return network.eval().requires_grad_(False)
 
 

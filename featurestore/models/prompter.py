@@ -17,6 +17,10 @@ from featurestore.models.template import fill
 Render = Callable[[Shown], str]
 
 
+class NoChatFormatError(InputError):
+    """A chat turn was asked of a base model."""
+
+
 class Prompter:
     """`render` writes a row's whole prompt, image slots included. Start and end tokens are added here."""
 
@@ -89,7 +93,7 @@ def too_short(max_tokens: int, needed: int) -> InputError:
 def renderer(template: str, chat: Any, image_text: Callable[[int, Picture], str] | None = None) -> Render:
     """How a template writes a row. `chat` holds the chat format; `image_text` writes the n-th image's slots."""
     if template == CHAT and not getattr(chat, "chat_template", None):
-        raise InputError("This model has no chat format. Give --prompt a template such as 'query: {text}'.")
+        raise NoChatFormatError("This model has no chat format. Give --prompt a template such as 'query: {text}'.")
 
     def render(row: Shown) -> str:
         pictures = [cell for cell in row if isinstance(cell, Picture)]

@@ -28,6 +28,7 @@ class Recipe:
     image: dict[str, Any] = field(default_factory=dict)  # overrides of the checkpoint's image preprocessing
     quantization: str | None = None
     unquantized: list[str] = field(default_factory=list)
+    adapter: str | None = None  # the digest of a LoRA adapter over the weights
 
     def to_json(self) -> dict[str, Any]:
         """Unset fields are left out, so that adding a field keeps the fingerprints that users have stored."""

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore.errors import InputError, ModelError
 from featurestore.models import families
+from featurestore.models.adapters import CONFIG, TRAINING, adapter_identity, is_adapter
 from featurestore.models.checkpoint import Checkpoint, locate
-from featurestore.models.presets import Preset
+from featurestore.models.presets import Preset, presets
 from featurestore.models.recipe import MOST_TOKENS, PRECISIONS, SCHEMES, Recipe
 from featurestore.models.template import check_template
 from featurestore.models.traits import Traits
@@ -36,6 +37,7 @@ class ModelSettings:
     recipe: Recipe
     traits: Traits
     inputs: list[str] = field(default_factory=list)
+    adapter: str | None = None  # the folder of a LoRA adapter over `source`
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -48,7 +50,7 @@ class ModelSettings:
         commit = self.recipe.weights.partition("@")[2]
         if commit and not commit.isalnum():  # it becomes part of a path, and the store may be a stranger's
             raise ModelError(f"The stored recipe of {self.name} names no commit. Pin one with --revision.")
-        return Checkpoint(self.source, commit or None, trust_remote_code)
+        return Checkpoint(self.source, commit or None, trust_remote_code, self.adapter)
 
     def open(self, trust_remote_code: bool = False) -> "Model":
         """The model, ready to prepare rows. Its weights wait for `load`."""
@@ -56,6 +58,10 @@ class ModelSettings:
         family = families.family_class(self.recipe.family, checkpoint)
         if checkpoint.is_local and checkpoint.identity() != self.recipe.weights:
             raise ModelError(f"The files in {self.source} are not those of {self.name}'s recipe. Materialize it again.")
+        if (self.adapter and adapter_identity(self.adapter)) != self.recipe.adapter:
+            raise ModelError(
+                f"The files in {self.adapter} are not those of {self.name}'s recipe. Materialize it again."
+            )
         if families.revision(self.recipe.family) != self.recipe.revision:
             raise ModelError(f"This release computes {self.name} differently. Materialize it again.")
         with families.explained(checkpoint):
@@ -73,14 +79,19 @@ def settle(
     """The settings to compute with. With nothing new to look at, this touches neither torch nor the network."""
     origin = preset.name or locate(preset.source)
     same_model = stored is not None and stored.origin == origin
-    source = stored.source if stored and same_model else locate(preset.source)
-    source = locate(str(options.weights)) if options.weights else source
-    checkpoint = Checkpoint(source, options.revision, options.trust_remote_code)
+    source, folder = _places(preset, stored if same_model else None, options)
+    adapter, revision = folder and adapter_identity(folder, rehash), options.revision
+    if folder and not (stored and same_model and stored.recipe.adapter == adapter):
+        replaced = stored and stored.adapter and source == stored.source and not _is_base(options.weights)
+        preset, revision = _adapted(preset, folder, folder if replaced else source, revision)
+        source = preset.source
+    checkpoint = Checkpoint(source, revision, options.trust_remote_code)
     if options.revision and checkpoint.is_local:
         raise InputError(f"--revision is for hub models, and {source} is a folder. Leave it out.")
-    pinned = stored and stored.source == source and not (checkpoint.is_local or options.revision)
+    pinned = stored and stored.source == source and not (checkpoint.is_local or revision)
     weights = stored.recipe.weights if stored and pinned else checkpoint.identity(rehash)
-    if stored and weights != stored.recipe.weights and not (options.weights or same_model):
+    differs = stored and (weights, adapter) != (stored.recipe.weights, stored.recipe.adapter)
+    if stored and differs and not (options.weights or same_model):
         raise InputError(f"The name {name!r} already stands for {stored.origin}. Store this model with --as NAME.")
 
     if stored and weights == stored.recipe.weights:
@@ -95,6 +106,7 @@ def settle(
         family=family,
         revision=families.revision(family),
         weights=weights,
+        adapter=adapter,
         template=base.template if options.prompt is None else options.prompt,
         max_tokens=base.max_tokens if options.max_tokens is None else options.max_tokens,
         precision=precision,
@@ -102,7 +114,32 @@ def settle(
         unquantized=traits.unquantized if precision in SCHEMES and not traits.quantization else [],
     )
     _check(recipe, traits)
-    return ModelSettings(name, origin, source, recipe, traits, stored.inputs if stored else preset.inputs)
+    return ModelSettings(name, origin, source, recipe, traits, stored.inputs if stored else preset.inputs, folder)
+
+
+def _places(preset: Preset, stored: ModelSettings | None, options: ModelOptions) -> tuple[str, str | None]:
+    """Where the weights are, and the adapter if there is one. --weights moves whichever of the two it is."""
+    source, adapter = (stored.source, stored.adapter) if stored else (locate(preset.source), None)
+    adapter = source if is_adapter(source) else adapter
+    given = locate(str(options.weights)) if options.weights else source
+    return (source, given) if is_adapter(given) else (given, adapter)
+
+
+def _is_base(weights: str | Path | None) -> bool:
+    return bool(weights) and not is_adapter(locate(str(weights)))
+
+
+def _adapted(preset: Preset, folder: str, source: str, revision: str | None) -> tuple[Preset, str | None]:
+    """A new adapter's base, with the defaults of that base's preset and the precision that it was trained in."""
+    adapter = Checkpoint(folder)
+    config = adapter.json(CONFIG)
+    named = locate(config.get("base_model_name_or_path") or folder)
+    if is_adapter(source := named if is_adapter(source) else source):
+        raise ModelError(f"The adapter {folder} doesn't say which model it adapts. Name that with --weights.")
+    usual = preset if preset.name else next((each for each in presets().values() if each.source == source), preset)
+    precision = adapter.json(TRAINING).get("precision") or usual.precision
+    pinned = config.get("revision") if source == named and not Path(source).is_absolute() else None
+    return replace(usual, source=source, precision=precision), revision or pinned
 
 
 def _was_images_only(stored: ModelSettings | None) -> bool:
@@ -134,6 +171,10 @@ def _check(recipe: Recipe, traits: Traits) -> None:
     if recipe.precision != _runnable(recipe.precision, traits):
         choices = ", ".join(traits.precisions)
         raise InputError(f"These weights are already quantized ({traits.quantization}). Give --precision {choices}.")
+    if recipe.adapter and recipe.precision in ("int8", "fp8"):
+        raise InputError(f"An adapter can't run over {recipe.precision} layers. Use --precision nf4 or bf16.")
+    if recipe.adapter and (recipe.family == "any_sentence" or "GPTQ" in (recipe.quantization or "")):
+        raise InputError("This base model takes no adapter. Merge the two with merge_and_unload(), and save that.")
     limit = min(traits.token_limit, MOST_TOKENS)
     if not 1 <= recipe.max_tokens <= limit:
         raise InputError(f"This model takes 1 to {limit:,} tokens. Give --max-tokens a number in that range.")

@@ -101,7 +101,7 @@ def _step(place: str, entry: Table, shared: list[Any], folder: Path) -> Step:
         for key, choices in KINDS[name].choices.items():
             if key in options and options[key] not in choices:
                 raise InputError(f"Unknown {key} {options[key]!r}. {suggest(options[key], choices)}")
-        for key in {"classifier", "grid"} & options.keys():
+        for key in {"classifier", "grid", "prompt"} & options.keys():
             if isinstance(options[key], str):
                 options[key] = str(folder.absolute() / Path(options[key]).expanduser())
         if not (setups := dict(map(_setup, entry.get("setups", shared)))):

@@ -13,6 +13,7 @@ from featurestore.probes.setups import parse_setup
 from featurestore.store import FeatureName
 
 NOT_FROM_A_FILE = {"store", "dataset", "models", "inputs", "reuse", "device", "trust_remote_code"}
+NOT_FROM_A_FILE |= {"name", "weights", "out"}  # [models] holds the first two, and a file must not choose where we write
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Kind:
     function: str
     features: Callable[[str], list[FeatureName]] = parse_setup  # what must be materialized for a setup
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for options that it checks only when fitting
+    asks_models: bool = False  # its setups are models, taken one at a time, with their entries under [models]
 
     @property
     def evaluate(self) -> Callable[..., Evaluation]:
@@ -51,4 +53,6 @@ KINDS = {
     "svm": Kind("svm"),
     "logistic": Kind("logistic"),
     "probe": Kind("probe"),
+    "zero-shot": Kind("zero_shot", lambda model: [], asks_models=True),
+    "finetune": Kind("finetune", lambda model: [], asks_models=True),
 }

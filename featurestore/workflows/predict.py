@@ -20,6 +20,7 @@ from featurestore.probes.runs import Location, Run, load_run
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
 from featurestore.store.joins import locate
+from featurestore.workflows.ask_again import ask_again
 from featurestore.workflows.embedding import Embedded, embed
 from featurestore.workflows.new_table import read_new_table
 from featurestore.workflows.predicted import Predicted
@@ -55,6 +56,8 @@ def predict(
         saved = SavedClassifier(store, run, classifier, device)
         rows = _stored_rows(store, run, split) if table is None else _new_rows(store, run, table, split, reading)
         result = _classified(saved, *rows, Machine(None, device, trust_remote_code))
+    elif "question" in run.details:
+        result = ask_again(store, run, table, split, Machine(None, device, trust_remote_code), reading)
     else:
         result = _without_classifier(run, table, split)
     _name_skipped(result)

@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.materialize import Materialized
 from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.generative.task import Asking, make_task
 from featurestore.probes.ranking import Evaluation, rank
 from featurestore.probes.runs import Location, Run
 from featurestore.reports.api import FORMATS, report
@@ -63,11 +64,14 @@ def run(
         models = {name: entry | {"precision": precision} for name, entry in plan.models.items()}
         plan = replace(plan, precision=precision, models=models)
     given = {"device": device, "precision": plan.precision, "trust_remote_code": trust_remote_code}
+    plan = replace(plan, steps=[each for step in plan.steps for each in _by_model(step, plan.models, precision)])
     steps, features = _checked(store, table, plan, given)
     wanted = needs(features, plan.models, plan.precision)
     with located(str(plan.path)):
         for need in wanted:
             need.check(store, table, machine)
+        for step in steps:
+            _check_model(store, table, step, given)
 
     made = []
     for need in wanted:
@@ -78,6 +82,25 @@ def run(
     notes = [*plan.notes, *(plan.published_notes if published else ())]
     report(store, *evaluation, out=out, title=title, published=published, notes=notes)
     return Experiment(title, evaluation, published, notes, made, out)
+
+
+def _by_model(step: Step, models: dict[str, dict[str, Any]], precision: str | None) -> Iterator[Step]:
+    """A step that asks models becomes one for each. An entry's prompt and max_tokens are for embedding alone."""
+    if not step.kind.asks_models:
+        yield step
+        return
+    for name, figures in step.setups.items():
+        entry = {key: value for key, value in models.get(name, {}).items() if key not in ("prompt", "max_tokens")}
+        source = entry.pop("source", name)
+        options = entry | step.options | ({"name": name} if source != name else {})
+        yield replace(step, setups={source: figures}, options=options | ({"precision": precision} if precision else {}))
+
+
+def _check_model(store: Store, table: Dataset, step: Step, given: dict[str, Any]) -> None:
+    if step.kind.asks_models:
+        [model], options = step.setups, given | step.options | {"dataset": table.name}
+        asked: Any = {name: value for name, value in options.items() if name in Asking.__annotations__}
+        make_task(store, model, asked, "", 0, bool(options.get("two_step")))
 
 
 def _checked(
@@ -142,7 +165,8 @@ def _evaluated(
         said.update(evaluation.notes)
         for each in evaluation:
             runs[each.id or each] = each
-            if each.id and corpus in (figures := step.setups.get(each.setup, {})):
+            written = next(iter(step.setups)) if step.kind.asks_models else each.setup
+            if each.id and corpus in (figures := step.setups.get(written, {})):
                 published[each.id] = figures[corpus]
     ranked = rank(runs.values())
     replace(ranked, notes=[note for note in ranked.notes if note not in said]).log_notes()

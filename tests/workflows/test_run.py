@@ -99,7 +99,7 @@ def test_the_small_trio_runs_by_name_on_what_the_table_has(cli, tmp_path, rows):
 def test_shipped_files_name_presets_and_built_in_inputs(name, store):
     for step in read_experiment(name).steps:
         for setup, published in step.setups.items():
-            assert name == "small-trio" or published.keys() == {"mocheg", "factify2"}
+            assert name in ("small-trio", "table7") or published.keys() == {"mocheg", "factify2"}
             for feature in step.kind.features(setup):
                 assert feature.model in featurestore.presets()
                 assert feature.input in store.dataset().inputs

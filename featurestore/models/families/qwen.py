@@ -84,6 +84,9 @@ class Family(PackedModel):
     def regime(self, prompt: Prompt) -> Hashable:
         return ntk_alpha(self.config, len(prompt.ids))
 
+    def hold(self, regime: Hashable) -> None:
+        self.text_model.rotary_emb.held = regime
+
     def see(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
         return self.network.visual(**joined([picture.pixels for picture in pictures], self.device)).unbind()
 

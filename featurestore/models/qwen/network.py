@@ -22,13 +22,15 @@ def ntk_alpha(config: Any, length: int) -> int:
 class NtkRotaryEmbedding(nn.Module):
     """Its base follows the longest row, so the rows of a batch must have one `ntk_alpha`."""
 
+    held: int | None = None  # a prompt's alpha, which its answer must share with the cached keys
+
     def __init__(self, config: Any) -> None:
         super().__init__()
         self.config = config
 
     def forward(self, x: torch.Tensor, position_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         size = self.config.hidden_size // self.config.num_attention_heads
-        alpha = ntk_alpha(self.config, int(position_ids.max()) + 1)
+        alpha = self.held or ntk_alpha(self.config, int(position_ids.max()) + 1)
         base = self.config.rope_parameters["rope_theta"] * alpha ** (size / (size - 2))
         frequencies = 1.0 / base ** (torch.arange(0, size, 2, device=x.device).float() / size)
         angles = (position_ids[..., None].float() * frequencies).tile(2)

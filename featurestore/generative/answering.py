@@ -1,0 +1,108 @@
+"""Put a question to the rows of a split, keeping finished rows so that a killed run resumes."""
+
+import gc
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from featurestore.errors import StorageError
+from featurestore.generative.task import Task
+from featurestore.probes.runs import Run
+from featurestore.probes.saving import save_predictions
+from featurestore.progress import progress_bar
+from featurestore.store import Store
+
+WINDOW = 128  # rows that are prepared, batched and saved together
+REPLIES = "replies.json"
+
+Row = dict[str, Any]  # `unreadable`; or `cut`, and for each step `replies` or `log_probabilities`
+
+
+@dataclass(frozen=True)
+class Answered:
+    task: Task
+    split: str
+    rows: dict[int, Row]  # by position, in table order
+    lacking: dict[int, str]  # why each other row wasn't asked
+
+    def decided(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each row's label, and its probabilities by the question's classes where choices were scored."""
+        question = self.task.question
+        if self.task.new_tokens:
+            return np.array([question.by_reply(row["replies"]) for row in self.rows.values()], str), None
+        pairs = [question.by_likelihood(row["log_probabilities"]) for row in self.rows.values()]
+        shares = np.array([[by_label[label] for label in question.classes] for _, by_label in pairs])
+        return np.array([label for label, _ in pairs], str), shares.reshape(-1, len(question.classes))
+
+    def save(self, store: Store, **facts: Any) -> Run:
+        task, (predicted, probabilities) = self.task, self.decided()
+        counts, notes = task.losses(self.split, self.lacking, [row["cut"] for row in self.rows.values()])
+        ids = task.dataset.rows(self.split).ids[list(self.rows)].tolist()
+        replies = [{"id": name, **row} for name, row in zip(ids, self.rows.values(), strict=True)]
+        left_out = facts.pop("left_out", {}) | {self.split: counts}
+        return save_predictions(
+            store,
+            task.dataset,
+            split=self.split,
+            ids=ids,
+            predicted=predicted,
+            probabilities=probabilities,
+            columns=task.columns,
+            classes=task.question.classes,
+            files={REPLIES: json.dumps(replies).encode()},
+            setup=task.setup,
+            precision=task.settings.recipe.precision,
+            left_out={split: counts for split, counts in left_out.items() if counts},
+            details=task.to_json() | facts.pop("details", {}),
+            notes=[*facts.pop("notes", []), *notes],
+            **facts,
+        )
+
+
+def answers_key(task: Task, split: str) -> str:
+    return task.key([split], task.setup, task.new_tokens)
+
+
+@contextmanager
+def answered(store: Store, task: Task, split: str, chosen: np.ndarray | None = None) -> Iterator[Answered]:
+    """Answers for the `chosen` rows, by default the labelled ones. Their draft goes once the block has ended well."""
+    positions, lacking = task.rows(split, chosen)
+    draft = store.runs.draft(answers_key(task, split) + xxh3_64_hexdigest(positions.tobytes()))
+    windows = {f"{at}.json": positions[at : at + WINDOW].tolist() for at in range(0, len(positions), WINDOW)}
+    done = {name: json.loads(data) for name in windows if (data := draft.get(name))}
+    pending = {name: window for name, window in windows.items() if name not in done}
+    for name, rows in _computed(task, split, pending) if pending else ():
+        done[name] = rows
+        with suppress(StorageError):  # a read-only store still gets its scores
+            draft.put(name, json.dumps(rows).encode())
+    found = dict(sorted(pair for name, window in windows.items() for pair in zip(window, done[name], strict=True)))
+    lacking |= {at: found.pop(at)["unreadable"] for at in list(found) if "unreadable" in found[at]}
+    yield Answered(task, split, found, lacking)
+    with suppress(StorageError):
+        draft.discard()
+
+
+def _computed(task: Task, split: str, windows: dict[str, list[int]]) -> Iterator[tuple[str, list[Row]]]:
+    from featurestore.engine.prepare import ahead, threads
+    from featurestore.generative.answerer import Answerer
+    from featurestore.generative.chat import Chat
+
+    gc.collect()  # an earlier model must leave the device first
+    kind, total = "replies" if task.new_tokens else "log_probabilities", sum(map(len, windows.values()))
+    with threads(1) as preparing, threads(os.cpu_count() or 1) as decoding, progress_bar(task.setup, total) as bar:
+        chat = Chat(task, decoding)
+        answerer = Answerer(chat)
+        prepared = ahead(preparing, lambda window: chat(split, window), windows.values(), depth=1)
+        for (name, window), asked in zip(windows.items(), prepared, strict=True):
+            answers = answerer([prompt for steps in asked.prompts.values() for prompt in steps])
+            rows: dict[int, Row] = {at: {"unreadable": why} for at, why in asked.unreadable.items()}
+            for at, steps in asked.prompts.items():
+                rows[at] = {kind: [answers[prompt] for prompt in steps], "cut": any(prompt.cut for prompt in steps)}
+            yield name, [rows[at] for at in window]
+            bar.update(len(window))

@@ -1,0 +1,94 @@
+"""Answers from packed families. Prompts go through the engine once, and answers attend to their cached keys."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from featurestore.engine.pack import KEYS_PER_TOKEN, Pack
+from featurestore.engine.runners import PackedRunner
+from featurestore.models.base import Model, Prompt
+
+LOGITS_AT_ONCE = 256  # rows of the vocabulary's width
+NONE = np.empty(0, np.int64)
+
+
+class Tail(NamedTuple):
+    """A sequence so far."""
+
+    keys: np.ndarray  # its tokens' places in the cache
+    position: np.ndarray  # of its last token
+
+
+class Prefilled:
+    """A batch of prompts that has been computed, and can be continued in any number of ways."""
+
+    def __init__(self, runner: PackedRunner, prompts: Sequence[Prompt]) -> None:
+        # Given no config, a cache keeps all keys in order; attention applies any sliding window itself.
+        self.runner, self.cache, model = runner, DynamicCache(), runner.model
+        packed, self.regime = runner.collate(prompts)
+        model.hold(self.regime)
+        states = runner.states(packed, self.regime, [], model.causal, self.cache).layers[None][0]
+        ends = packed.lengths.cumsum()
+        self.last = states[packed.tokens[ends - 1]]
+        keys = np.split(packed.tokens, ends[:-1])
+        self.tails = [Tail(own, model.positions(prompt)[..., -1:]) for own, prompt in zip(keys, prompts, strict=True)]
+
+    def extend(self, tails: Sequence[Tail], tokens: Sequence[np.ndarray]) -> tuple[list[Tail], torch.Tensor]:
+        """The longer sequences, and their new tokens' states. Answers are causal, even after a two-way prompt."""
+        new = np.array([len(ids) for ids in tokens])
+        places = np.split(self.cache.get_seq_length() + np.arange(new.sum()), new.cumsum()[:-1])
+        keys = [np.r_[tail.keys, added] for tail, added in zip(tails, places, strict=True)]
+        positions = [tail.position + np.arange(1, count + 1) for tail, count in zip(tails, new, strict=True)]
+        joined = (np.concatenate(arrays, axis=-1) for arrays in (tokens, positions, keys))
+        packed = Pack(*joined, new, np.array([len(own) for own in keys]), [], NONE, NONE)  # type: ignore[call-arg, arg-type]
+        states = self.runner.states(packed, self.regime, [], True, self.cache).layers[None][0]
+        return [Tail(own, steps[..., -1:]) for own, steps in zip(keys, positions, strict=True)], states
+
+
+def score(runner: PackedRunner, prompts: Sequence[Prompt], answers: Sequence[np.ndarray]) -> np.ndarray:
+    """Each answer's summed log-probability after each prompt."""
+    batch, rows = Prefilled(runner, prompts), len(prompts)
+    scores = log_probabilities(runner.model, batch.last, np.tile([answer[0] for answer in answers], (rows, 1)))
+    longer = [place for place, answer in enumerate(answers) if len(answer) > 1]
+    for start in range(0, len(longer), KEYS_PER_TOKEN):
+        some = longer[start : start + KEYS_PER_TOKEN]
+        _, states = batch.extend(batch.tails * len(some), [answers[at][:-1] for at in some for _ in range(rows)])
+        for at, own in zip(some, states.split([rows * (len(answers[at]) - 1) for at in some]), strict=True):
+            wanted = np.tile(answers[at][1:], rows)[:, None]
+            scores[:, at] += log_probabilities(runner.model, own, wanted).view(rows, -1).sum(1)
+    return scores.cpu().numpy()
+
+
+def generate(runner: PackedRunner, prompts: Sequence[Prompt], most: int, ends: Sequence[int]) -> list[list[int]]:
+    """Greedy replies, without their end token. A finished row leaves the batch."""
+    batch, replies = Prefilled(runner, prompts), [list[int]() for _ in prompts]
+    going, tails, states = replies, batch.tails, batch.last
+    while True:
+        chosen = [token for some in states.split(LOGITS_AT_ONCE) for token in _likeliest(runner.model, some)]
+        for reply, token in zip(going, chosen, strict=True):
+            reply += [token] * (token not in ends)
+        if not (kept := [at for at, token in enumerate(chosen) if token not in ends and len(going[at]) < most]):
+            return replies
+        going = [going[at] for at in kept]
+        tails, states = batch.extend([tails[at] for at in kept], [np.array(reply[-1:]) for reply in going])
+
+
+def log_probabilities(model: Model, states: torch.Tensor, tokens: np.ndarray) -> torch.Tensor:
+    """For each state, those of a row of next tokens."""
+    wanted = torch.from_numpy(tokens).to(states.device).split(LOGITS_AT_ONCE)
+    pairs = zip(states.split(LOGITS_AT_ONCE), wanted, strict=True)
+    return torch.cat([_logits(model, some).log_softmax(-1).gather(1, ids) for some, ids in pairs])
+
+
+def _logits(model: Model, states: torch.Tensor) -> torch.Tensor:
+    return model.generator.lm_head(states.to(model.dtype)).float()
+
+
+def _likeliest(model: Model, states: torch.Tensor) -> list[int]:
+    best = _logits(model, states).max(-1)
+    if not best.values.isfinite().all():
+        raise FloatingPointError
+    return best.indices.tolist()

@@ -1,0 +1,108 @@
+"""What a model is asked about each row, and how its answers become a label."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from featurestore.datasets import Dataset, slug
+from featurestore.errors import InputError, suggest
+from featurestore.generative.wordings import VERDICTS, listed, named_in, spelling_in, wordings_for
+
+log = logging.getLogger(__name__)
+
+FIELD = re.compile(r"\{(\w[\w .-]*)\}")
+LABELS = "labels"
+INSTRUCTION = "Assess the factuality of the following claim{}. Only answer {{labels}}."
+YES_NO = ("yes", "no")
+TWO_STEPS = (
+    'Is the evidence sufficient to support or refute the claim? Only answer "yes" or "no".',
+    'Does the evidence support the claim? Only answer "yes" or "no".',
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    templates: list[str]  # one, or two for the yes/no steps
+    classes: list[str]
+    wordings: dict[str, str]  # by label
+    texts: list[str]  # the columns that it shows
+    images: list[str]
+
+    @property
+    def two_step(self) -> bool:
+        return len(self.templates) > 1
+
+    @property
+    def offered(self) -> list[str]:
+        """The labels in the order that the prompt lists them: verdicts as the paper has them, then the rest."""
+        places = {verdict: place for place, verdict in enumerate(VERDICTS)}
+        return sorted(self.classes, key=lambda label: places.get(self.wordings[label], len(places)))
+
+    @property
+    def choices(self) -> Sequence[str]:
+        return YES_NO if self.two_step else [self.wordings[label] for label in self.offered]
+
+    def text(self, step: int, cells: Mapping[str, str]) -> str:
+        """Filled in one pass, so that braces in a cell stay text."""
+        fields = {LABELS: listed(self.choices), **cells}
+        return FIELD.sub(lambda found: fields[slug(found[1])], self.templates[step])
+
+    def by_likelihood(self, scores: Sequence[Sequence[float]]) -> tuple[str, dict[str, float]]:
+        """From each step's log-probability of each choice: the label, and every label's probability."""
+        first, *rest = softmax(scores, axis=1)
+        shares = [*(first[0] * rest[0]), first[1]] if self.two_step else first
+        return self._label(np.argmax(scores, axis=1).tolist()), dict(zip(self.offered, shares, strict=True))
+
+    def by_reply(self, replies: Sequence[str]) -> str:
+        """The label that the replies name, or "" for none."""
+        return self._label([named_in(reply, self.choices) for reply in replies])
+
+    def _label(self, chosen: Sequence[Any]) -> str:
+        place = {0: chosen[1], 1: 2}.get(chosen[0]) if self.two_step else chosen[0]
+        return "" if place is None else self.offered[place]
+
+
+def read_prompt(file: str | os.PathLike[str] | None) -> str | None:
+    try:
+        return None if file is None else Path(file).read_text(encoding="utf-8-sig").strip()
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read the prompt file: {error}. Give --prompt a text file in UTF-8.") from error
+
+
+def ask(
+    dataset: Dataset, prompt: str | None, given: Mapping[str, str], images: Sequence[str], two_step: bool = False
+) -> Question:
+    wordings = wordings_for(dataset.classes, given, prompt)
+    if two_step and set(wordings.values()) != set(VERDICTS):
+        raise InputError(f"--two-step needs three labels that mean {listed(VERDICTS)}. Map them with --wording.")
+    templates = _built_in(dataset, two_step) if prompt is None else [prompt]
+    fields = list(dict.fromkeys(map(slug, FIELD.findall(templates[0]))))
+    texts = [field for field in fields if field != LABELS]
+    for name in texts:
+        if name not in dataset.text_columns:
+            hint = "Name an image with --image." if name in dataset.image_columns else ""
+            raise InputError(
+                f"The prompt's {{{name}}} is no text column. {hint or suggest(name, dataset.text_columns)}"
+            )
+    if not (texts or images):
+        raise InputError("The prompt shows nothing of a row. Put a text column in it, in braces.")
+    if prompt and LABELS not in fields and (unsaid := [w for w in wordings.values() if not spelling_in(prompt, w)]):
+        log.warning("The prompt never offers the answer %r. Put {labels} in it, or see --wording.", unsaid[0])
+    return Question(templates, list(dataset.classes), wordings, texts, list(images))
+
+
+def _built_in(dataset: Dataset, two_step: bool) -> list[str]:
+    if "claim" not in dataset.text_columns:
+        raise InputError("The built-in prompt needs a column named claim. Write your own, and give --prompt FILE.")
+    has_evidence = "evidence" in dataset.text_columns
+    row = "Claim: {claim}" + "\nEvidence: {evidence}" * has_evidence
+    if two_step:  # the row comes first, so that both steps share it as a prefix
+        return [f"{row}\n{step}" for step in TWO_STEPS]
+    return [INSTRUCTION.format(" by considering evidence" * has_evidence) + f"\n{row}"]

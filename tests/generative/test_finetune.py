@@ -1,0 +1,119 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import featurestore
+from featurestore.engine.prepare import threads
+from featurestore.errors import InputError
+from featurestore.generative import training
+from featurestore.generative.chat import Chat
+from featurestore.generative.losses import Example, answer_loss
+from featurestore.generative.schedule import Schedule
+from featurestore.generative.task import make_task
+from tests.engine import tables, tiny
+from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown
+from tests.models.tiny import CPU, checkpoint
+
+QUICK = dict(lr=1e-2, max_steps=4, validations=2, accumulation=1, wordings=WORDINGS)
+
+
+@pytest.mark.parametrize("name", ["mistral", "gpt2", "idefics3", "paligemma", "qwen2.5-vl", "llava"])
+def test_the_loss_is_on_the_answer_alone(store, rows, prompt, tmp_path, name):
+    plain = REFERENCES[name]()
+    task = make_task(store, plain.folder, dict(prompt=prompt, wordings=WORDINGS, precision="fp32"), "evidence_image", 0)
+    with threads(1) as decoding:
+        chat = Chat(task, decoding)
+        training.with_new_adapter(chat, Schedule(), CPU).eval()
+        examples = [Example(made, answer[:-1]) for made, answer in training.examples(chat, "test", [0, 1, 2])]
+    want = [
+        -plain.likelihood(*shown(tmp_path, row), WORDINGS[row["label"]]) / len(example.answer)
+        for row, example in zip(rows, examples, strict=False)
+    ]
+    assert answer_loss(chat.model, examples).item() == pytest.approx(np.mean(want), rel=1e-4)
+
+
+@pytest.mark.parametrize("preset", ["paligemma-pt-224", "qwen-vl", "llava"])
+def test_only_adapter_weights_change_in_nf4(store, prompt, tmp_path, monkeypatch, preset):
+    seen, adapt = {}, training.with_new_adapter
+
+    def watched(*arguments):
+        seen["model"] = adapt(*arguments)
+        seen["before"] = {name: tensor.clone() for name, tensor in seen["model"].state_dict().items()}
+        return seen["model"]
+
+    monkeypatch.setattr(training, "with_new_adapter", watched)
+    [run] = featurestore.finetune(store, preset, weights=checkpoint(preset), prompt=prompt, out=tmp_path / "a", **QUICK)
+    after = seen["model"].state_dict()
+    changed = {name for name, tensor in seen["before"].items() if not torch.equal(tensor, after[name])}
+    assert changed == {name for name in after if "lora_" in name}
+    assert (
+        len(changed) == len(load_file(tmp_path / "a/adapter_model.safetensors")) == 2 * 4 * 2
+    )  # layers, qkvo, A and B
+    assert any(name.endswith("nf4") for name in after)
+    assert (run.precision, run.n_train, run.n_val, run.n_test) == ("nf4", 5, 5, 5)
+    assert min(run.curves["val_loss"]) < run.curves["val_loss"][0]
+
+
+def test_the_adapter_is_a_model_like_any_other(cli, store, prompt):
+    asking = ["--prompt", prompt, *(f"--wording={label}={words}" for label, words in WORDINGS.items()), "--json"]
+    base, quick = tiny.checkpoint("llama"), ["--lr", 1e-2, "--max-steps", 2]
+    [tuned] = cli("finetune", "--model", base, "--precision", "bf16", "--out", "tuned", *quick, *asking)
+    before, after = cli("zero-shot", "--model", base, "--model", "tuned", *asking)
+    rows = [saved_rows(featurestore.load_run(store, run["run"])) for run in (tuned, before, after)]
+    assert rows[0] == rows[2] != rows[1]
+    assert store.model_settings("claims", "llama") is None
+    assert cli("materialize", "--model", "tuned", "--input", "claim", "--json")["computed"] > 0
+    assert "holds something else" in cli("finetune", "--model", base, "--out", "tuned", *asking, fails=True)
+    assert "is an adapter" in cli("finetune", "--model", "tuned", *asking, fails=True)
+
+
+def test_a_killed_run_resumes_and_keeps_the_best_checkpoint(store, prompt, tmp_path, monkeypatch):
+    options = QUICK | dict(prompt=prompt, precision="fp32", max_steps=6, validations=6)
+    [clean] = featurestore.finetune(store, tiny.checkpoint("llama"), out=tmp_path / "clean", **options)
+    steps, kept = [], {}
+
+    def on_step_end(self, args, state, control, model, **_):
+        steps.append(state.global_step)
+        kept[state.global_step] = [
+            weight.clone() for name, weight in sorted(model.state_dict().items()) if "lora" in name
+        ]
+        for weight in model.parameters() if state.global_step == 6 else ():
+            weight.data.add_(1.0 if weight.requires_grad else 0.0)  # spoils the last checkpoint
+        if steps == [1, 2, 3]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training.Progress, "on_step_end", on_step_end)
+    with pytest.raises(KeyboardInterrupt):
+        featurestore.finetune(store, tiny.checkpoint("llama"), out=tmp_path / "killed", **options)
+    assert not (tmp_path / "killed").exists()
+    [resumed] = featurestore.finetune(store, tiny.checkpoint("llama"), out=tmp_path / "killed", **options)
+    assert steps == [1, 2, 3, 3, 4, 5, 6]
+    assert resumed.curves["val_loss"][:-1] == pytest.approx(clean.curves["val_loss"][:-1])
+    best = 1 + int(np.argmin(resumed.curves["val_loss"][1:]))
+    assert resumed.settings["best_step"] == best < 6
+    saved = [weight for _, weight in sorted(load_file(tmp_path / "killed/adapter_model.safetensors").items())]
+    assert all(map(torch.equal, saved, kept[best]))
+
+
+def test_without_val_part_of_train_is_held_out_and_lost_rows_are_counted(tmp_path, rows, prompt):
+    for row in rows[5:]:
+        row.update(split="train", claim=f"the {row['id']}", claim_image=f"{row['id']}.png", evidence_image="")
+        shutil.copy(tmp_path / "0.png", tmp_path / row["claim_image"])
+        with (tmp_path / row["claim_image"]).open("ab") as file:
+            file.write(row["id"].encode())
+    (tmp_path / "r7.png").write_text("<html>")
+    options = dict(prompt=prompt, out=tmp_path / "a", precision="fp32", **QUICK)
+    [run] = featurestore.finetune(tables.add(tmp_path, rows), tiny.checkpoint("idefics3"), **options)
+    assert (run.protocol, run.n_train + run.n_val, run.n_test) == ("holdout", 9, 5)
+    assert list(run.left_out.values()) == [{"Refutes": 1}]
+    assert json.loads((tmp_path / "a/adapter_config.json").read_text())["r"] == 16
+
+
+@pytest.mark.parametrize("options", [dict(lr=0), dict(dropout=1), dict(precision="int8"), dict(epochs=float("nan"))])
+def test_bad_settings_are_refused_first(tmp_path, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        featurestore.finetune(tmp_path, "smollm2", **options)
