@@ -10,6 +10,10 @@ def check_exportable(settings: ModelSettings) -> None:
             f"{settings.name} is a generative model, and only encoders run on ONNX Runtime or TensorRT. "
             "For the 4-bit path, use `fstore materialize --backend torch --precision nf4`."
         )
+    if settings.adapter:
+        raise ModelError(
+            f"{settings.name} has an adapter, which isn't exported. Use --backend torch, or merge it into its base."
+        )
     if settings.traits.quantization:
         raise ModelError(
             f"{settings.name}'s weights are quantized already, and can't be exported. Use --backend torch."
