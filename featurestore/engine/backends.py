@@ -29,6 +29,17 @@ class Machine:
         if self.backend not in (None, *BACKENDS):
             raise InputError(f"Unknown backend {self.backend!r}. Choose from: {', '.join(BACKENDS)}.")
 
+    def require(self, precision: str) -> None:
+        """Refuse a device or backend that was asked for and is absent, even if stored vectors would do."""
+        if self.backend in ("onnx", "tensorrt"):
+            from featurestore.export import providers
+
+            providers.require(providers.provider_for(self.backend, self.device, precision), self.device)
+        elif self.device not in (None, "cpu"):
+            from featurestore.devices import choose_device
+
+            choose_device(self.device)
+
 
 def suited(
     settings: ModelSettings, stored: ModelSettings | None, asked: ModelOptions, backend: str | None, device: str | None

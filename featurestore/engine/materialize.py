@@ -92,6 +92,8 @@ def materialize(
     targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
     wait_for_absent(targets, away, store.pool(settings.recipe.fingerprint))
     pending = [target for target in targets if force or not target.version]
+    if pending and not ray:
+        machine.require(settings.recipe.precision)
     for target in pending:
         target.version = None
 

@@ -129,6 +129,11 @@ def _explained(repo: str, revision: str | None) -> Iterator[None]:
             problem = f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, then run `hf auth login`."
         elif isinstance(cause, errors.RevisionNotFoundError):
             problem = f"{repo} has no revision {revision!r}. Give --revision a branch, tag or commit."
+        elif status in (401, 403, 404) and any(preset.source == repo for preset in presets().values()):
+            problem = (
+                f"The hub, or its mirror here, refuses {repo} (HTTP {status}). "
+                "Run `hf auth login` if it is gated, or name a local copy with --weights DIR."
+            )
         elif status in (401, 403, 404) or isinstance(cause, errors.HFValidationError):
             problem = (
                 f"Unknown model {repo!r}: it is no preset, no folder and no public model on the hub. "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Preset:
     name: str
     source: str
     about: str = ""
+    model_type: str | None = None  # what other weights must be, to go by this name
     precision: str | None = None
     template: str | None = None
     max_tokens: int | None = None
@@ -33,13 +34,15 @@ def presets(file: str | Path | None = None) -> dict[str, Preset]:
 def _read(file: Path) -> dict[str, Preset]:
     try:
         entries = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        found = [Preset(name, **entry) for name, entry in entries.items()]
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read the presets in {file}: {error}") from error
-    except TypeError as error:
-        names = ", ".join(entry.name for entry in fields(Preset)[2:])
-        raise InputError(f"In {file}, give each [preset] a source, and otherwise only: {names}.") from error
-    return {preset.name: _anchored(preset, file.parent) for preset in found}
+    known = [entry.name for entry in fields(Preset)[1:]]
+    for name, entry in entries.items():
+        if not isinstance(entry, dict) or not isinstance(entry.get("source"), str):
+            raise InputError(f"In {file}, write {name!r} as a [{name}] table with a source.")
+        if unknown := [key for key in entry if key not in known]:
+            raise InputError(f"In {file}, [{name}] has no field {unknown[0]!r}. {suggest(unknown[0], known)}")
+    return {name: _anchored(Preset(name, **entry), file.parent) for name, entry in entries.items()}
 
 
 def _anchored(preset: Preset, folder: Path) -> Preset:

@@ -54,6 +54,14 @@ class Prompter:
         return [self._wrapped(ids) for ids in encoded]
 
     def _encode_guarded(self, row: Shown, marked: str) -> list[int]:
+        # Where the template has no control token of its own, the prompt can still be tokenized in one piece.
+        if not self._controls.search(self.render(["a" if isinstance(cell, str) else cell for cell in row])):
+            ids = self.tokenizer.encode(
+                self.render(row), add_special_tokens=False, split_special_tokens=True, verbose=False
+            )
+            tokens = set(self.tokenizer.convert_ids_to_tokens(ids)) - {self.tokenizer.unk_token}
+            if not any(map(self._controls.fullmatch, tokens)):
+                return ids
         try:
             return encode_marked_chat(self.tokenizer, marked)
         except ValueError:

@@ -97,6 +97,7 @@ def settle(
     if stored and weights == stored.recipe.weights:
         family, traits = stored.recipe.family, stored.traits
     else:
+        _check_kind(preset, checkpoint)
         family, traits = families.describe(checkpoint, preset.images_only or _was_images_only(stored))
     kept = stored.recipe if stored and stored.recipe.family == family else None
     base = kept or _first_recipe(preset, traits, options, device)
@@ -140,6 +141,16 @@ def _adapted(preset: Preset, folder: str, source: str, revision: str | None) -> 
     precision = adapter.json(TRAINING).get("precision") or usual.precision
     pinned = config.get("revision") if source == named and not Path(source).is_absolute() else None
     return replace(usual, source=source, precision=precision), revision or pinned
+
+
+def _check_kind(preset: Preset, checkpoint: Checkpoint) -> None:
+    """Another model's weights would put its vectors in a results table under this preset's name."""
+    found = checkpoint.json("config.json").get("model_type", "")
+    if preset.model_type and found and found.removesuffix("_vision_model") != preset.model_type:
+        raise InputError(
+            f"{preset.name} is a {preset.model_type} model, but {checkpoint.source} holds a {found} one. "
+            "Check --weights, or give that folder to --model."
+        )
 
 
 def _was_images_only(stored: ModelSettings | None) -> bool:

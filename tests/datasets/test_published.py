@@ -136,3 +136,12 @@ def test_factify2_without_images_names_the_options():
 def test_another_layout_names_the_file_that_is_missing(format, file):
     with pytest.raises(InputError, match=f"has no .*{file}"):
         read_dataset("x", ".", format=format)
+
+
+@pytest.mark.parametrize(("table", "advice"), [("train/Corpus2.csv", "--format mocheg"), ("train.csv", "factify2")])
+def test_a_published_layout_is_not_taken_for_class_folders(tmp_path, table, advice):
+    (tmp_path / "train/images").mkdir(parents=True)
+    (tmp_path / "train/images/1.jpg").write_bytes(b"picture")
+    (tmp_path / table).write_text("claim\n")
+    with pytest.raises(InputError, match=advice):
+        read_dataset("forgotten", tmp_path)

@@ -257,6 +257,17 @@ def test_mistakes_name_the_fix_and_leave_the_store_alone(store, cli, words, fix)
     assert files(store) == before
 
 
+def test_a_preset_refuses_another_kind_of_weights(store):
+    with pytest.raises(FstoreError, match=r"is a gemma model, but .* holds a llama one"):
+        materialize(store, "gemma", weights=checkpoint("llama"))
+
+
+def test_an_absent_device_is_refused_even_when_all_could_be_reused(store):
+    embed(store, inputs="claim")
+    with pytest.raises(FstoreError, match="no device 'cuda:7'"):
+        embed(store, inputs="claim", name="copy", device="cuda:7")
+
+
 def test_models_and_doctor(cli):
     assert {"smolvlm", "smollm2", "siglip-base", "siglip", "minilm"} <= {one["name"] for one in cli("models", "--json")}
     checks = {check["name"]: check for check in cli("doctor", "--device", "cpu", "--json")}

@@ -35,6 +35,7 @@ def test_any_text_comes_back_whole_from_its_tokens(text):
     model = opened("llama")
     [prompt] = model.prompts([[text]])
     assert controls(prompt.ids) == [0]
+    assert prompt.cut or prompt.ids.tolist() == model.tokenizer.encode(text, split_special_tokens=True)
     assert prompt.cut or model.tokenizer.decode(prompt.ids[1:]) == text
 
 

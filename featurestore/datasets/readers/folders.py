@@ -23,12 +23,22 @@ def read(folder: Path) -> Source:
         raise InputError(
             f"{folder} holds no images. Name a table file instead, or give --format mocheg or --format factify2."
         )
+    _refuse_published(folder, files)
     if others := [parts for parts in files if not parts[-1].lower().endswith(IMAGE_ENDINGS)]:
         log.info("Left out %d files that are not named as images, such as %s.", len(others), "/".join(others[0]))
     if not _has_splits(folder, images):
         return Source(folder, ["id", "label", "image"], (_row(parts, parts) for parts in images))
     rows = ([parts[0], *_row(parts, parts[1:])] for parts in images)
     return Source(folder, ["split", "id", "label", "image"], rows)
+
+
+def _refuse_published(folder: Path, files: list[tuple[str, ...]]) -> None:
+    """Their image folders would pass for classes."""
+    names = {parts[-1] for parts in files}
+    if "Corpus2.csv" in names:
+        raise InputError(f"{folder} looks like Mocheg, not like class folders. Give --format mocheg.")
+    if "train.csv" in names and any(part in ("images", "images-train") for parts in files for part in parts[:-1]):
+        raise InputError(f"{folder} has tables, not class folders. Name them as train=FILE, or give --format factify2.")
 
 
 def _has_splits(folder: Path, images: list[tuple[str, ...]]) -> bool:
