@@ -59,6 +59,7 @@ class Answered:
             setup=task.setup,
             precision=task.settings.recipe.precision,
             left_out={split: counts for split, counts in left_out.items() if counts},
+            settings=facts.pop("settings", {}) | {"question": task.question.digest},
             details=task.to_json() | facts.pop("details", {}),
             notes=[*facts.pop("notes", []), *notes],
             **facts,

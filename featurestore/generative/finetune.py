@@ -91,12 +91,14 @@ def _adapter(task: Task, parts: Parts, schedule: Schedule, folder: Path, key: st
             log.info("%s holds this adapter already.", folder)
             return record
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            raise InputError(f"{folder} holds something else. Give --out a new folder.")
+            raise InputError(
+                f"{folder} holds something else, or an adapter of other settings. Give --out a new folder."
+            )
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
             made = Path(scratch) / "adapter"
             record = _trained(task, parts, schedule, checkpoints, made)
-            record |= {"key": key, "precision": task.settings.recipe.precision}
+            record |= {"key": key, "precision": task.settings.recipe.precision, "question": asdict(task.question)}
             (made / TRAINING).write_text(json.dumps(record, indent=2))
             made.replace(folder)
         shutil.rmtree(checkpoints)
@@ -121,6 +123,9 @@ def _trained(task: Task, parts: Parts, schedule: Schedule, checkpoints: Path, ou
             left_out[part], said = task.losses(split, lacking, list(cut.values()))
             rows[part], notes = [(split, at) for at in sorted(cut)], notes + said
         history = train(chat, rows["train"], rows["val"], schedule, checkpoints, out)
+    untuned, *tuned = history["curves"]["val_loss"]
+    if tuned and min(tuned) >= untuned:
+        notes.append(f"Training made the model worse: validation loss never fell below {untuned:.3f}. Lower --lr.")
     return history | {"n_train": len(rows["train"]), "n_val": len(rows["val"]), "left_out": left_out, "notes": notes}
 
 

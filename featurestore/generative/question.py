@@ -1,5 +1,6 @@
 """What a model is asked about each row, and how its answers become a label."""
 
+import json
 import logging
 import os
 import re
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
+from xxhash import xxh3_64_hexdigest
 
 from featurestore.datasets import Dataset, slug
 from featurestore.errors import InputError, suggest
@@ -38,6 +40,11 @@ class Question:
     @property
     def two_step(self) -> bool:
         return len(self.templates) > 1
+
+    @property
+    def digest(self) -> str:
+        """A short name that tells two questions apart in a table."""
+        return xxh3_64_hexdigest(json.dumps([self.templates, self.wordings], sort_keys=True).encode())[:6]
 
     @property
     def offered(self) -> list[str]:

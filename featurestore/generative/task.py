@@ -1,5 +1,6 @@
 """A model and a question about a dataset: what both baselines start from."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -13,11 +14,15 @@ from featurestore.datasets import Dataset, slug
 from featurestore.engine.naming import model_settings
 from featurestore.errors import InputError, suggest
 from featurestore.generative.question import Question, ask, read_prompt
+from featurestore.models.adapters import TRAINING
+from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.presets import Preset
 from featurestore.models.recipe import CHAT, MOST_TOKENS
 from featurestore.models.settings import ModelOptions, ModelSettings, settle
 from featurestore.probes.saving import run_key
 from featurestore.store import Store
+
+log = logging.getLogger(__name__)
 
 File = str | os.PathLike[str]
 REVISION = 1  # raised when our own code changes what a model would answer
@@ -126,7 +131,12 @@ def make_task(
         raise InputError(f"{settings.name} takes no images. Leave out --image.")
     if unknown := [column for column in images if column not in table.image_columns]:
         raise InputError(f"The dataset has no image column {unknown[0]!r}. {suggest(unknown[0], table.image_columns)}")
-    question = ask(table, prompt, asked.get("wordings") or {}, images, two_step)
+    wordings = asked.get("wordings") or {}
+    trained_on = Checkpoint(settings.adapter).json(TRAINING).get("question") if settings.adapter else None
+    if trained_on and not (prompt or two_step) and trained_on["classes"] == list(table.classes):
+        log.info("Asking %s the question that it was trained on.", settings.name)
+        [prompt], wordings = trained_on["templates"], trained_on["wordings"] | dict(wordings)
+    question = ask(table, prompt, wordings, images, two_step)
     fresh, away = table.with_changed_images(inputs=images)
     if fresh is not table:
         table = store.save_dataset(fresh, after=table.version)

@@ -79,7 +79,7 @@ def train(
         max_steps=steps,
         learning_rate=schedule.lr,
         lr_scheduler_type="cosine",
-        warmup_steps=WARMUP,
+        warmup_steps=int(WARMUP * steps),  # rounded down, since the first step of a warm-up learns nothing
         per_device_train_batch_size=schedule.batch_size,
         per_device_eval_batch_size=schedule.batch_size,
         gradient_accumulation_steps=schedule.accumulation,

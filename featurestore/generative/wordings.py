@@ -27,7 +27,8 @@ def wordings_for(classes: Sequence[str], given: Mapping[str, str], prompt: str |
         found[label] = given[label].strip() if label in given else spelt or usual
     plain = [_plain(wording) for wording in found.values()]
     if len(classes) < 2 or "" in plain or len(set(plain)) < len(plain):
-        raise InputError("Two or more labels are needed, each with its own wording. See --wording LABEL=WORDS.")
+        now = ", ".join(f"{label}={wording!r}" for label, wording in found.items())
+        raise InputError(f"Two or more labels are needed, each with its own wording, not {now}. See --wording.")
     return found
 
 

@@ -41,7 +41,7 @@ class Checkpoint:
         """A folder with everything but, perhaps, the weights."""
         folder = Path(self.source) if self.is_local else self._download(SMALL_FILES)
         if not folder.is_dir():
-            raise ModelError(f"There is no model folder {self.source}. Name its new place with --weights.")
+            raise ModelError(f"There is no model folder {self.source}. Put it back, or materialize with --weights NEW.")
         _check_self_contained(self.source, folder)
         if not self.is_local and (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
             raise ModelError(f"{self.source} is an adapter. Save it with `hf download`, and give --model that folder.")

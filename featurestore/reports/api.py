@@ -1,5 +1,6 @@
 """From run ids to a file."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from featurestore.reports.webpage import to_html
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.store.dumping import replacing
+
+log = logging.getLogger(__name__)
 
 FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_csv}
 
@@ -66,8 +69,11 @@ def _named(store: Store, named: Sequence[str | Run], dataset: str | None) -> lis
 
 def _newest(store: Store, dataset: str | None) -> list[Run]:
     name = store.dataset(dataset).name
-    if not (newest := {(run.setup, run.classifier): run for run in list_runs(store, name)}):
+    runs = list_runs(store, name)
+    if not (newest := {(run.setup, run.classifier, run.settings.get("question")): run for run in runs}):
         raise NotFoundError(f"The dataset {name!r} has no runs to report. Make some, as with `fstore logistic`.")
+    if older := len(runs) - len(newest):
+        log.info("Left out %d older runs of the same setups and classifiers. `fstore ls --runs` lists them.", older)
     return list(newest.values())
 
 

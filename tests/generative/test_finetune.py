@@ -58,6 +58,17 @@ def test_only_adapter_weights_change_in_nf4(store, prompt, tmp_path, monkeypatch
     assert min(run.curves["val_loss"]) < run.curves["val_loss"][0]
 
 
+def test_one_step_trains_and_the_adapter_remembers_its_question(store, prompt, tmp_path):
+    options = QUICK | dict(max_steps=1, validations=1, precision="fp32", lr=50.0)
+    [tuned] = featurestore.finetune(store, tiny.checkpoint("llama"), prompt=prompt, out=tmp_path / "a", **options)
+    before, after = tuned.curves["val_loss"]
+    assert after != before
+    assert any("made the model worse" in note for note in tuned.notes) == (after > before)
+    [asked] = featurestore.zero_shot(store, tmp_path / "a")
+    assert asked.settings["question"] == tuned.settings["question"]
+    np.testing.assert_allclose(asked.predictions.probabilities, tuned.predictions.probabilities, atol=1e-5)
+
+
 def test_the_adapter_is_a_model_like_any_other(cli, store, prompt):
     asking = ["--prompt", prompt, *(f"--wording={label}={words}" for label, words in WORDINGS.items()), "--json"]
     base, quick = tiny.checkpoint("llama"), ["--lr", 1e-2, "--max-steps", 2]
