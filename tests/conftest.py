@@ -13,6 +13,7 @@ os.environ.update(
     USE_HUB_KERNELS="NO",
 )
 os.environ.pop("FSTORE_STORE", None)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # on tiny models, more threads only wait for each other
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
