@@ -66,8 +66,9 @@ class Prompter:
             return encode_marked_chat(self.tokenizer, marked)
         except ValueError:
             # This vocabulary makes the control token from its plain spelling too, so a space breaks the spelling.
-            row = [self._controls.sub(spaced, cell) if isinstance(cell, str) else cell for cell in row]
-            return self.tokenizer.encode(self.render(row), add_special_tokens=False, verbose=False)
+            return self.tokenizer.encode(
+                self.render(spaced(row, self._controls)), add_special_tokens=False, verbose=False
+            )
 
     def _wrapped(self, ids: list[int]) -> list[int]:
         """Add the start and end tokens, unless the template wrote them."""
@@ -163,5 +164,9 @@ def control_tokens(tokenizer: Any) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
 
-def spaced(control: re.Match[str]) -> str:
-    return f"{control[0][0]} {control[0][1:]}"
+def spaced(row: Shown, controls: re.Pattern[str]) -> Shown:
+    """The row, with a space after the first letter of each control token that its texts spell."""
+    return [
+        controls.sub(lambda found: f"{found[0][0]} {found[0][1:]}", cell) if isinstance(cell, str) else cell
+        for cell in row
+    ]

@@ -1,7 +1,6 @@
 """Which model is best for this data? Each one's native embedding of text, image and both, under one classifier."""
 
 import itertools
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,8 +19,6 @@ from featurestore.probes.ranking import Evaluation
 from featurestore.probes.runs import Location
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
-
-log = logging.getLogger(__name__)
 
 ALL_COLUMNS = "mm_all"
 Inputs = dict[str, tuple[str, ...]]

@@ -86,7 +86,7 @@ class Family(PaddedModel):
 
     def _processed(self, cells: Shown) -> Prompt:
         # Processors look for placeholders in the text itself, so a space breaks those that a user's text spells.
-        row = [self._controls.sub(spaced, cell) if isinstance(cell, str) else cell for cell in cells]
+        row = spaced(cells, self._controls)
         text, images = self._render(row), [cell.original for cell in cells if isinstance(cell, Picture)]
         has_start = text.startswith(self.tokenizer.bos_token or "\0")
         output = self.processor(
