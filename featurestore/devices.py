@@ -1,8 +1,9 @@
-"""Choosing the device that torch computes on."""
+"""Choosing the device that torch computes on, and how much room it has."""
 
 import torch
 
 from featurestore.errors import InputError
+from featurestore.host import available_memory
 
 
 def choose_device(asked: str | None = None) -> torch.device:
@@ -16,3 +17,12 @@ def choose_device(asked: str | None = None) -> torch.device:
     if int(index or 0) >= present[kind]:
         raise InputError(f"This machine has no device {asked!r}. Leave out --device, or see why with `fstore doctor`.")
     return torch.device(asked)
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return available_memory()

@@ -1,7 +1,6 @@
 """The main loop: prepare a window, run its batches, record the vectors."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from featurestore.engine.prepare import Prepared, Preparer, ahead, threads
 from featurestore.engine.runners import Vectors
 from featurestore.engine.torch_backend import compile_if_worthwhile, compiler_settings
 from featurestore.errors import ModelError
+from featurestore.host import usable_cores
 from featurestore.models.base import Prompt
 from featurestore.models.settings import ModelSettings
 from featurestore.models.views import View
@@ -64,8 +64,8 @@ class Embedder:
     @contextmanager
     def _thread_pools(self) -> Iterator[tuple[Executor, Executor]]:
         """Threads that decode images, and threads that run batches."""
-        lanes, cores = self.runner.lanes, torch.get_num_threads()
-        decoders = cores if self.model.device.type == "cpu" else min(os.cpu_count() or 1, 32)
+        lanes, cores = self.runner.lanes, min(torch.get_num_threads(), usable_cores())
+        decoders = cores if self.model.device.type == "cpu" else min(usable_cores(), 32)
         with true_float32(), threads(decoders) as decoding, threads(lanes, max(1, cores // lanes)) as running:
             yield decoding, running
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
+from featurestore.devices import free_memory
 from featurestore.engine.cpu_kernels import tune_for_cpu
 from featurestore.engine.runners import PackedRunner, PaddedRunner, Runner
 from featurestore.models import families
@@ -38,9 +39,8 @@ def torch_runner(model: Model, device: torch.device, width: int) -> Runner:
 def token_budget(device: torch.device, width: int, dtype: torch.dtype) -> int:
     if device.type != "cuda":
         return CPU_TOKENS if device.type == "cpu" else 4 * CPU_TOKENS
-    torch.cuda.empty_cache()
     width = max(width, 1024)
-    fitting = int(0.8 * torch.cuda.mem_get_info(device)[0]) // (ACTIVATION_WIDTHS * width * dtype.itemsize)
+    fitting = int(0.8 * free_memory(device)) // (ACTIVATION_WIDTHS * width * dtype.itemsize)
     return max(256, min(GPU_ELEMENTS // width, fitting))
 
 

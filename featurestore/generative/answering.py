@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 from featurestore.errors import StorageError
 from featurestore.generative.task import Task
+from featurestore.host import usable_cores
 from featurestore.probes.runs import Run
 from featurestore.probes.saving import save_predictions
 from featurestore.progress import progress_bar
@@ -96,7 +96,7 @@ def _computed(task: Task, split: str, windows: dict[str, list[int]]) -> Iterator
 
     gc.collect()  # an earlier model must leave the device first
     kind, total = "replies" if task.new_tokens else "log_probabilities", sum(map(len, windows.values()))
-    with threads(1) as preparing, threads(os.cpu_count() or 1) as decoding, progress_bar(task.setup, total) as bar:
+    with threads(1) as preparing, threads(usable_cores()) as decoding, progress_bar(task.setup, total) as bar:
         chat = Chat(task, decoding)
         answerer = Answerer(chat)
         prepared = ahead(preparing, lambda window: chat(split, window), windows.values(), depth=1)

@@ -1,8 +1,8 @@
 """Whether a network's weights fit a device, known from its config alone."""
 
-import psutil
 import torch
 
+from featurestore.devices import free_memory
 from featurestore.errors import ModelError
 from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.recipe import SCHEMES, Recipe
@@ -23,19 +23,10 @@ def weight_bytes(network: torch.nn.Module, precision: str, unquantized: list[str
     return total
 
 
-def free_bytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
-    if device.type == "mps":
-        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    return psutil.virtual_memory().available if device.type == "cpu" else float("inf")
-
-
 def check_fit(source: str, network: torch.nn.Module, recipe: Recipe, device: torch.device) -> None:
     """Refuse a load that can't fit, naming the closest precision that would."""
     kept = recipe.unquantized or VISION_SIDE
-    free, needed = free_bytes(device), HEADROOM * weight_bytes(network, recipe.precision, kept)
+    free, needed = free_memory(device), HEADROOM * weight_bytes(network, recipe.precision, kept)
     if needed <= free:
         return
     quantized_already = recipe.quantization not in (None, *SCHEMES.values())

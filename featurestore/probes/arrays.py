@@ -2,20 +2,20 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
 from featurestore.cache import cache_folder
+from featurestore.host import available_memory
 
 BLOCK_BYTES = 2**27
 
 
 def memory_budget() -> int:
     """The largest matrix to hold in memory. Fitting needs room for a few copies."""
-    return psutil.virtual_memory().available // 4
+    return available_memory() // 4
 
 
 def allocate(rows: int, width: int) -> np.ndarray:
@@ -33,12 +33,16 @@ def blocks(rows: int, width: int, size: int | None = None) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def fill(matrix: np.ndarray, pieces: Iterable[np.ndarray]) -> np.ndarray:
+    end = 0
+    for piece in pieces:
+        matrix[end : (end := end + len(piece))] = piece
+    return matrix
+
+
 def build(rows: int, width: int, make: Callable[[slice], np.ndarray]) -> np.ndarray:
     """A matrix made block by block."""
-    matrix = allocate(rows, width)
-    for block in blocks(rows, width):
-        matrix[block] = make(block)
-    return matrix
+    return fill(allocate(rows, width), map(make, blocks(rows, width)))
 
 
 def subset(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:

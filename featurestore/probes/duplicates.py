@@ -10,11 +10,12 @@ import numpy as np
 
 from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
-from featurestore.probes.arrays import blocks, build
+from featurestore.probes.arrays import allocate, blocks, fill
 from featurestore.probes.leaks import repeated
 from featurestore.probes.metrics import encode
 from featurestore.probes.neighbours import in_space, nearest
 from featurestore.probes.setups import Setup
+from featurestore.store import Selection
 from featurestore.store.joins import locate
 
 EXAMPLES = 5
@@ -75,12 +76,13 @@ def near_vectors(setup: Setup, similarity: float, gpu: int | None) -> Iterator[S
     dataset = setup.dataset
     joined = [rows for split in setup.splits if len(rows := setup.join(split, labelled=False))]
     for index, other in enumerate(joined[:-1]):
-        vectors = other.vectors()
-        centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        vectors = _directions(vectors, centre)
+        [stored] = other.selections
+        total = np.sum([block.sum(axis=0, dtype=np.float64) for block in stored.blocks()], axis=0)
+        centre = (total / len(stored)).astype(np.float32)
+        vectors = _directions(stored, centre)
         for rows in joined[index + 1 :]:
             asked = np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_QUERIES])
-            found = nearest(vectors, _directions(rows.selections[0].take(asked), centre), 1, gpu)
+            found = nearest(vectors, _directions(rows.selections[0].subset(asked), centre), 1, gpu)
             sides = (other.split, other.positions), (rows.split, rows.positions[asked])
             exact = np.logical_and.reduce([*repeated(dataset, setup.columns, *sides).values()])
             if (near := (1 - found.squares[:, 0] / 2 >= similarity) & ~exact).any():
@@ -127,5 +129,5 @@ def _word_digests(dataset: Dataset, column: str, split: str) -> np.ndarray:
     return digests.of_texts(" ".join(re.findall(r"\w+", text)) or None for text in texts)
 
 
-def _directions(vectors: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    return build(len(vectors), len(centre) + 1, lambda block: in_space(vectors[block] - centre, "cosine"))
+def _directions(rows: Selection, centre: np.ndarray) -> np.ndarray:
+    return fill(allocate(len(rows), rows.width + 1), (in_space(block - centre, "cosine") for block in rows.blocks()))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from featurestore.devices import choose_device
+from featurestore.devices import choose_device, free_memory
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Predictor, Settings, Task, Weights
 from featurestore.probes.grid import Point, points
 from featurestore.probes.layers import mlp_probabilities
-from featurestore.probes.training import Cohort, Network, Trainer, Trial, free_memory
+from featurestore.probes.training import Cohort, Network, Trainer, Trial
 from featurestore.probes.wide import WideMlp
 from featurestore.progress import progress_bar
 

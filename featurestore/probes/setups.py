@@ -8,7 +8,7 @@ import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError, NotFoundError, StaleError
-from featurestore.probes.arrays import allocate
+from featurestore.probes.arrays import allocate, fill
 from featurestore.probes.metrics import count_labels
 from featurestore.store import FeatureName, Selection, Store, Version, parse_feature
 from featurestore.store.current import find_feature
@@ -118,9 +118,6 @@ def side_by_side(selections: Sequence[Selection]) -> np.ndarray:
     """Selections of the same rows as one matrix."""
     joined, left = allocate(len(selections[0]), sum(selection.width for selection in selections)), 0
     for selection in selections:
-        top = 0
-        for block in selection.blocks():
-            joined[top : top + len(block), left : left + selection.width] = block
-            top += len(block)
+        fill(joined[:, left : left + selection.width], selection.blocks())
         left += selection.width
     return joined

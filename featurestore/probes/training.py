@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from featurestore.devices import free_memory
 from featurestore.probes.classifier import Part, Task
 from featurestore.probes.grid import Point
 from featurestore.probes.metrics import macro_f1
@@ -62,15 +62,6 @@ def pace(step: int, steps: int) -> float:
     if step < warm_up:
         return step / warm_up
     return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
-
-
-def free_memory(device: torch.device) -> int:
-    if device.type == "cpu":
-        return psutil.virtual_memory().available
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
 
 
 class _Rows:

@@ -86,7 +86,7 @@ def test_the_size_is_said_first_and_one_format_is_fetched(hub, store, tmp_path, 
 
 def test_what_cannot_fit_is_not_downloaded(hub, store, monkeypatch):
     hub.folder = checkpoint("mistral")
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 400_000)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 400_000)
     with pytest.raises(FstoreError, match="Use --precision bf16"):
         materialize(store, "mistral", precision="fp32")
     assert "config.json" in hub.events

@@ -67,7 +67,7 @@ def test_every_published_tensor_finds_its_place(tmp_path, monkeypatch, preset):
 @pytest.mark.parametrize("preset", ["qwen-vl", "idefics2", "qwen2.5-vl", "mistral"])
 def test_a_7b_folder_defaults_to_nf4_which_fits_12_gb(tmp_path, monkeypatch, preset):
     write_config(preset, tmp_path)
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 11.3e9)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 11.3e9)
     settings = settle("mine", Preset("", str(tmp_path)), None, ModelOptions())
     assert settings.recipe.precision == "nf4"
     with pytest.raises(FstoreError, match=r"has no model\.safetensors"):  # past the check of memory

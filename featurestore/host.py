@@ -1,0 +1,45 @@
+"""The memory and cores that this process may use. Under Slurm or in a container, that is less than the machine has."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, which has no name in version 2: the files of the limit and the usage, and memory.stat's prefix.
+MEMORY_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
+
+def usable_cores() -> int:
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def available_memory() -> int:
+    """Bytes that can be taken without swapping, and without being killed for passing a control group's limit."""
+    return int(max(0, min([psutil.virtual_memory().available, *(_room(*group) for group in _control_groups())])))
+
+
+def _control_groups() -> Iterator[tuple[str, Path]]:
+    """This process's groups and all above them, since Slurm puts its limit on the job and not on the task."""
+    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller in MEMORY_FILES:
+            group = Path(name.lstrip("/"))
+            yield from ((controller, CGROUPS / controller / folder) for folder in (group, *group.parents))
+
+
+def _room(controller: str, folder: Path) -> float:
+    """Cached files count as used, but give way when memory is needed."""
+    limit, usage, prefix = MEMORY_FILES[controller]
+    with suppress(OSError, ValueError):  # a container can't see the groups above its own, and no limit reads "max"
+        stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        cached = sum(int(stat.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+        return int((folder / limit).read_text()) - int((folder / usage).read_text()) + cached
+    return math.inf
