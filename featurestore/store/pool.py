@@ -1,6 +1,6 @@
 """Every vector that the store has under one fingerprint, for reuse by content."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from featurestore.datasets.names import check_name
 from featurestore.errors import DamagedError
 from featurestore.store.backend import Backend
-from featurestore.store.blocks import fetch
+from featurestore.store.blocks import fetch, reorder
 from featurestore.store.claims import again_if_removed
 from featurestore.store.documents import Document
 from featurestore.store.keys import Key
@@ -46,18 +46,16 @@ class Pool:
         return Search(self._sources(), digests, views).missing()
 
     @again_if_removed
-    def read(
-        self, digests: np.ndarray, view: str, allocate: Callable[[int, int], np.ndarray]
-    ) -> tuple[np.ndarray, dict[int, str]]:
-        """The digests' vectors in order, in `allocate(rows, width)`; and by position, why the unreadable have none."""
-        search = Search(self._sources(), digests, [view])
-        if lost := int(search.missing().sum()):
-            raise DamagedError(f"{lost:,} vectors were removed meanwhile. Run the command again.")
-        found = search.found()
-        vectors = allocate(int(found.sum()), search.width(view))
-        for places, block in fetch(self._backend, search.pieces(view, np.flatnonzero(found))):
-            vectors[places] = block
-        return vectors, {index: search.reason(index) for index in np.flatnonzero(~found).tolist()}
+    def unreadable(self, digests: np.ndarray, view: str) -> dict[int, str]:
+        """By position, why some of the digests have no vector."""
+        search = self._search(digests, [view])
+        return {index: search.reason(index) for index in np.flatnonzero(~search.found()).tolist()}
+
+    def blocks(self, digests: np.ndarray, view: str) -> Iterator[np.ndarray]:
+        """The vectors of readable contents, in order. A caller starts over if one is removed meanwhile."""
+        search = self._search(digests, [view])
+        placed = fetch(self._backend, search.pieces(view, np.arange(len(digests))))
+        return reorder(placed, len(digests), search.width(view))
 
     @again_if_removed
     def publish(
@@ -77,9 +75,7 @@ class Pool:
         After a DamagedError, `missing` names what has to be computed again.
         """
         with at_work(self._backend, self._folder):
-            search = Search(self._sources(), contents.digests, views)
-            if lost := int(search.missing().sum()):
-                raise DamagedError(f"{lost:,} vectors of {key.path} are gone. Run `fstore materialize` again.")
+            search = self._search(contents.digests, views)
             try:
                 return write_version(
                     self._backend,
@@ -120,6 +116,13 @@ class Pool:
             if superseded and unreadable.issuperset(part.unreadable):
                 spent.append(part)
         return spent
+
+    def _search(self, digests: np.ndarray, views: Sequence[str]) -> Search:
+        """For contents that have all been embedded."""
+        search = Search(self._sources(), digests, views)
+        if lost := int(search.missing().sum()):
+            raise DamagedError(f"{lost:,} vectors are gone from the store. Run the command again to compute them.")
+        return search
 
     def _rows(self, search: Search, contents: "Contents", views: Sequence[str]) -> NewRows:
         found = search.found()

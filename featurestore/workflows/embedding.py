@@ -2,8 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,6 @@ from featurestore.engine.plan import Work, plan, samples
 from featurestore.engine.targets import Target, towers_by_input
 from featurestore.errors import StorageError
 from featurestore.models.settings import ModelSettings
-from featurestore.probes.arrays import allocate
 from featurestore.progress import progress_bar
 from featurestore.store import Key, PartWriter, Pool, Store
 
@@ -26,10 +25,11 @@ class Embedded:
     """One feature on one split: the rows that have a vector, and why each of the others has none."""
 
     positions: np.ndarray
-    vectors: np.ndarray
+    blocks: Callable[[np.ndarray], Iterator[np.ndarray]]  # the vectors of some of the positions, which ascend
     skipped: dict[str, str]
 
 
+@contextmanager
 def embed(
     store: Store,
     settings: ModelSettings,
@@ -38,7 +38,7 @@ def embed(
     views: Mapping[str, Sequence[str]],
     machine: Machine,
     keep: bool = True,
-) -> dict[tuple[str, str], Embedded]:
+) -> Iterator[dict[tuple[str, str], Embedded]]:
     """Some views of some inputs, by (input, view). The model is loaded only for content that the store lacks.
 
     With `keep`, new vectors stay in the store as unpublished parts, where any later job finds them by content.
@@ -58,7 +58,7 @@ def embed(
         if works:
             with ExitStack() as stack:
                 _compute(works, dataset, settings, machine, _open_writer(stack, pool if keep else spare, spare))
-        return {(target.key.input, view): _read(pool, target, view) for target in targets for view in target.views}
+        yield {(target.key.input, view): _embedded(pool, target, view) for target in targets for view in target.views}
 
 
 def _open_writer(stack: ExitStack, pool: Pool, spare: Pool) -> PartWriter:
@@ -69,11 +69,14 @@ def _open_writer(stack: ExitStack, pool: Pool, spare: Pool) -> PartWriter:
         return stack.enter_context(spare.writer())
 
 
-def _read(pool: Pool, target: Target, view: str) -> Embedded:
+def _embedded(pool: Pool, target: Target, view: str) -> Embedded:
     contents = target.contents
-    vectors, reasons = pool.read(contents.digests, view, allocate)
-    unreadable = {str(contents.ids[index]): reason for index, reason in reasons.items()}
-    return Embedded(np.delete(contents.positions, list(reasons)), vectors, contents.skipped | unreadable)
+    reasons = pool.unreadable(contents.digests, view)
+    return Embedded(
+        np.delete(contents.positions, list(reasons)),
+        lambda positions: pool.blocks(contents.digests[np.searchsorted(contents.positions, positions)], view),
+        contents.skipped | {str(contents.ids[index]): reason for index, reason in reasons.items()},
+    )
 
 
 def _compute(

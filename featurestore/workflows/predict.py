@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import defaultdict
+from contextlib import ExitStack
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from featurestore.probes.prediction import SavedClassifier
 from featurestore.probes.runs import Location, Run, load_run
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
+from featurestore.store.blocks import recut
+from featurestore.store.claims import again_if_removed
 from featurestore.store.joins import locate
 from featurestore.workflows.ask_again import ask_again
 from featurestore.workflows.embedding import Embedded, embed
@@ -108,19 +111,27 @@ def _inputs(store: Store, run: Run) -> dict[str, tuple[str, ...]]:
 
 def _classified(saved: SavedClassifier, dataset: Dataset, split: str, machine: Machine) -> Predicted:
     ids, classes = dataset.rows(split).ids, saved.run.classes
-    features = _vectors(saved.store, saved.run, dataset, split, machine)
-    skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
-    if not len(kept := reduce(np.intersect1d, (feature.positions for feature in features))):
-        raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}. Mend the table.")
     probabilities = np.full((len(ids), len(classes)), np.nan)
-    for block in blocks(len(kept), sum(saved.widths)):
-        rows = kept[block]
-        probabilities[rows] = saved(*(each.vectors[np.searchsorted(each.positions, rows)] for each in features))
+    with ExitStack() as stack:
+        features = _vectors(saved.store, saved.run, dataset, split, machine, stack)
+        skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
+        if not len(kept := reduce(np.intersect1d, (feature.positions for feature in features))):
+            raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}. Mend the table.")
+        probabilities[kept] = _probabilities(saved, features, kept)
     labels = np.where(np.isnan(probabilities[:, 0]), "", np.array(classes)[probabilities.argmax(axis=1)])
     return Predicted(ids, labels, classes, probabilities, skipped)
 
 
-def _vectors(store: Store, run: Run, dataset: Dataset, split: str, machine: Machine) -> list[Embedded]:
+@again_if_removed
+def _probabilities(saved: SavedClassifier, features: list[Embedded], positions: np.ndarray) -> np.ndarray:
+    size = next(blocks(len(positions), sum(saved.widths))).stop
+    streams = (recut(feature.blocks(positions), size) for feature in features)
+    return np.concatenate([saved(*vectors) for vectors in zip(*streams, strict=True)])
+
+
+def _vectors(
+    store: Store, run: Run, dataset: Dataset, split: str, machine: Machine, stack: ExitStack
+) -> list[Embedded]:
     """Each feature of the run. Those of one recipe are embedded together."""
     by_recipe, found = defaultdict(list), {}
     for place, feature in enumerate(run.features):
@@ -133,7 +144,9 @@ def _vectors(store: Store, run: Run, dataset: Dataset, split: str, machine: Mach
         for _, feature in members:
             views[feature["input"]].append(feature["view"])
         version = store.show(_pinned(members[0][1], run.test_split), run.test_split, run.dataset)[0]
-        made = embed(store, ModelSettings.from_json(version.settings), dataset, split, views, machine)
+        made = stack.enter_context(
+            embed(store, ModelSettings.from_json(version.settings), dataset, split, views, machine)
+        )
         found |= {place: made[feature["input"], feature["view"]] for place, feature in members}
     return [found[place] for place in sorted(found)]
 
@@ -143,7 +156,9 @@ def _imported(store: Store, feature: dict[str, Any], dataset: Dataset, split: st
     selection = store.resolve(name, split, dataset.name)
     places = locate(ids, selection.ids)
     lacking = dict.fromkeys(ids[places < 0].tolist(), f"{name} has no vector for it")
-    return Embedded(np.flatnonzero(places >= 0), selection.take(places[places >= 0]), lacking)
+    return Embedded(
+        np.flatnonzero(places >= 0), lambda positions: selection.subset(places[positions]).blocks(), lacking
+    )
 
 
 def _pinned(feature: dict[str, Any], split: str) -> FeatureName:

@@ -19,6 +19,7 @@ from featurestore.probes.neighbours import METRICS
 from featurestore.probes.runs import Location
 from featurestore.store import Selection, Store, parse_feature
 from featurestore.store import open as open_store
+from featurestore.store.claims import again_if_removed
 from featurestore.workflows.embedding import embed
 
 log = logging.getLogger(__name__)
@@ -108,10 +109,11 @@ def _embedded(store: Store, rows: Selection, query: dict[str, str], view: str, m
         (file := Path(folder) / "query.jsonl").write_text(json.dumps(query))
         table = read_dataset("query", {"test": file}, **roles).with_inputs({"query": order})
     settings = ModelSettings.from_json(rows.version.settings)
-    made = embed(store, settings, table, "test", {"query": [view]}, machine, keep=False)["query", view]
-    for reason in made.skipped.values():
-        raise InputError(f"The query can't be embedded: {reason}. Try another.")
-    return made.vectors[0]
+    with embed(store, settings, table, "test", {"query": [view]}, machine, keep=False) as features:
+        made = features["query", view]
+        for reason in made.skipped.values():
+            raise InputError(f"The query can't be embedded: {reason}. Try another.")
+        return again_if_removed(lambda: np.concatenate([*made.blocks(made.positions)])[0])()
 
 
 def _cells(dataset: Dataset, row: Neighbour) -> dict[str, str | None]:
