@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from featurestore.engine.see import features_of
 from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
 from featurestore.models.views import View
 
+Item = TypeVar("Item")
 Vectors = dict[str, np.ndarray]
 IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
 
@@ -37,13 +38,7 @@ class Runner(ABC):
             yield from self._split(alike)
 
     def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
-        """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
-        prompts = sorted(prompts, key=lambda prompt: -prompt.tokens)
-        start = 0
-        while start < len(prompts):
-            size = max(1, self.budget // prompts[start].tokens)
-            yield prompts[start : start + size]
-            start += size
+        return padded_batches(prompts, lambda prompt: prompt.tokens, self.budget)
 
     def collate(self, prompts: Sequence[Prompt]) -> Any:
         """The host's share of a batch, done while the device is still busy with the one before."""
@@ -96,6 +91,13 @@ class PackedRunner(Runner):
             features = features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES))
             embeddings[slots] = torch.cat(features)[sources].to(embeddings.dtype)
         return model.forward(embeddings, positions, layers, regime, layout, cache)
+
+
+def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+    """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
+    ordered, start = sorted(items, key=lambda item: -tokens(item)), 0
+    while start < len(ordered):
+        yield ordered[start : (start := start + max(1, budget // tokens(ordered[start])))]
 
 
 def _layers(views: Sequence[View]) -> list[int]:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import shutil
 import tempfile
 from dataclasses import asdict, fields, replace
@@ -17,6 +16,7 @@ from featurestore.errors import InputError
 from featurestore.generative.answering import WINDOW, answered
 from featurestore.generative.schedule import Schedule, Tuning
 from featurestore.generative.task import NEW_TOKENS, File, Task, make_task
+from featurestore.host import usable_cores
 from featurestore.models.adapters import TRAINING, adapter_identity
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.probes.folds import assign_folds
@@ -108,25 +108,27 @@ def _adapter(task: Task, parts: Parts, schedule: Schedule, folder: Path, key: st
 def _trained(task: Task, parts: Parts, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
     from featurestore.engine.prepare import threads
     from featurestore.generative.chat import Chat
-    from featurestore.generative.training import train
+    from featurestore.generative.training import Rows, train
 
     rows, left_out, notes = {}, {}, list[str]()
-    with threads(os.cpu_count() or 1) as decoding:
+    with threads(usable_cores()) as decoding:
         chat = Chat(task, decoding)
         for part, (split, chosen) in parts.items():
             positions, lacking = task.rows(split, chosen)
-            cut: dict[int, bool] = {}
+            rows[part], cut = Rows(split, {}), list[bool]()
             for start in range(0, len(positions), WINDOW):  # an unreadable image must not stop training midway
                 asked = chat(split, positions[start : start + WINDOW].tolist())
-                cut |= {at: prompt.cut for at, [prompt] in asked.prompts.items()}
+                rows[part].tokens.update({at: prompt.tokens for at, [prompt] in asked.prompts.items()})
+                cut += [prompt.cut for [prompt] in asked.prompts.values()]
                 lacking |= asked.unreadable
-            left_out[part], said = task.losses(split, lacking, list(cut.values()))
-            rows[part], notes = [(split, at) for at in sorted(cut)], notes + said
+            left_out[part], said = task.losses(split, lacking, cut)
+            notes += said
         history = train(chat, rows["train"], rows["val"], schedule, checkpoints, out)
     untuned, *tuned = history["curves"]["val_loss"]
     if tuned and min(tuned) >= untuned:
         notes.append(f"Training made the model worse: validation loss never fell below {untuned:.3f}. Lower --lr.")
-    return history | {"n_train": len(rows["train"]), "n_val": len(rows["val"]), "left_out": left_out, "notes": notes}
+    sizes = {f"n_{part}": len(each.tokens) for part, each in rows.items()}
+    return history | sizes | {"left_out": left_out, "notes": notes}
 
 
 def _scored(store: Store, task: Task, parts: Parts, test: str, folder: Path, record: Any, facts: Any) -> Run:

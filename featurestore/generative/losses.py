@@ -19,13 +19,14 @@ class Example(NamedTuple):
     answer: np.ndarray
 
 
-def answer_loss(model: Model, examples: Sequence[Example]) -> torch.Tensor:
+def answer_losses(model: Model, examples: Sequence[Example]) -> torch.Tensor:
+    """One for each example, in no fixed order."""
     if not isinstance(model, PackedModel):
-        return -torch.cat([likelihoods(model, prompt, [answer]) / len(answer) for prompt, answer in examples]).mean()
+        return -torch.cat([likelihoods(model, prompt, [answer]) / len(answer) for prompt, answer in examples])
     regimes = defaultdict(list)
     for example in examples:
         regimes[model.regime(example.prompt)].append(example)
-    return torch.stack([loss for alike in regimes.values() for loss in _losses(model, alike)]).mean()
+    return torch.stack([loss for alike in regimes.values() for loss in _losses(model, alike)])
 
 
 def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tensor]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from featurestore.devices import choose_device
+from featurestore.engine.runners import padded_batches
 from featurestore.errors import InputError, ModelError
 from featurestore.generative.chat import Chat
-from featurestore.generative.losses import Example, answer_loss
+from featurestore.generative.losses import Example, answer_losses
 from featurestore.generative.schedule import WARMUP, Schedule
 from featurestore.models import families
 from featurestore.models.base import PackedModel
@@ -28,23 +29,31 @@ from featurestore.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-Row = tuple[str, int]  # a split, and a position in it
+VALIDATION_TOKENS = 2048  # in a batch: about what a training batch of two long rows holds, with no gradients to keep
+
+
+class Rows(NamedTuple):
+    split: str
+    tokens: dict[int, int]  # the length of each one's prompt, by position
 
 
 class AnswerTrainer(transformers.Trainer):
-    """Its datasets are lists of rows, and a batch's prompts are made when it is needed."""
+    """It trains on a list of rows, and validates on a list of batches. Prompts are made when they are needed."""
 
     chat: Chat
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
-        loss = answer_loss(self.chat.model, examples(self.chat, inputs["split"], inputs["positions"].tolist()))
-        if not loss.isfinite():
-            raise ModelError("The loss became NaN or infinite, so no adapter was saved. Lower --lr.")
-        return loss
+        return self._losses(inputs).mean()
 
     @torch.no_grad()
     def prediction_step(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> tuple[Any, None, None]:
-        return self.compute_loss(model, inputs), None, None
+        return self._losses(inputs), None, None  # the Trainer joins them, so each row counts alike
+
+    def _losses(self, inputs: dict[str, Any]) -> torch.Tensor:
+        losses = answer_losses(self.chat.model, examples(self.chat, inputs["split"], inputs["positions"].tolist()))
+        if not losses.isfinite().all():
+            raise ModelError("The loss became NaN or infinite, so no adapter was saved. Lower --lr.")
+        return losses
 
 
 class Progress(transformers.TrainerCallback):
@@ -65,11 +74,9 @@ def examples(chat: Chat, split: str, positions: Sequence[int]) -> list[Example]:
     return [Example(prompts[at][0], np.r_[answers[labels[at]], end]) for at in positions]
 
 
-def train(
-    chat: Chat, rows: Sequence[Row], val: Sequence[Row], schedule: Schedule, checkpoints: Path, out: Path
-) -> dict[str, Any]:
+def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
     """Write the adapter with the lowest validation loss to `out`, resuming from `checkpoints`. Gives the history."""
-    device, steps, resume = choose_device(chat.task.device), schedule.steps(len(rows)), _last_whole(checkpoints)
+    device, steps, resume = choose_device(chat.task.device), schedule.steps(len(rows.tokens)), _last_whole(checkpoints)
     if device.index:
         raise InputError(f"Training runs on the first visible card. Set CUDA_VISIBLE_DEVICES={device.index} instead.")
     transformers.set_seed(schedule.seed)
@@ -81,7 +88,7 @@ def train(
         lr_scheduler_type="cosine",
         warmup_steps=int(WARMUP * steps),  # rounded down, since the first step of a warm-up learns nothing
         per_device_train_batch_size=schedule.batch_size,
-        per_device_eval_batch_size=schedule.batch_size,
+        per_device_eval_batch_size=1,
         gradient_accumulation_steps=schedule.accumulation,
         eval_strategy="steps",
         eval_steps=interval,
@@ -101,7 +108,9 @@ def train(
     if resume:
         log.info("Resuming from step %s.", resume.name.removeprefix("checkpoint-"))
     with quiet(), progress_bar(chat.task.setup, steps, "steps") as bar:
-        trainer = AnswerTrainer(adapted, arguments, _batch, rows, val, callbacks=[Progress(bar)])
+        singly = [(rows.split, [at]) for at in sorted(rows.tokens)]
+        batched = [(val.split, some) for some in padded_batches(val.tokens, val.tokens.__getitem__, VALIDATION_TOKENS)]
+        trainer = AnswerTrainer(adapted, arguments, _batch, singly, batched, callbacks=[Progress(bar)])
         trainer.chat, trainer.model_accepts_loss_kwargs = chat, False
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume and str(resume))
@@ -146,8 +155,8 @@ def with_new_adapter(chat: Chat, schedule: Schedule, device: torch.device) -> An
     return adapted
 
 
-def _batch(rows: Sequence[Row]) -> dict[str, Any]:
-    return {"positions": torch.tensor([at for _, at in rows]), "split": rows[0][0]}
+def _batch(items: Sequence[tuple[str, list[int]]]) -> dict[str, Any]:
+    return {"positions": torch.tensor([at for _, positions in items for at in positions]), "split": items[0][0]}
 
 
 def _last_whole(checkpoints: Path) -> Path | None:

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import featurestore
@@ -11,7 +12,7 @@ from featurestore.engine.prepare import threads
 from featurestore.errors import InputError
 from featurestore.generative import training
 from featurestore.generative.chat import Chat
-from featurestore.generative.losses import Example, answer_loss
+from featurestore.generative.losses import Example, answer_losses
 from featurestore.generative.schedule import Schedule
 from featurestore.generative.task import make_task
 from tests.engine import tables, tiny
@@ -33,7 +34,24 @@ def test_the_loss_is_on_the_answer_alone(store, rows, prompt, tmp_path, name):
         -plain.likelihood(*shown(tmp_path, row), WORDINGS[row["label"]]) / len(example.answer)
         for row, example in zip(rows, examples, strict=False)
     ]
-    assert answer_loss(chat.model, examples).item() == pytest.approx(np.mean(want), rel=1e-4)
+    assert answer_losses(chat.model, examples).tolist() == pytest.approx(want, rel=1e-4)
+
+
+@pytest.mark.parametrize("batch_tokens", [1, 400, 10_000])
+def test_validation_loss_counts_each_row_alike(store, prompt, tmp_path, monkeypatch, batch_tokens):
+    monkeypatch.setattr(training, "VALIDATION_TOKENS", batch_tokens)
+    plain, options = REFERENCES["mistral"](), QUICK | dict(max_steps=1, precision="fp32")
+    [run] = featurestore.finetune(store, plain.folder, prompt=prompt, out=tmp_path / "a", **options)
+    task = make_task(store, plain.folder, dict(prompt=prompt, wordings=WORDINGS, precision="fp32"), "claim_image", 0)
+    with threads(1) as decoding:
+        chat = Chat(task, decoding)
+        examples = training.examples(chat, "val", task.rows("val")[0].tolist())
+    network = transformers.AutoModelForCausalLM.from_pretrained(plain.folder, dtype=torch.float32)
+    want = []
+    for made, answer in examples:
+        ids, labels = (torch.tensor(np.r_[before, answer])[None] for before in (made.ids, np.full_like(made.ids, -100)))
+        want.append(network(ids, labels=labels).loss.item())
+    assert run.curves["val_loss"][0] == pytest.approx(np.mean(want), rel=1e-4)
 
 
 @pytest.mark.parametrize("preset", ["paligemma-pt-224", "qwen-vl", "llava"])
