@@ -31,12 +31,14 @@ class Resampler(nn.Module):
         self.query, self.pos_embed = nn.Parameter(torch.empty(slots, width)), nn.Parameter(torch.empty(slots, width))
         self.kv_proj = nn.Linear(patch_width, width, bias=False)
         self.ln_q, self.ln_kv = nn.LayerNorm(width, EPSILON), nn.LayerNorm(width, EPSILON)
-        self.attn = nn.MultiheadAttention(width, width // RESAMPLER_HEAD, batch_first=True)
+        self.attn = nn.MultiheadAttention(width, width // RESAMPLER_HEAD)
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
-        values = self.ln_kv(self.kv_proj(patches))
-        queries = (self.ln_q(self.query) + self.pos_embed).expand(len(patches), -1, -1)
-        return self.attn(queries, values + stretched(self.pos_embed, values.shape[1]), values, need_weights=False)[0]
+        # Positions first and contiguous, or torch's matmul goes through a frozen weight once for every position.
+        values = self.ln_kv(self.kv_proj(patches)).transpose(0, 1).contiguous()
+        keys = values + stretched(self.pos_embed, len(values))[:, None]
+        queries = (self.ln_q(self.query) + self.pos_embed)[:, None].repeat(1, len(patches), 1)
+        return self.attn(queries, keys, values, need_weights=False)[0].transpose(0, 1)
 
 
 class Visual(nn.Module):
