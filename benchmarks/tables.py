@@ -1,15 +1,13 @@
 """`dataset add` as tables grow, beside a bare CSV to Parquet copy in Arrow; and the check that a rerun makes."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from tabulate import tabulate
+
+from benchmarks.processes import fstore, python
 
 COPY = "import pyarrow.csv as c, pyarrow.parquet as p; p.write_table(c.read_csv('rows.csv'), 'copy.parquet')"
 RECHECK = "import featurestore; featurestore.open('store').dataset().with_fresh_images()"
@@ -33,17 +31,6 @@ def write_table(folder: Path, rows: int, images: int) -> None:
             file.write(f"{row},class{row % 3},{claim} {row},{' '.join(evidence)} {row},{paths[row % images]}\n")
 
 
-def measure(folder: Path, *arguments: str) -> tuple[float, float]:
-    """Seconds and peak resident GB of a fresh Python process."""
-    environment = os.environ | {"FSTORE_CACHE": str(folder / "cache"), "FSTORE_STORE": "store"}
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(arguments)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-
-
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
@@ -54,10 +41,9 @@ def main(argv: list[str] | None = None) -> None:
         with tempfile.TemporaryDirectory() as name:
             folder, images = Path(name), rows // options.rows_per_image
             write_table(folder, rows, images)
-            add, add_memory = measure(folder, "-m", "featurestore", "dataset", "add", "rows", "rows.csv")
-            copy, copy_memory = measure(folder, "-c", COPY)
-            recheck, _ = measure(folder, "-c", RECHECK)
-        lines.append((rows, images, add, add_memory, copy, copy_memory, add / copy, recheck))
+            add, copy = fstore(folder, "dataset add rows rows.csv"), python(folder, "-c", COPY)
+            recheck = python(folder, "-c", RECHECK)
+        lines.append((rows, images, *add[:2], *copy[:2], add.seconds / copy.seconds, recheck.seconds))
     headers = ("Rows", "Images", "add, s", "add, GB", "Bare copy, s", "Bare copy, GB", "Ratio", "Recheck, s")
     print(tabulate(lines, headers, tablefmt="github", floatfmt=".2f", intfmt=","))
 

@@ -5,9 +5,8 @@ import contextlib
 import csv
 import io
 import json
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import torch
 from PIL import Image
 from tabulate import tabulate
 
+from benchmarks.processes import elsewhere
 from benchmarks.processors import WORDS
 from benchmarks.true_shapes import write_checkpoint
 from featurestore.cli import main as fstore
@@ -70,12 +70,6 @@ def measure(preset: str, weights: Path, table: Path, cap: float | None) -> dict[
     return result | {"peak": (torch.cuda.max_memory_allocated() - ballast.nbytes) / 1e9 if on_card else None}
 
 
-def _alone(*arguments: Any) -> dict[str, Any]:
-    """In a process of its own, so that no run holds memory or warms anything for the next."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
-
-
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trio", action="append", choices=TRIOS, help="repeats; all by default")
@@ -85,7 +79,11 @@ def main(argv: list[str] | None = None) -> None:
     if not (options.tiny or torch.cuda.is_available()):
         print("Skipped the trios: true shapes need a CUDA device. --tiny runs on the CPU.")
         return
-    rows, run, lines = options.rows or (6 if options.tiny else 200), measure if options.tiny else _alone, []
+    rows, run, lines = (
+        options.rows or (6 if options.tiny else 200),
+        measure if options.tiny else partial(elsewhere, measure),
+        [],
+    )
     caps = {"whole": None} | ({"12 GB": SMALL_CARD} if torch.cuda.is_available() else {})
     with tempfile.TemporaryDirectory() as home:
         table = mocheg_like(home, rows)

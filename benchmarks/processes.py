@@ -1,0 +1,42 @@
+"""Whole commands, each timed in a fresh process."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float  # the peak resident size, with mapped files
+    printed: str
+
+
+def python(folder: Path, *arguments: str) -> Cost:
+    """Run in `folder`, with a store and a cache of its own."""
+    environment = os.environ | {"FSTORE_CACHE": str(folder / "cache"), "FSTORE_STORE": "store"}
+    with tempfile.TemporaryFile("w+") as printed:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=printed)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            raise SystemExit(f"{' '.join(arguments)} failed")
+        printed.seek(0)
+        return Cost(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), printed.read())
+
+
+def fstore(folder: Path, command: str) -> Cost:
+    return python(folder, "-m", "featurestore", *command.split())
+
+
+def elsewhere(task: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `task` in a fresh process. This one stays small, since a child's peak memory starts at its parent's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(task, *arguments).result()
