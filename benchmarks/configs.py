@@ -88,6 +88,14 @@ def config_of(preset: str, tiny: bool = False) -> dict[str, Any]:
     }[preset]
 
 
+def shallow(config: dict[str, Any], depth: int) -> dict[str, Any]:
+    """The same widths with few layers, so that a CPU can time them."""
+    cut = {"num_hidden_layers": depth, "depth": depth, "layers": depth, "fullatt_block_indexes": [depth - 1]}
+    return {
+        key: shallow(value, depth) if isinstance(value, dict) else cut.get(key, value) for key, value in config.items()
+    }
+
+
 def _qwen(sees: bool, gptq: bool, tiny: bool) -> dict[str, Any]:
     config: dict[str, Any] = dict(
         model_type="qwen",

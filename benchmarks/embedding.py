@@ -1,15 +1,20 @@
-"""`materialize` beside a tuned transformers loop and sentence-transformers, on real weights."""
+"""`materialize` beside a tuned transformers loop and sentence-transformers. The small presets have real weights."""
 
 import argparse
 import csv
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks.race import Race
+from benchmarks.peers import Loop, SentenceTransformers, UnpaddedSentences
+from benchmarks.race import Race, fastest, note
 from benchmarks.trios import mocheg_like
+from benchmarks.true_shapes import write_checkpoint
+from featurestore.models.precision import native_precision
 
+GROUPS = ["vlm", "text", "single", "large"]
 TEXTS = ["claim", "evidence", "mm_text"]
 # Model, input, and rows: each is one input with no repeats.
 SINGLE = [
@@ -19,8 +24,13 @@ SINGLE = [
     ("siglip-base", "claim_image", 160),
     ("siglip-base", "claim", 400),
     ("siglip", "claim_image", 8),
+    ("siglip", "claim", 64),
     ("minilm", "evidence", 2000),
 ]
+# The presets that a CPU can time only with few layers. Each has its rows of claims, and of photos.
+LARGE = {"mistral": (150, 0), "gemma": (200, 0), "qwen-7b": (150, 0), "vit-bigg": (0, 60), "qwen-vl": (100, 8)}
+LARGE |= {"idefics2": (100, 16), "paligemma": (200, 8), "llava": (100, 8), "qwen2.5-vl": (100, 8)}
+LAYERS = 2
 
 
 def distinct_rows(table: Path, column: str, count: int, out: Path) -> Path:
@@ -32,42 +42,58 @@ def distinct_rows(table: Path, column: str, count: int, out: Path) -> Path:
     return out
 
 
-def races(options: argparse.Namespace, scratch: Path) -> dict[str, list[Race]]:
-    photos = options.verite or mocheg_like(scratch / "photos", 4 if options.quick else 40, seed=1)
-    texts = options.healthver or mocheg_like(scratch / "texts", 4 if options.quick else 100, seed=2)
+def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Race]:
     flags = {"precision": options.precision, "device": options.device}
-    singles = []
-    for model, column, count in SINGLE:
-        source = photos if column.endswith("image") else texts
-        table = distinct_rows(source, column, count, scratch / f"{model}-{column}.csv")
-        singles.append(Race(f"`{model}`, {column} alone", model, table, [column], flags))
-    return {
-        "vlm": [Race("`smolvlm`, all inputs", "smolvlm", photos, [], flags)],
-        "text": [
-            Race("`smollm2`, claim, evidence and mm_text", "smollm2", texts, TEXTS, flags),
-            Race("The same, repeats removed for the peers", "smollm2", texts, TEXTS, flags, distinct=True),
-        ],
-        "single": singles,
-    }
+
+    def generated(rows: int) -> Path:
+        return mocheg_like(tempfile.mkdtemp(dir=scratch), 4 if options.quick else rows, seed=1)
+
+    def alone(model: str, column: str, count: int, real: Path | None, **more) -> Race:
+        table = distinct_rows(real or generated(count), column, count, scratch / f"{model}-{column}.csv")
+        return Race(f"`{model}`, {column} alone", model, table, [column], flags | more)
+
+    if group == "vlm":
+        yield Race("`smolvlm`, all inputs", "smolvlm", options.verite or generated(20), [], flags)
+    elif group == "text":
+        table = options.healthver or generated(50)
+        yield Race("`smollm2`, claim, evidence and mm_text", "smollm2", table, TEXTS, flags)
+        yield Race("The same, repeats removed for the peers", "smollm2", table, TEXTS, flags, distinct=True)
+    elif group == "single":
+        for model, column, count in (each for each in SINGLE if each[0] in (options.models or each)):
+            yield alone(model, column, count, options.verite if column.endswith("image") else options.healthver)
+    else:
+        for model in (each for each in LARGE if each in (options.models or LARGE)):
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                more = {"weights": write_checkpoint(model, folder, options.quick, LAYERS)}
+                more["precision"] = options.precision or native_precision(options.device)
+                for column, count in zip(("claim", "claim_image"), LARGE[model], strict=True):
+                    if count:  # their tokenizers know only the generated words
+                        yield alone(model, column, count, options.verite if column.endswith("image") else None, **more)
+
+
+def line(race: Race) -> list:
+    timings = race.run().peers()
+    cells = [race.title, race.count, race.settings.recipe.precision, race.load_seconds, race.seconds]
+    cells += [timings.get(kind.name, "") for kind in (Loop, SentenceTransformers)]
+    cells += [f"{fastest(timings) / race.seconds:.2f}×"]
+    if race.model.startswith("siglip") and race.inputs == ["claim"]:
+        cells[-1] += f" ({fastest(race.peers([UnpaddedSentences])) / race.seconds:.2f}× unpadded)"
+    note(" | ".join(map(str, cells)))
+    return cells
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--verite", type=Path, help="a CSV file of claims and photos; default: generated rows")
     parser.add_argument("--healthver", type=Path, help="a CSV file of claims and evidence; default: generated rows")
-    parser.add_argument("--only", nargs="+", choices=["vlm", "text", "single"], default=["vlm", "text", "single"])
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--models", nargs="+", help="of single and large, only these presets")
     parser.add_argument("--precision")
     parser.add_argument("--device")
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(argv)
-    lines = []
     with tempfile.TemporaryDirectory() as scratch:
-        groups = races(options, Path(scratch))
-        for race in (race.run() for group in options.only for race in groups[group]):
-            peers = race.peers().values()
-            ratio = min(peer.seconds for peer in peers if peer.whole) / race.seconds
-            precision = race.settings.recipe.precision
-            lines.append([race.title, race.count, precision, race.load_seconds, race.seconds, *peers, f"{ratio:.2f}×"])
+        lines = [line(race) for group in options.only for race in races(group, options, Path(scratch))]
     headers = ["Work", "Rows", "Precision", "Load, s", "fstore, s", "Loop, s", "sentence-transformers, s", "Ratio"]
     print(tabulate(lines, headers, "github", floatfmt=".1f", intfmt=","))
     print("\nA time in brackets is estimated from that peer's tuning, since the other peer was faster.")

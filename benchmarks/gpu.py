@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from tabulate import tabulate
 
-from benchmarks.peers import Loop, QwenLoop, SentenceTransformers
-from benchmarks.race import Race, release_memory
+from benchmarks.peers import Loop
+from benchmarks.race import Race, fastest, release_memory
 from benchmarks.trios import mocheg_like
 from benchmarks.true_shapes import tensor_shapes, write_checkpoint
 from featurestore.devices import choose_device
@@ -36,17 +36,11 @@ def matmul_rate(device: torch.device) -> float:
     return 2 * side**3 * calls_a_second(lambda: square @ square, device, 1000)
 
 
-def ratio(race: Race, kinds) -> tuple[float, float]:
-    """The faster peer's seconds, and its ratio to fstore's."""
-    seconds = min(timing.seconds for timing in race.peers(kinds).values() if timing.whole)
-    return seconds, seconds / race.seconds
-
-
 def text(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
     for precision in ("nf4", "bf16"):
         title = f"mistral, evidence, {precision}"
         race = Race(title, "mistral", table, ["evidence"], {"weights": weights, "precision": precision}).run()
-        yield title, f"{ratio(race, (Loop, SentenceTransformers))[1]:.2f}× the peer", "1.5×"
+        yield title, f"{fastest(race.peers()) / race.seconds:.2f}× the peer", "1.5×"
         model = race.settings.open()
         prompts = model.prompts([[row.text] for row in race.rows["evidence"]])
         shapes = tensor_shapes(model.checkpoint.json("config.json"))
@@ -56,7 +50,6 @@ def text(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
 
 
 def vlm(preset: str, weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
-    kinds = (QwenLoop,) if preset == "qwen-vl" else (Loop, SentenceTransformers)
     peer_seconds = {}
     for precision in ("nf4", "bf16", "int8", "fp8"):
         title = f"{preset}, all inputs, {precision}"
@@ -67,10 +60,10 @@ def vlm(preset: str, weights: Path, table: Path, device: torch.device) -> Iterat
         if precision in ("int8", "fp8"):
             yield title, f"{peer_seconds['bf16'] / race.seconds:.2f}× the peer's bf16", "2.8×" * (precision == "fp8")
             continue
-        peer_seconds[precision], times = ratio(race, kinds)
-        yield title, f"{times:.2f}× the peer", "2×"
+        peer_seconds[precision] = fastest(race.peers())
+        yield title, f"{peer_seconds[precision] / race.seconds:.2f}× the peer", "2×"
         if precision == "nf4":
-            yield title, f"{race.one_at_a_time(kinds[0]) / race.seconds:.1f}× one row at a time", "12×"
+            yield title, f"{race.one_at_a_time() / race.seconds:.1f}× one row at a time", "12×"
 
 
 def images(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:

@@ -64,8 +64,7 @@ def on_the_cpu(options: argparse.Namespace, scratch: Path) -> None:
 def peer_seconds(race: Race, usual, native: str, quick: bool) -> dict[str, float]:
     """The peer as it comes, and then each peer that takes the model at its fastest precision, batch and attention."""
     race.settings = in_precision(race.settings, "fp32")
-    plain = dict.fromkeys(race.rows, (0, ("sdpa", DEFAULT_BATCH)))
-    seconds = {f"{usual.name}, default": race._with(usual, lambda peer: race._time(peer, plain))}
+    seconds = {f"{usual.name}, default": race.untuned(usual, DEFAULT_BATCH)}
     if not quick:
         race.settings = in_precision(race.settings, native)
         tuned = race.peers(tuple(dict.fromkeys([usual, Loop])))

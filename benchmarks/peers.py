@@ -11,6 +11,7 @@ import transformers as tf
 from PIL import Image
 
 from featurestore.engine.prepare import ahead
+from featurestore.models.base import Picture, joined
 from featurestore.models.precision import compute_dtype
 from featurestore.models.settings import ModelSettings
 from featurestore.models.template import fill
@@ -114,19 +115,18 @@ class Loop(Peer):
         inputs = inputs.to(self.device)
         if "pixel_values" in inputs:
             inputs["pixel_values"] = inputs["pixel_values"].to(self.dtype)
-        if len(self.settings.traits.towers) == 2:
+        if hasattr(self.network, "logit_scale"):
             tower = self.network.text_model if "input_ids" in inputs else self.network.vision_model
             return tower(**inputs).last_hidden_state.mean(1, dtype=torch.float32)
         return masked_mean(self.network(**inputs, use_cache=False).last_hidden_state, inputs["attention_mask"])
 
 
-class QwenLoop(Loop):
-    """Qwen's own code no longer runs on transformers, so this loop runs the stock layers that fstore maps it onto."""
+class PromptedLoop(Loop):
+    """With fstore's prompts, since PaliGemma's processor needs an image, and Qwen2.5-VL's needs torchvision."""
 
     def load(self) -> None:
         self.model = self.settings.open()
-        self.model.load(self.device)
-        self.network = self.model.text_model
+        self.network = tf.AutoModel.from_pretrained(self.folder, **self.options).eval()
 
     def lengths(self, rows: list[Row]) -> np.ndarray:
         return np.array([len(prompt.ids) for prompt in self.model.prompts([[row.text] for row in rows])])
@@ -138,11 +138,31 @@ class QwenLoop(Loop):
     def forward(self, prompts) -> torch.Tensor:
         rows = [torch.from_numpy(prompt.ids) for prompt in prompts]
         ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.device)
-        embeddings, mask = self.network.get_input_embeddings()(ids.clamp(min=0)), ids >= 0
-        if pictures := [picture for prompt in prompts for picture in prompt.pictures]:
+        pictures, mask = [picture for prompt in prompts for picture in prompt.pictures], ids >= 0
+        return masked_mean(self.states(ids, pictures, attention_mask=mask.long(), use_cache=False), mask)
+
+    def states(self, ids: torch.Tensor, pictures: list[Picture], **inputs) -> torch.Tensor:
+        inputs |= joined([picture.pixels for picture in pictures], self.device) if pictures else {}
+        if self.recipe.family == "paligemma":
+            inputs["token_type_ids"] = torch.zeros_like(ids)
+        else:
+            inputs["mm_token_type_ids"] = (ids == self.model.image_token_id).int()
+        return self.network(input_ids=ids.clamp(min=0), **inputs).last_hidden_state
+
+
+class QwenLoop(PromptedLoop):
+    """Qwen's own code no longer runs on transformers, so this loop runs the stock layers that fstore maps it onto."""
+
+    def load(self) -> None:
+        self.model = self.settings.open()
+        self.model.load(self.device)
+        self.network = self.model.text_model
+
+    def states(self, ids: torch.Tensor, pictures: list[Picture], **inputs) -> torch.Tensor:
+        embeddings = self.network.get_input_embeddings()(ids.clamp(min=0))
+        if pictures:
             embeddings[ids == self.model.image_token_id] = torch.cat(self.model.see(pictures))
-        states = self.network(inputs_embeds=embeddings, attention_mask=mask.long(), use_cache=False).last_hidden_state
-        return masked_mean(states, mask)
+        return self.network(inputs_embeds=embeddings, **inputs).last_hidden_state
 
 
 def masked_mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -151,6 +171,7 @@ def masked_mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
 
 class SentenceTransformers(Peer):
     name = "sentence-transformers"
+    pads_siglip = True  # left alone it doesn't, and a text's vector then depends on the longest text in its batch
 
     def load(self) -> None:
         from sentence_transformers import SentenceTransformer
@@ -169,6 +190,8 @@ class SentenceTransformers(Peer):
             self.pipeline = SentenceTransformer(self.folder, **options)
         self.pipeline.tokenizer.pad_token = self.pipeline.tokenizer.pad_token or self.pipeline.tokenizer.eos_token
         self.pipeline.max_seq_length = self.recipe.max_tokens
+        if self.pads_siglip and self.pipeline[0].auto_model.config.model_type == "siglip":
+            self.pipeline[0].processing_kwargs = {"text": {"padding": "max_length"}}
         self.network = self.pipeline[0].auto_model
         self.network.config.get_text_config().use_cache = False
 
@@ -180,3 +203,13 @@ class SentenceTransformers(Peer):
             return photo(row.images[0]) if row.images else fill(self.recipe.template, row.text)
         parts = [{"type": "image", "image": photo(path)} for path in row.images]
         return [{"role": "user", "content": parts + [{"type": "text", "text": row.text}] * bool(row.text)}]
+
+
+class UnpaddedSentences(SentenceTransformers):
+    pads_siglip = False
+
+
+def peers_of(settings: ModelSettings) -> tuple[type[Peer], ...]:
+    """The loop, and sentence-transformers where it loads the model."""
+    own_loops = {"qwen": QwenLoop, "paligemma": PromptedLoop, "qwen2_5_vl": PromptedLoop}
+    return (own_loops[family],) if (family := settings.recipe.family) in own_loops else (Loop, SentenceTransformers)

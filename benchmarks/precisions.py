@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import torch
 from tabulate import tabulate
 
@@ -14,13 +13,9 @@ import featurestore
 from featurestore.devices import choose_device
 from featurestore.models.precision import obstacle
 from featurestore.models.recipe import PRECISIONS
+from tests.engine.tables import centred_cosine
 
 FEATURES = ["smollm2:claim", "siglip-base:claim_image", "smolvlm:mm_claim"]
-
-
-def centred_cosine(got: np.ndarray, want: np.ndarray) -> float:
-    got, want = got - want.mean(0), want - want.mean(0)
-    return float(np.mean((got * want).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(want, axis=1)))
 
 
 def simulated_product(rows, weight, row_scales, weight_scales, out_dtype, use_fast_accum):
@@ -44,12 +39,13 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path, help="a labelled table with claim and claim_image columns")
     parser.add_argument("--features", nargs="+", default=FEATURES)
-    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS[1:], default=PRECISIONS[1:])
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS[1:], default=["bf16", "fp8", "int8", "nf4"])
+    parser.add_argument("--store", help="keep the vectors here, so that a stopped run resumes")
     parser.add_argument("--sample", type=int)
     options, lines = parser.parse_args(argv), []
     precisions = ["fp32", *options.precisions]
     with tempfile.TemporaryDirectory() as folder:
-        store = featurestore.open(folder)
+        store = featurestore.open(options.store or folder)
         store.add_dataset("table", options.table, sample=options.sample)
         for feature in options.features:
             stored = [embed(store, feature, precision) for precision in precisions]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import featurestore
-from benchmarks.peers import Loop, Peer, Row, SentenceTransformers
+from benchmarks.peers import Peer, Row, peers_of
 from featurestore.datasets import ImageRef
 from featurestore.devices import choose_device
 from featurestore.models.settings import ModelSettings
@@ -61,9 +61,9 @@ class Race:
             for row in (dict.fromkeys(shown) if self.distinct else shown)
         ]
 
-    def peers(self, kinds=(Loop, SentenceTransformers)) -> dict[str, "Timing"]:
+    def peers(self, kinds=None) -> dict[str, "Timing"]:
         """Each peer is tuned on a sample of each input. Peers are loaded one at a time, to fit the device."""
-        tuned = {kind: self._with(kind, self._tune) for kind in kinds}
+        tuned = {kind: self._with(kind, self._tune) for kind in kinds or peers_of(self.settings)}
         estimates = {kind: sum(seconds for seconds, _ in plan.values()) for kind, plan in tuned.items()}
         timings = {}
         for kind, plan in tuned.items():
@@ -72,9 +72,13 @@ class Race:
             timings[kind.name] = Timing(seconds, whole)
         return timings
 
-    def one_at_a_time(self, kind=Loop) -> float:
+    def one_at_a_time(self) -> float:
         """Seconds for the whole job at batch size 1, from a sample."""
-        return self._with(kind, lambda peer: sum(_estimate(peer, rows, 1) for rows in self.rows.values()))
+        loop = peers_of(self.settings)[0]
+        return self._with(loop, lambda peer: sum(_estimate(peer, rows, 1) for rows in self.rows.values()))
+
+    def untuned(self, kind, batch_size: int) -> float:
+        return self._with(kind, lambda peer: self._time(peer, dict.fromkeys(self.rows, (0, ("sdpa", batch_size)))))
 
     def _with(self, kind, task):
         result = task(kind(self.settings, self.device))
@@ -114,6 +118,10 @@ class Timing:
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f}" if self.whole else f"({self.seconds:.0f})"
+
+
+def fastest(timings: dict[str, Timing]) -> float:
+    return min(timing.seconds for timing in timings.values() if timing.whole)
 
 
 def _best_batch_size(peer: Peer, rows: list[Row], attention: str) -> tuple[int, float]:

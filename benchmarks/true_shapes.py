@@ -13,7 +13,7 @@ import torch
 import transformers as tf
 from safetensors.torch import save_file
 
-from benchmarks.configs import config_of
+from benchmarks.configs import config_of, shallow
 from benchmarks.processors import write_processor
 
 Shapes = dict[str, tuple[int, ...]]
@@ -44,10 +44,10 @@ PUBLISHED_NAMES = {
 PUBLISHED_NAMES["llava"] = PUBLISHED_NAMES["paligemma"] | {"lm_head.": "language_model.lm_head."}
 
 
-def write_checkpoint(preset: str, folder: str | Path, tiny: bool = False) -> Path:
+def write_checkpoint(preset: str, folder: str | Path, tiny: bool = False, depth: int | None = None) -> Path:
     """Fill `folder`, which then serves as `--model PRESET --weights FOLDER`. Works offline."""
     folder = Path(folder)
-    config = write_config(preset, folder, tiny)
+    config = write_config(preset, folder, tiny, depth)
     pickled, dtype = preset == "qwen-vl", torch.float16 if preset.endswith("int4") else torch.bfloat16
     stem, suffix = ("pytorch_model", "bin") if pickled else ("model", "safetensors")
     shards, index = list(sharded(tensor_shapes(config), 50_000 if tiny else SHARD)), {}
@@ -62,10 +62,10 @@ def write_checkpoint(preset: str, folder: str | Path, tiny: bool = False) -> Pat
     return folder
 
 
-def write_config(preset: str, folder: Path, tiny: bool = False) -> dict[str, Any]:
+def write_config(preset: str, folder: Path, tiny: bool = False, depth: int | None = None) -> dict[str, Any]:
     """Everything but the weights."""
     folder.mkdir(parents=True, exist_ok=True)
-    config = config_of(preset, tiny)
+    config = shallow(config_of(preset, tiny), depth) if depth else config_of(preset, tiny)
     write_processor(config, folder)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     return config
