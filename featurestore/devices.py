@@ -1,5 +1,7 @@
 """Choosing the device that torch computes on, and how much room it has."""
 
+import sys
+
 import torch
 
 from featurestore.errors import InputError
@@ -25,4 +27,4 @@ def free_memory(device: torch.device) -> int:
         return torch.cuda.mem_get_info(device)[0]
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    return available_memory()
+    return available_memory() if device.type == "cpu" else sys.maxsize  # the meta device holds no data

@@ -17,6 +17,7 @@ FUSED_ACTIVATIONS = {
     "GELUActivation": ("gelu", "none"),
     "SiLUActivation": ("swish", ""),
 }
+FEWEST_WIDENED_ROWS = 16  # fewer don't repay copying the weight
 # A linear layer and the activation that follows it, as transformers names them.
 ACTIVATED = [("fc1", "activation_fn"), ("gate_proj", "act_fn"), ("dense", "intermediate_act_fn")]
 
@@ -29,13 +30,24 @@ class OneDnnLinear(nn.Linear):
         return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, name, [], variant)
 
 
+class WidenedLinear(nn.Linear):
+    """For a half precision that the processor lacks. Its products sum in float32 anyway, so they are done in it."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if input.numel() < FEWEST_WIDENED_ROWS * self.in_features:
+            return super().forward(input)
+        bias = None if self.bias is None else self.bias.float()
+        output = torch.ops.mkldnn._linear_pointwise(input.float(), self.weight.float(), bias, "none", [], "")
+        return output.to(input.dtype)
+
+
 def tune_for_cpu(model: Model) -> None:
-    supported = model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and has_bf16(model.device))
-    if not (supported and torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
+    if not (torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
         return
+    native = {torch.bfloat16: has_bf16(model.device), torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported()}
     for module in model.network.modules():
         if type(module) is nn.Linear:
-            module.__class__ = OneDnnLinear
+            module.__class__ = OneDnnLinear if native.get(model.dtype, True) else WidenedLinear
     for block in model.blocks():
         block.register_forward_pre_hook(_contiguous)
     # Other code may read a layer's weight, so only those of known blocks are put in oneDNN's own layout.

@@ -5,6 +5,7 @@ import torch
 
 from featurestore import materialize
 from featurestore.engine import attention, pack
+from featurestore.engine.cpu_kernels import WidenedLinear
 from featurestore.engine.runners import PackedRunner
 from featurestore.models.presets import Preset
 from featurestore.models.row_scaled import RowScaledLinear
@@ -16,6 +17,8 @@ from tests.engine.tiny import checkpoint
 @pytest.mark.parametrize(("precision", "tolerance"), [("int8", 0.02), ("fp8", 0.06)])
 @pytest.mark.parametrize("count", [1, 50])
 def test_row_scaled_layers_follow_the_float_layer(precision, tolerance, count):
+    if precision == "fp8" and torch.__version__ < "2.14":
+        pytest.skip("torch 2.11 takes row scales on a card alone")
     torch.manual_seed(0)
     linear = torch.nn.Linear(64, 32).requires_grad_(False)
     rows = torch.randn(2, count, 64) * torch.logspace(-2, 3, count)[:, None]
@@ -61,3 +64,12 @@ def test_two_lanes_give_the_one_row_vectors_and_restore_the_thread_count(store, 
     assert after == 2
     plain = reference.Chat(checkpoint("idefics3"), 256, {"do_image_splitting": False})
     reference.assert_equal_rows(store, "idefics3", tmp_path, rows, plain)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("count", [1, 50])
+def test_a_widened_layer_rounds_the_exact_product_once(dtype, count):
+    torch.manual_seed(0)
+    layer, rows = WidenedLinear(64, 32, dtype=dtype).requires_grad_(False), torch.randn(2, count, 64, dtype=dtype)
+    want = rows.double() @ layer.weight.double().T + layer.bias.double()
+    torch.testing.assert_close(layer(rows), want.to(dtype))
