@@ -26,7 +26,7 @@ class Predictions:
     ids: np.ndarray
     labels: np.ndarray
     predicted: np.ndarray
-    groups: np.ndarray | None = None  # numbers; equal for rows of one group, or that were shown the same
+    groups: np.ndarray | None = None  # numbers; equal for rows of one group, or that were shown a common cell
     probabilities: np.ndarray | None = None  # a column for each of the run's `classes`
 
 

@@ -18,7 +18,9 @@ from featurestore.probes.runs import PREDICTIONS, Predictions, Run, from_record,
 from featurestore.store import Store, Version
 from featurestore.store.joins import examples, locate
 
-REVISION = 2  # raised when our own code changes what a run would score
+REVISION = 2  # raised when our own code changes what would be fitted or predicted
+SCORING = 1  # and this when it scores the same predictions differently; trained adapters then stay valid
+LARGEST_SET = 0.2  # of the rows, that shared cells may link
 
 
 def save_predictions(
@@ -42,6 +44,7 @@ def save_predictions(
     """
     rows = _labelled(dataset, split, np.asarray(ids, str), np.asarray(predicted, str), probabilities, columns)
     record = facts | _scores(rows) | {"test_split": split, "classes": list(classes or dataset.classes)}
+    record["key"] = facts.get("key") and f"{facts['key']}-{SCORING}"
     record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels)
     # JSON has no NaN or infinity, and a diverged probe's curves do.
     record = json.loads(json.dumps(record, default=repr), parse_constant=lambda _: None)
@@ -67,16 +70,24 @@ def run_key(dataset: Dataset, splits: Sequence[str], what: object) -> str:
 
 def find_run(store: Store, key: str) -> Run | None:
     """The newest run that was saved under a key."""
-    return next((from_record(store, each) for each in reversed(store.runs.list()) if each.get("key") == key), None)
+    found = (each for each in reversed(store.runs.list()) if each.get("key") == f"{key}-{SCORING}")
+    return next((from_record(store, each) for each in found), None)
 
 
 def groups_of(dataset: Dataset, split: str, positions: np.ndarray, columns: Sequence[str] = ()) -> np.ndarray | None:
-    """A number for each set of rows that share a group, or are equal in all the columns. None if no rows do."""
+    """A number for each set of rows linked by a group, or by a cell in one of the columns. None if no rows are.
+
+    A column that would chain too many rows into one set links none, since a few huge sets can't be resampled.
+    """
     cells = [dataset.cell_digests(column, split)[positions] for column in columns or dataset.roles.content]
     keys = [np.where(np.logical_or.reduce([each != b"" for each in cells]), digests.of_rows(*cells), b"")]
     if (names := dataset.rows(split).groups) is not None:
         keys.append(digests.of_texts(names[positions].tolist()))
     groups = linked(*keys)
+    most = max(np.bincount(groups).max(), LARGEST_SET * len(groups))
+    for by_cell in sorted(map(linked, cells), key=np.max):  # the column that joins the most rows goes first
+        if np.bincount(joined := linked(groups, by_cell)).max() <= most:
+            groups = joined
     return groups if groups.max() + 1 < len(groups) else None
 
 

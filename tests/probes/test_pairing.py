@@ -24,6 +24,36 @@ def test_copies_of_a_row_do_not_narrow_an_interval(tmp_path):
     assert np.ptp(copied[1].difference.interval) == pytest.approx(np.ptp(once[1].difference.interval), abs=0.03)
 
 
+def test_rows_that_share_one_cell_of_two_are_resampled_together(tmp_path):
+    rows = make_rows(300)
+    pairs = [row | {"id": f"{row['id']}-{n}", "evidence": f"{row['id']} {n}"} for row in rows for n in range(6)]
+    widths = []
+    for name, table, times in (("once", rows, 1), ("paired", pairs, 6)):
+        lab = Lab(tmp_path / name, table)
+        lab.put("good:claim", make_vectors(rows, signal=0.6).repeat(times, axis=0))
+        lab.put("weak:evidence", make_vectors(table, signal=0, seed=1) / 100)
+        widths.append(np.ptp(featurestore.knn(lab.store, "good:claim+weak:evidence", k=1)[0].interval))
+    assert widths[1] == pytest.approx(widths[0], rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sets"),
+    [
+        pytest.param(lambda n: n // 12, 10, id="pairs of claims"),
+        pytest.param(lambda n: n // 60, 20, id="two huge sets"),
+        pytest.param(lambda n: n % 23, 20, id="across all claims"),
+    ],
+)
+def test_evidence_links_twenty_claims_unless_it_would_chain_most_rows(tmp_path, kind, sets):
+    rows = [
+        row | {"split": split, "id": f"{split}{n}", "claim": f"{split} {n // 6}", "evidence": f"source {kind(n)}"}
+        for split in ("train", "test")
+        for n, row in enumerate(make_rows(120))
+    ]
+    [run] = featurestore.knn(Lab(tmp_path, rows).store, "good:claim+weak:evidence")
+    assert len(set(run.predictions.groups)) == sets
+
+
 def test_a_report_across_a_label_edit_names_the_rows_left_out(tmp_path):
     lab = Lab(tmp_path)
     first = featurestore.knn(lab.store, "good:claim")
