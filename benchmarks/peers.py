@@ -190,6 +190,8 @@ class SentenceTransformers(Peer):
             self.pipeline = SentenceTransformer(self.folder, **options)
         self.pipeline.tokenizer.pad_token = self.pipeline.tokenizer.pad_token or self.pipeline.tokenizer.eos_token
         self.pipeline.max_seq_length = self.recipe.max_tokens
+        if "joint" in traits.towers:
+            self.pipeline[0].processing_kwargs = {"chat_template": {"add_generation_prompt": True}}
         if self.pads_siglip and self.pipeline[0].auto_model.config.model_type == "siglip":
             self.pipeline[0].processing_kwargs = {"text": {"padding": "max_length"}}
         self.network = self.pipeline[0].auto_model

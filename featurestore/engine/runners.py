@@ -17,6 +17,7 @@ from featurestore.models.views import View
 
 Item = TypeVar("Item")
 Vectors = dict[str, np.ndarray]
+MOST_PADDING = 1 / 16  # of the budget: about what one more batch costs
 IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
 
 
@@ -95,9 +96,12 @@ class PackedRunner(Runner):
 
 def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
     """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
-    ordered, start = sorted(items, key=lambda item: -tokens(item)), 0
+    ordered = sorted(items, key=lambda item: -tokens(item))
+    lengths, start = np.array([tokens(item) for item in ordered]), 0
     while start < len(ordered):
-        yield ordered[start : (start := start + max(1, budget // tokens(ordered[start])))]
+        fitting = lengths[start : start + max(1, budget // lengths[start])]
+        size = np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget)
+        yield ordered[start : (start := start + size)]
 
 
 def _layers(views: Sequence[View]) -> list[int]:

@@ -90,7 +90,8 @@ class Selection(_Rows):
         parts = list(self._by_array(slice(None)))
         if all((np.diff(rows) >= 0).all() for _, rows, _ in parts):
             size = multiple * max(1, block_rows(self.width) // multiple)
-            return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+            spans = (slice(start, start + size) for start in range(0, len(self), size))
+            return self.version.claim.backend.map(self.take, spans, threads=1)  # a block ahead of the caller
         pieces = (piece for array, rows, places in parts for piece in array.pieces(rows, places))
         return reorder(fetch(self.version.claim.backend, pieces), len(self), self.width)
 

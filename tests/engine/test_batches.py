@@ -1,0 +1,18 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from featurestore.engine.runners import padded_batches
+
+
+@settings(derandomize=True, max_examples=100)
+@given(st.lists(st.integers(1, 300)), st.integers(1, 2000))
+def test_padded_batches_hold_every_row_within_the_budget_and_pad_little(lengths, budget):
+    batches = list(padded_batches(lengths, int, budget))
+    assert [length for batch in batches for length in batch] == sorted(lengths, reverse=True)
+    for batch in batches:
+        assert len(batch) == 1 or len(batch) * max(batch) <= budget
+        assert len(batch) * max(batch) - sum(batch) <= budget / 16
+
+
+def test_rows_of_one_length_fill_the_budget():
+    assert list(map(len, padded_batches([10] * 25, int, 100))) == [10, 10, 5]
