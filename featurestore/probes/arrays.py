@@ -1,5 +1,6 @@
 """Matrices that may be larger than memory: they spill to a mapped file, and are worked on in blocks."""
 
+import mmap
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -43,6 +44,15 @@ def fill(matrix: np.ndarray, pieces: Iterable[np.ndarray]) -> np.ndarray:
 def build(rows: int, width: int, make: Callable[[slice], np.ndarray]) -> np.ndarray:
     """A matrix made block by block."""
     return fill(allocate(rows, width), map(make, blocks(rows, width)))
+
+
+def scattered(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`vectors[positions]`. A file is first asked for just those rows, or each would fetch megabytes around it."""
+    if isinstance(file := vectors.base, mmap.mmap):
+        for start in (np.unique(positions) * vectors.strides[0]).tolist():
+            before = start % mmap.PAGESIZE
+            file.madvise(mmap.MADV_WILLNEED, start - before, before + vectors.strides[0])
+    return vectors[positions]
 
 
 def subset(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:

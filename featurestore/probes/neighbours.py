@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.probes.arrays import blocks, build
+from featurestore.probes.arrays import blocks, build, scattered
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ def _exact_squares(rows: np.ndarray, queries: np.ndarray, found: np.ndarray, wan
     squares = np.full(found.shape, np.inf)
     query, rank = np.nonzero(wanted)
     for block in blocks(len(query), rows.shape[1], 2**18):
-        gaps = rows[found[query[block], rank[block]]] - queries[query[block]]
+        gaps = scattered(rows, found[query[block], rank[block]]) - queries[query[block]]
         squares[query[block], rank[block]] = np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
     return squares
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from featurestore.devices import free_memory
+from featurestore.probes.arrays import blocks, scattered
 from featurestore.probes.classifier import Part, Task
 from featurestore.probes.grid import Point
 from featurestore.probes.metrics import macro_f1
@@ -65,13 +66,13 @@ def pace(step: int, steps: int) -> float:
 
 
 class _Rows:
-    """Labelled rows. Vectors too large for the device stay where they are, and go over batch by batch."""
+    """Labelled rows. Vectors too large for the device stay in memory or in their file, and go over block by block."""
 
     def __init__(self, part: Part, class_weights: np.ndarray, device: torch.device) -> None:
         self.device, self.labels, self.classes = device, part.labels, len(class_weights)
-        self.vectors = torch.from_numpy(part.vectors)
-        if device.type != "cpu" and part.vectors.nbytes < free_memory(device) // 3:
-            self.vectors = self.vectors.to(device)
+        self.vectors, in_file = part.vectors, isinstance(part.vectors, np.memmap)
+        fits = not in_file if device.type == "cpu" else part.vectors.nbytes < free_memory(device) // 3
+        self.on_device = torch.from_numpy(part.vectors).to(device) if fits else None
         known = np.minimum(part.labels, self.classes - 1)
         self.codes = torch.from_numpy(known).to(device)
         weights = np.where(part.labels < self.classes, class_weights[known], 0)
@@ -79,11 +80,18 @@ class _Rows:
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Vectors, and a (class, row) matrix with each row's weight at its class."""
-        beside_vectors, order = order.to(self.vectors.device), order.to(self.device)
-        classes = torch.arange(self.classes, device=self.device).unsqueeze(1)
-        codes, weights = self.codes[order].split(size), self.weights[order].split(size)
-        for rows, code, weight in zip(beside_vectors.split(size), codes, weights, strict=True):
-            yield self.vectors.index_select(0, rows).to(self.device), (classes == code) * weight
+        classes, rows = torch.arange(self.classes, device=self.device).unsqueeze(1), order.to(self.device)
+        codes, weights = self.codes[rows].split(size), self.weights[rows].split(size)
+        for vectors, code, weight in zip(self._vectors(order, size), codes, weights, strict=True):
+            yield vectors, (classes == code) * weight
+
+    def _vectors(self, order: Tensor, size: int) -> Iterator[Tensor]:
+        if self.on_device is not None:
+            yield from (self.on_device.index_select(0, rows) for rows in order.to(self.device).split(size))
+            return
+        for batches in blocks(math.ceil(len(order) / size), size * self.vectors.shape[1]):
+            rows = order[batches.start * size : batches.stop * size].numpy()
+            yield from torch.from_numpy(scattered(self.vectors, rows)).to(self.device).split(size)
 
 
 class Trainer:
