@@ -100,7 +100,7 @@ def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget:
     lengths, start = np.array([tokens(item) for item in ordered]), 0
     while start < len(ordered):
         fitting = lengths[start : start + max(1, budget // lengths[start])]
-        size = np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget)
+        size = int(np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget))
         yield ordered[start : (start := start + size)]
 
 

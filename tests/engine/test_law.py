@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from featurestore import materialize
 from featurestore.engine import plan, torch_backend
+from featurestore.models import families
 from tests.engine import reference, tables
 from tests.engine.reference import assert_equal_rows
 from tests.engine.tiny import checkpoint
@@ -46,11 +47,23 @@ def test_image_models(store, rows, tmp_path, name, layers):
     assert_equal_rows(store, name, tmp_path, rows, reference.Vision(checkpoint(name)))
 
 
-@pytest.mark.parametrize(("name", "image_options"), [("idefics3", ONE_TILE), ("tiny-llava", {})])
+@pytest.mark.parametrize(("name", "image_options"), [("idefics3", ONE_TILE), ("tiny-llava", {}), ("packed-llava", {})])
 def test_vision_language_models(store, rows, tmp_path, name, image_options):
     result = embed_every_view(store, name)
     assert len({feature.feature for feature in result.features}) == 8
     assert_equal_rows(store, name, tmp_path, rows, reference.Chat(checkpoint(name), 256, image_options))
+
+
+def test_a_model_stays_in_the_family_that_first_embedded_it(store, monkeypatch):
+    """So a release that packs one more family computes nothing again."""
+    with monkeypatch.context() as before:
+        before.delitem(families.FAMILIES, "llava")
+        materialize(store, checkpoint("packed-llava"), precision="fp32", inputs="mm_claim", name="old")
+    assert materialize(store, "old", inputs="mm_claim").computed == 0
+    materialize(store, checkpoint("packed-llava"), precision="fp32", inputs="mm_claim", name="new")
+    old, new = (store.read(f"{name}:mm_claim") for name in ("old", "new"))
+    assert (old.version.recipe["family"], new.version.recipe["family"]) == ("any_vlm", "llava")
+    np.testing.assert_allclose(new.vectors, old.vectors, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["sentence-cls", "sentence-prompted", "sentence-static"])

@@ -177,13 +177,27 @@ def idefics3():
 
 @builder
 def tiny_llava():
-    vision = dict(VISION, model_type="clip_vision_model")
-    config = tf.LlavaConfig(text_config=dict(DECODER, model_type="llama"), vision_config=vision, image_token_index=4)
+    """With a language model that no packed family covers."""
+    return llava("granite", "default")
+
+
+@builder
+def packed_llava():
+    return llava("llama", "full")
+
+
+def llava(language_model, patches):
+    config = tf.LlavaConfig(
+        text_config=dict(DECODER, model_type=language_model),
+        vision_config=dict(VISION, model_type="clip_vision_model"),
+        image_token_index=4,
+        vision_feature_select_strategy=patches,
+    )
     processor = tf.LlavaProcessor(
         tf.CLIPImageProcessorPil(**CROPPED),
         tokenizer(),
         patch_size=8,
-        vision_feature_select_strategy="default",
+        vision_feature_select_strategy=patches,
         num_additional_image_tokens=1,
         chat_template=CHAT_FORMAT,
     )

@@ -90,5 +90,6 @@ REFERENCES = {
     "qwen2.5-vl": lambda: Qwen25(
         presets.checkpoint("qwen2.5-vl"), "<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n", "", True
     ),
+    "unpacked": lambda: Plain(tiny.checkpoint("tiny-llava"), IDEFICS, " ", True),
     "llava": lambda: Plain(presets.checkpoint("llava"), "USER: <image>\n{text} ASSISTANT:", " ", True),
 }

@@ -22,7 +22,7 @@ from tests.models.tiny import CPU, checkpoint
 QUICK = dict(lr=1e-2, max_steps=4, validations=2, accumulation=1, wordings=WORDINGS)
 
 
-@pytest.mark.parametrize("name", ["mistral", "gpt2", "idefics3", "paligemma", "qwen2.5-vl", "llava"])
+@pytest.mark.parametrize("name", ["mistral", "gpt2", "idefics3", "paligemma", "qwen2.5-vl", "llava", "unpacked"])
 def test_the_loss_is_on_the_answer_alone(store, rows, prompt, tmp_path, name):
     plain = REFERENCES[name]()
     task = make_task(store, plain.folder, dict(prompt=prompt, wordings=WORDINGS, precision="fp32"), "evidence_image", 0)

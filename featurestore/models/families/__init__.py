@@ -25,6 +25,7 @@ FAMILIES = {
     "bert": Entry(1, ("bert", "roberta", "xlm-roberta")),
     "idefics3": Entry(1, ("idefics3",)),
     "idefics2": Entry(1, ("idefics2",)),
+    "llava": Entry(1, ("llava",)),
     "paligemma": Entry(1, ("paligemma",)),
     "qwen": Entry(1, ("qwen",), replaces_own_code=True),
     "qwen2_5_vl": Entry(1, ("qwen2_5_vl",)),
@@ -121,5 +122,11 @@ def _is_stock(checkpoint: Checkpoint) -> bool:
     unusual = text.get("is_decoder") or text.get("use_bidirectional_attention") or text.get("is_causal") is False
     if config.get("model_type") == "paligemma":  # PaliGemma 2 caps its attention scores, and has windows
         unusual = text.get("model_type", "gemma") != "gemma"
+    if config.get("model_type") == "llava":  # it joins any tower to any language model
+        parts = (
+            config.get("vision_config", {}).get("model_type", "clip_vision_model"),
+            text.get("model_type", "llama"),
+        )
+        unusual = unusual or parts != ("clip_vision_model", "llama")
     by_length = rope.get("rope_type", rope.get("type")) in ("dynamic", "longrope")
     return not (config.get("auto_map") or by_length or unusual)

@@ -1,0 +1,32 @@
+"""LLaVA 1.5, packed: a CLIP tower whose patches fill the slots of a Llama."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import torch
+import transformers
+
+from featurestore.models.base import Picture, Tensors
+from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.loading import pretrained
+from featurestore.models.traits import Traits
+from featurestore.models.vlm import VisionLanguageModel
+
+
+class Family(VisionLanguageModel):
+    vision_side: ClassVar = ["vision_tower", "multi_modal_projector"]
+
+    @classmethod
+    def describe(cls, checkpoint: Checkpoint) -> Traits:
+        traits, processor = super().describe(checkpoint), pretrained(transformers.AutoProcessor, checkpoint)
+        return traits if processor.chat_template else replace(traits, template="{text}")
+
+    def image_tokens(self, pixels: Tensors) -> int:
+        tower, keeps_class_token = self.config.vision_config, self.config.vision_feature_select_strategy == "full"
+        return (tower.image_size // tower.patch_size) ** 2 + keeps_class_token
+
+    def image_text(self, number: int, picture: Picture) -> str:
+        return self.processor.image_token * picture.tokens
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return list(self.text_model.layers)
