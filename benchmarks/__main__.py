@@ -1,11 +1,18 @@
-"""`make bench`: every benchmark that a CPU can run, each in a process of its own. Options go to all of them."""
+"""`make bench`: every benchmark that a CPU can run on generated rows, each in a process of its own."""
 
+import argparse
 import subprocess
 import sys
 
-failed = []
-for name in ("embedding", "onnx", "zero_shot", "knn", "grid", "store_read", "scale", "workers"):
+NAMES = ["embedding", "onnx", "zero_shot", "knn", "grid", "store_read", "scale", "tables", "commands", "streaming"]
+NAMES += ["workers"]
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+parser.add_argument("--quick", action="store_true", help="sizes that show only that each part runs")
+options, failed = parser.parse_args(), []
+for name in options.only:
     print(f"\n## benchmarks.{name}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *sys.argv[1:]]).returncode:
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * options.quick]).returncode:
         failed.append(name)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -12,7 +12,7 @@ from benchmarks.generated import photo_path, write_flat_model, write_photos, wri
 from benchmarks.processes import Cost, elsewhere, fstore
 
 ROWS_PER_PHOTO = 5
-EXPERIMENT = 'setups = ["flat:claim"]\n[[evaluate]]\nkind = "knn"\n[[evaluate]]\nkind = "logistic"\n'
+EXPERIMENT = 'setups = ["flat:claim+dual:claim_image"]\n[[evaluate]]\nkind = "logistic"\n'
 # In order, since some need what an earlier one made. RUN is the run of `logistic`.
 STEPS = {
     "dataset add": "dataset add rows rows.csv",
@@ -37,8 +37,8 @@ STEPS = {
     "search --image": f"search dual:claim_image --image {photo_path(0)}",
     "predict, the test split": "predict RUN --out labels.csv",
     "predict, a new table as long": "predict RUN new.csv --out labels.csv",
-    "compare": "compare flat --column claim",
-    "compare, again": "compare flat --column claim",
+    "compare": "compare flat dual",
+    "compare, again": "compare flat dual",
     "run": "run experiment.toml",
     "run, again": "run experiment.toml",
     "zero-shot": "zero-shot --model ../chat",

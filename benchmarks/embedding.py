@@ -19,13 +19,13 @@ TEXTS = ["claim", "evidence", "mm_text"]
 # Model, input, and rows: each is one input with no repeats.
 SINGLE = [
     ("smolvlm", "claim_image", 32),
-    ("smolvlm", "claim", 600),
+    ("smolvlm", "claim", 230),
     ("smollm2", "evidence", 400),
     ("siglip-base", "claim_image", 160),
-    ("siglip-base", "claim", 400),
+    ("siglip-base", "claim", 230),
     ("siglip", "claim_image", 8),
     ("siglip", "claim", 64),
-    ("minilm", "evidence", 2000),
+    ("minilm", "evidence", 1600),
 ]
 # The presets that a CPU can time only with few layers. Each has its rows of claims, and of photos.
 LARGE = {"mistral": (150, 0), "gemma": (200, 0), "qwen-7b": (150, 0), "vit-bigg": (0, 60), "qwen-vl": (100, 8)}
@@ -49,7 +49,8 @@ def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Ra
         return mocheg_like(tempfile.mkdtemp(dir=scratch), 4 if options.quick else rows, seed=1)
 
     def alone(model: str, column: str, count: int, real: Path | None, **more) -> Race:
-        table = distinct_rows(real or generated(count), column, count, scratch / f"{model}-{column}.csv")
+        made = count // 8 if column == "evidence" else count  # generated evidence is that much longer than HealthVer's
+        table = distinct_rows(real or generated(made), column, count, scratch / f"{model}-{column}.csv")
         return Race(f"`{model}`, {column} alone", model, table, [column], flags | more)
 
     if group == "vlm":

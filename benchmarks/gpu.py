@@ -76,7 +76,7 @@ def images(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    jobs = {"mistral": (text, 4000), "siglip": (images, 4000)}
+    jobs = {"mistral": (text, 8000), "siglip": (images, 4000)}
     jobs |= {name: (lambda *given, name=name: vlm(name, *given), 1500) for name in ("idefics2", "qwen-vl")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import torch
 
 CORE = ["transformers", "accelerate", "lazy_loader", "xxhash", "pyarrow", "platformdirs", "tabulate", "click", "scipy"]
-CORE += ["numcodecs", "psutil", "filelock", "sklearn"]
+CORE += ["numcodecs", "psutil", "filelock", "sklearn", "joblib"]
 TESTS = ["pytest", "hypothesis"]
 # Name, command, and the libraries that it needs beside the core.
 PARTS = [

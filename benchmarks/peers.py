@@ -1,6 +1,5 @@
 """What people use today: a transformers loop with length-sorted padded batches, and sentence-transformers."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import transformers as tf
 from PIL import Image
 
 from featurestore.engine.prepare import ahead
+from featurestore.host import usable_cores
 from featurestore.models.base import Picture, joined
 from featurestore.models.precision import compute_dtype
 from featurestore.models.settings import ModelSettings
@@ -91,8 +91,8 @@ class Loop(Peer):
             yield from map(self.prepare, batches)
             return
         self.prepare(batches[0][:1])  # a tokenizer's settings must not change while threads share it
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            yield from ahead(pool, self.prepare, batches, depth=os.cpu_count())
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            yield from ahead(pool, self.prepare, batches, depth=usable_cores())
 
     def prepare(self, rows: list[Row]):
         images = [[photo(path) for path in row.images] for row in rows] if rows[0].images else None
