@@ -16,13 +16,13 @@ from featurestore.probes.classifier import Fitted, Part, Settings, Task, best_on
 from featurestore.probes.layers import linear_probabilities
 from featurestore.probes.whitened import LINEAR_SVC, LOGISTIC_REGRESSION, Objective, Solution, Whitened
 
-LARGE = 2**23  # numbers in train, from which whitening repays its cost
-MAX_WHITENED_WIDTH = 24_576  # it holds 12 bytes for each pair of columns
+MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes for each pair
 
 
 class Linear:
     name: str
     objective: Objective
+    large: int  # numbers in train, from which whitening beats scikit-learn's solver
     stops_on_val = False
 
     def __init__(self, c: Sequence[float], max_iter: int) -> None:
@@ -44,7 +44,7 @@ class Linear:
 
     def _fits(self, train: Part, costs: Sequence[float]) -> Iterator[Fitted]:
         rows, width = train.vectors.shape
-        large = rows * width > LARGE and width <= min(4 * rows, MAX_WHITENED_WIDTH)
+        large = rows * width > self.large and min(rows, width) <= MAX_WHITENED
         whitened = Whitened(train, self.objective) if large else None
         for c in costs:
             yield self._fitted(c, *(whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)))
@@ -63,14 +63,14 @@ class Linear:
 
 
 class Logistic(Linear):
-    name, objective = "logistic", LOGISTIC_REGRESSION
+    name, objective, large = "logistic", LOGISTIC_REGRESSION, 2**23
 
     def estimator(self, c: float) -> Any:
         return LogisticRegression(C=c, max_iter=self.max_iter)
 
 
 class Svm(Linear):
-    name, objective = "svm", LINEAR_SVC
+    name, objective, large = "svm", LINEAR_SVC, 2**20
 
     def estimator(self, c: float) -> Any:
         # The dual solver seldom converges on unscaled states, and the default tolerance stops the primal too soon.

@@ -25,16 +25,20 @@ class Objective:
 
 
 def _squared_hinge(scores: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
-    signs = np.where(truth, 1.0, -1.0)
-    shortfall = np.maximum(0, 1 - signs * scores)
-    return float(np.vdot(shortfall, shortfall)), -2 * signs * shortfall
+    errors = np.maximum(scores + 1, 0)
+    errors[truth] = np.minimum(scores[truth] - 1, 0)
+    return float(np.vdot(errors, errors)), 2 * errors
 
 
 def _cross_entropy(scores: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
     if scores.shape[1] == 1:
         return float(np.logaddexp(0, np.where(truth, -scores, scores)).sum()), special.expit(scores) - truth
-    logs = special.log_softmax(scores, axis=1)
-    return -float(logs[truth].sum()), np.exp(logs) - truth
+    scores = scores - scores.max(axis=1, keepdims=True)
+    errors = np.exp(scores)
+    totals = errors.sum(axis=1, keepdims=True)
+    errors /= totals
+    errors[truth] -= 1
+    return float(np.log(totals).sum() - scores[truth].sum()), errors
 
 
 LINEAR_SVC = Objective(_squared_hinge, curvature=2.0, shrinks_intercept=True)
@@ -45,8 +49,12 @@ class Whitened:
     """The train rows and their scatter matrix, which serves every C."""
 
     def __init__(self, train: Part, objective: Objective) -> None:
-        self.vectors, self.objective = train.vectors, objective
-        classes, width = np.unique(train.labels), train.vectors.shape[1]
+        self.vectors, self.objective, self.basis = train.vectors, objective, None
+        if train.vectors.shape[1] > len(train.vectors):
+            # The best weights lie in the span of the rows, and rotating into it changes neither scores nor penalty.
+            self.basis, rotated = linalg.qr(train.vectors.T, mode="economic", check_finite=False)
+            self.vectors = np.ascontiguousarray(rotated.T)
+        classes, width = np.unique(train.labels), self.vectors.shape[1]
         self.truth = train.labels[:, None] == (classes[1:] if len(classes) == 2 else classes)
         self.mean = self.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         self.shrunk = np.append(np.ones(width), objective.shrinks_intercept)
@@ -70,7 +78,8 @@ class Whitened:
         options = {"maxiter": max_iter, "maxcor": 30, "ftol": 1e-7, "gtol": 1e-7}
         found = optimize.minimize(whitened, start, jac=True, method="L-BFGS-B", options=options)
         weights = unwhiten(found.x)
-        return weights[:-1].T, weights[-1], bool(found.success)
+        slopes = weights[:-1] if self.basis is None else self.basis @ weights[:-1].astype(np.float32)
+        return slopes.T, weights[-1], bool(found.success)
 
     def _hessian_factor(self, c: float) -> np.ndarray:
         offset = np.append(self.mean, 1.0) * np.sqrt(len(self.vectors))
@@ -86,7 +95,7 @@ class Whitened:
         gradient = weights * self.shrunk[:, None] / c
         value, pull = float(np.vdot(weights, gradient)) / 2, np.zeros_like(shift)
         # A block stays in the cache between its two products.
-        for block in blocks(len(self.vectors), len(self.mean), 2**20):
+        for block in blocks(len(self.vectors), len(self.mean) + 4 * len(shift), 2**20):
             centred = self.vectors[block] - self.mean
             loss, errors = self.objective.loss(centred @ slopes + shift, self.truth[block])
             value += loss

@@ -13,7 +13,7 @@ from benchmarks.grid import PlainMlp
 from featurestore.errors import InputError
 from featurestore.probes import linear
 from featurestore.probes.prediction import SavedClassifier
-from tests.probes.stores import Lab, make_rows
+from tests.probes.stores import Lab, make_rows, make_vectors
 
 BOTH = "good:claim+weak:evidence"
 OWN_FILE = """
@@ -42,7 +42,7 @@ def test_logistic_equals_scikit_learns_pipeline_with_c_chosen_on_val(lab):
 def test_svm_finds_liblinears_optimum(tmp_path, monkeypatch, labels, large):
     lab = Lab(tmp_path, [row for row in make_rows(300) if row["label"] in labels])
     lab.put("pooled:claim", lab.vectors["weak:evidence"] * np.geomspace(0.1, 10, 18, dtype="f") + 20)
-    monkeypatch.setattr(linear, "LARGE", 0 if large else 2**30)
+    monkeypatch.setattr(linear.Svm, "large", 0 if large else 2**30)
     (run,) = featurestore.svm(lab.store, "pooled:claim")
     reference = LinearSVC(dual=False, tol=1e-10).fit(*lab.arrays("pooled:claim", "train"))
     weights = run.arrays("weights.npz")["model.weight"]
@@ -55,7 +55,7 @@ def test_svm_finds_liblinears_optimum(tmp_path, monkeypatch, labels, large):
 def test_large_logistic_finds_scikit_learns_optimum(tmp_path, monkeypatch, labels):
     lab = Lab(tmp_path, [row for row in make_rows(300) if row["label"] in labels])
     lab.put("pooled:claim", lab.vectors["weak:evidence"] + 5)
-    monkeypatch.setattr(linear, "LARGE", 0)
+    monkeypatch.setattr(linear.Logistic, "large", 0)
     (run,) = featurestore.logistic(lab.store, "pooled:claim", c=0.05, standardize=False)
     reference = LogisticRegression(C=0.05, solver="newton-cholesky").fit(*lab.arrays("pooled:claim", "train"))
     expected = reference.predict_proba(lab.arrays("pooled:claim", "test")[0])
@@ -63,10 +63,24 @@ def test_large_logistic_finds_scikit_learns_optimum(tmp_path, monkeypatch, label
     assert not run.notes
 
 
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [("logistic", LogisticRegression(solver="newton-cholesky", tol=1e-10)), ("svm", LinearSVC(dual=False, tol=1e-10))],
+)
+def test_more_columns_than_rows_give_scikit_learns_optimum(lab, monkeypatch, name, reference):
+    lab.put("wide:claim", make_vectors(lab.rows, width=300, signal=0.3) * np.geomspace(0.05, 1, 300, dtype="f") + 2)
+    monkeypatch.setattr(getattr(linear, name.title()), "large", 0)
+    (run,) = getattr(featurestore, name)(lab.store, "wide:claim", c=1.0, standardize=False)
+    vectors, labels = lab.arrays("wide:claim", "train")
+    reference.fit(vectors.astype(np.float64), labels)
+    np.testing.assert_allclose(run.arrays("weights.npz")["model.weight"], reference.coef_, atol=2e-3)
+    assert run.predictions.predicted.tolist() == reference.predict(lab.arrays("wide:claim", "test")[0]).tolist()
+
+
 @pytest.mark.parametrize("name", ["logistic", "svm"])
 @pytest.mark.parametrize("cells", [0, 2**30])
 def test_a_solver_says_when_it_did_not_converge(lab, monkeypatch, name, cells):
-    monkeypatch.setattr(linear, "LARGE", cells)
+    monkeypatch.setattr(getattr(linear, name.title()), "large", cells)
     assert "did not converge" in getattr(featurestore, name)(lab.store, BOTH, max_iter=1, c=1.0).notes[0]
 
 
