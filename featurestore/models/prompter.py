@@ -15,6 +15,7 @@ from featurestore.models.recipe import CHAT
 from featurestore.models.template import fill
 
 Render = Callable[[Shown], str]
+AMPLE_LETTERS_A_TOKEN = 16
 
 
 class NoChatFormatError(InputError):
@@ -31,13 +32,22 @@ class Prompter:
         self._controls = control_tokens(tokenizer)
 
     def __call__(self, rows: Sequence[Shown]) -> list[Prompt]:
-        rows = [join_texts(row) for row in rows]
+        rows = [[self._enough_of(cell) for cell in join_texts(row)] for row in rows]
         prompts = []
         for row, ids in zip(rows, self._encode(rows), strict=True):
             cut = len(ids) > self.max_tokens
             pictures = tuple(cell for cell in row if isinstance(cell, Picture))
             prompts.append(Prompt(np.array(self._cut(row, ids) if cut else ids, np.int64), pictures, cut))
         return prompts
+
+    def _enough_of(self, cell: Any) -> Any:
+        """Of a huge text, a start that still ends far past the cut. Tokenizing takes hundreds of bytes a letter."""
+        letters = AMPLE_LETTERS_A_TOKEN * self.max_tokens
+        while isinstance(cell, str) and len(cell) > 2 * letters:
+            if len(self._encode([[cell[:letters]]])[0]) > 2 * self.max_tokens:
+                return cell[:letters]
+            letters *= 2
+        return cell
 
     def _encode(self, rows: Sequence[Shown]) -> list[list[int]]:
         guarded = [any(isinstance(cell, str) and self._controls.search(cell) for cell in row) for row in rows]

@@ -76,3 +76,17 @@ def test_many_threads_and_two_limits_give_the_same_ids():
     with ThreadPoolExecutor(8) as pool:
         got = list(pool.map(lambda turn: models[turn % 2].prompts([[text]])[0].ids.tolist(), range(200)))
     assert got == want * 100
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+@pytest.mark.parametrize("start", ["", " " * 5000], ids=["words", "spaces first"])
+def test_a_huge_text_is_cut_as_if_it_were_tokenized_whole(monkeypatch, name, start):
+    model, text, read = opened(name, max_tokens=32), start + "the old bridge was near a river " * 3000, []
+    want = model.tokenizer(text, truncation=True, max_length=32)["input_ids"]
+    encode = model.prompter._encode
+    monkeypatch.setattr(
+        model.prompter, "_encode", lambda rows: read.extend(len(row[0]) for row in rows) or encode(rows)
+    )
+    [prompt] = model.prompts([[text]])
+    assert (prompt.ids.tolist(), prompt.cut) == (want, True)
+    assert max(read) < len(text) / 10
