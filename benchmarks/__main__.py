@@ -11,6 +11,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
 parser.add_argument("--quick", action="store_true", help="sizes that show only that each part runs")
 options, failed = parser.parse_args(), []
+if options.quick:
+    print("These sizes show only that each part runs. Their times and ratios mean little.")
 for name in options.only:
     print(f"\n## benchmarks.{name}\n", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * options.quick]).returncode:

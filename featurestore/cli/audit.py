@@ -12,6 +12,7 @@ from featurestore.cli.root import fstore
 if TYPE_CHECKING:
     from featurestore.probes.findings import Audit
 
+MOST_COLUMNS = 10
 SHOWN_CONFLICTS = 5
 
 
@@ -31,7 +32,7 @@ def _sections(found: "Audit") -> Iterator[str]:
     labels = sorted({label for counts in found.balance.values() for label in counts})
     names = [label or "unlabelled" for label in labels]
     sizes = [[split, *(f"{counts.get(label, 0):,}" for label in labels)] for split, counts in found.balance.items()]
-    yield table(["rows", *names], sizes)
+    yield table(*_narrow(["rows", *names], sizes))
     kinds = {"equal": found.exact_duplicates, "near": found.near_duplicates, "same": found.split_groups}
     shared = [
         [
@@ -59,9 +60,16 @@ def _sections(found: "Audit") -> Iterator[str]:
     for headers, rows in (
         (["across splits", "in", "also in", "rows", "example ids"], shared),
         (["equal content, different labels"], conflicts),
-        (["rows lost", *names], lost),
+        _narrow(["rows lost", *names], lost),
         (["one modality alone", "shows", "val macro-F1", "95% from", "to", "chance"], alone),
     ):
         if rows:
             yield table(headers, rows)
     yield "\n".join(f"- {printable(line)}" for line in found.findings) or "Nothing to report."
+
+
+def _narrow(headers: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """A table with a column for each label, turned on its side when the labels are many."""
+    if len(headers) > MOST_COLUMNS and rows:
+        headers, *rows = map(list, zip(headers, *rows, strict=True))
+    return headers, rows

@@ -124,7 +124,7 @@ def _classified(saved: SavedClassifier, dataset: Dataset, split: str, machine: M
 
 @again_if_removed
 def _probabilities(saved: SavedClassifier, features: list[Embedded], positions: np.ndarray) -> np.ndarray:
-    size = next(blocks(len(positions), sum(saved.widths))).stop
+    size = next(blocks(len(positions), sum(saved.widths) + 8 * len(saved.run.classes))).stop  # scores need room too
     streams = (recut(feature.blocks(positions), size) for feature in features)
     return np.concatenate([saved(*vectors) for vectors in zip(*streams, strict=True)])
 

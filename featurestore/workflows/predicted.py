@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ class Predicted:
         """The cells under `columns`, with None for what is unknown."""
         shares = np.empty((len(self), 0)) if self.probabilities is None else self.probabilities
         for name, label, row in zip(self.ids.tolist(), self.predicted.tolist(), shares, strict=True):
-            yield [name, label or None, *(None if np.isnan(share) else share for share in row.tolist())]
+            yield [name, label or None, *(None if math.isnan(share) else share for share in row.tolist())]
 
     def to_json(self) -> dict[str, Any]:
         rows = [dict(zip(self.columns, row, strict=True)) for row in self.rows()]
