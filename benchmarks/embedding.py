@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import transformers
 from tabulate import tabulate
 
 from benchmarks.peers import Loop, SentenceTransformers, UnpaddedSentences
@@ -54,7 +55,7 @@ def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Ra
         return Race(f"`{model}`, {column} alone", model, table, [column], flags | more)
 
     if group == "vlm":
-        yield Race("`smolvlm`, all inputs", "smolvlm", options.verite or generated(20), [], flags)
+        yield Race("`smolvlm`, all inputs", "smolvlm", options.verite or generated(8), [], flags)
     elif group == "text":
         table = options.healthver or generated(50)
         yield Race("`smollm2`, claim, evidence and mm_text", "smollm2", table, TEXTS, flags)
@@ -93,6 +94,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--device")
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(argv)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as scratch:
         lines = [line(race) for group in options.only for race in races(group, options, Path(scratch))]
     headers = ["Work", "Rows", "Precision", "Load, s", "fstore, s", "Loop, s", "sentence-transformers, s", "Ratio"]

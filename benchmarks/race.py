@@ -149,15 +149,21 @@ def _estimate(peer: Peer, rows: list[Row], size: int) -> float:
         batches = np.split(order, range(size, len(order), size))
         # An image costs about as much as a long text, and a template as a short one.
         costs = (lengths + 1) / (lengths + 1).mean() + 4 * len(alike[0].images)
-        started = time.perf_counter()
-        peer.embed([alike[index] for index in batches[len(batches) // 2]], size)
-        count = int(np.clip(TUNING_SECONDS / (time.perf_counter() - started), 2, None))
-        spread = np.unique(((np.arange(count) + 0.5) * len(batches) / count).astype(int))
-        chosen = np.concatenate([batches[index] for index in spread])
-        started = time.perf_counter()
-        peer.embed([alike[index] for index in chosen], size)
-        seconds += (time.perf_counter() - started) * costs.sum() / costs[chosen].sum()
+        chosen = batches[len(batches) // 2]
+        took = _seconds(peer, [alike[index] for index in chosen], size)
+        if took < TUNING_SECONDS or not alike[0].images:  # else that batch is sample enough, as images cost alike
+            count = max(2, int(TUNING_SECONDS / took))
+            spread = np.unique(((np.arange(count) + 0.5) * len(batches) / count).astype(int))
+            chosen = np.concatenate([batches[index] for index in spread])
+            took = _seconds(peer, [alike[index] for index in chosen], size)
+        seconds += took * costs.sum() / costs[chosen].sum()
     return seconds
+
+
+def _seconds(peer: Peer, rows: list[Row], size: int) -> float:
+    started = time.perf_counter()
+    peer.embed(rows, size)
+    return time.perf_counter() - started
 
 
 def _by_image_count(rows: list[Row]) -> list[list[Row]]:
