@@ -1,6 +1,7 @@
 """The main loop: prepare a window, run its batches, record the vectors."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -85,13 +86,17 @@ class Embedder:
     def _batches(
         self, windows: Iterable[Prepared], sink: Sink, rows: int, advance: Callable[[int], Any]
     ) -> Iterator[Batch]:
+        left = rows
         for number, prepared in enumerate(windows):
             for place, reason in prepared.unreadable.items():
                 sink.skip(prepared.window.digests[place : place + 1].tobytes(), reason)
                 advance(1)
             if number == 0 and prepared.prompts and self.runner.backend == "torch":
                 compile_if_worthwhile(self.model, rows * np.mean([prompt.tokens for prompt in prepared.prompts]))
-            for prompts in self.runner.batches(list(prepared.prompts)):
+            batches: Iterable[list[Prompt]] = self.runner.batches(list(prepared.prompts))
+            if (left := left - len(prepared.window.rows)) <= 0:
+                batches = _finishing_together(list(batches), self.runner.lanes)
+            for prompts in batches:
                 yield Batch(prepared, prompts, self.runner.collate(prompts))
 
     def _run(self, batch: Batch, views: list[View]) -> tuple[Batch, Vectors]:
@@ -124,6 +129,14 @@ class Embedder:
             row = window.names[places[finite.argmin()]]
             raise ModelError(f"The model gave NaN or infinity for {row}, so nothing was published. {fix}.")
         sink.add(window.digests[places], vectors, np.array([prompt.cut for prompt in batch.prompts]))
+
+
+def _finishing_together(batches: list[list[Prompt]], lanes: int) -> Iterator[list[Prompt]]:
+    """A job's last batches are divided among the lanes, so that none idles while another ends a long one."""
+    yield from batches[:-lanes]
+    for batch in batches[-lanes:]:
+        size = math.ceil(len(batch) / lanes)
+        yield from (batch[start : start + size] for start in range(0, len(batch), size))
 
 
 def _is_out_of_memory(error: RuntimeError) -> bool:
