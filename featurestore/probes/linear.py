@@ -14,7 +14,14 @@ from sklearn.svm import LinearSVC
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Part, Settings, Task, best_on_val
 from featurestore.probes.layers import linear_probabilities
-from featurestore.probes.whitened import LINEAR_SVC, LOGISTIC_REGRESSION, Objective, Solution, Whitened
+from featurestore.probes.whitened import (
+    LINEAR_SVC,
+    LOGISTIC_REGRESSION,
+    Objective,
+    Solution,
+    Whitened,
+    one_scipy_thread,
+)
 
 MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes for each pair
 
@@ -50,7 +57,8 @@ class Linear:
             yield self._fitted(c, *(whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)))
 
     def _solve(self, train: Part, c: float) -> Solution:
-        converged = fit_converged(estimator := self.estimator(c), train)
+        with one_scipy_thread():
+            converged = fit_converged(estimator := self.estimator(c), train)
         return estimator.coef_, estimator.intercept_, converged
 
     def _fitted(self, c: float, coefficients: np.ndarray, intercepts: np.ndarray, converged: bool) -> Fitted:

@@ -4,10 +4,12 @@ Pooled states have a large offset and very uneven scales, which cost the usual s
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, optimize, special
+from threadpoolctl import ThreadpoolController
 
 from featurestore.probes.arrays import blocks
 from featurestore.probes.classifier import Part
@@ -45,6 +47,13 @@ LINEAR_SVC = Objective(_squared_hinge, curvature=2.0, shrinks_intercept=True)
 LOGISTIC_REGRESSION = Objective(_cross_entropy, curvature=0.2, shrinks_intercept=False)
 
 
+def one_scipy_thread() -> AbstractContextManager[object]:
+    """SciPy and NumPy each bring a BLAS. L-BFGS calls them in turn, and the idle one's threads spin on the cores."""
+    libraries = ThreadpoolController()
+    scipys = [each["filepath"] for each in libraries.info() if "scipy.libs" in each["filepath"]]
+    return libraries.select(filepath=scipys).limit(limits=1)
+
+
 class Whitened:
     """The train rows and their scatter matrix, which serves every C."""
 
@@ -76,7 +85,8 @@ class Whitened:
 
         start = np.zeros(len(factor) * self.truth.shape[1])
         options = {"maxiter": max_iter, "maxcor": 30, "ftol": 1e-7, "gtol": 1e-7}
-        found = optimize.minimize(whitened, start, jac=True, method="L-BFGS-B", options=options)
+        with one_scipy_thread():
+            found = optimize.minimize(whitened, start, jac=True, method="L-BFGS-B", options=options)
         weights = unwhiten(found.x)
         slopes = weights[:-1] if self.basis is None else self.basis @ weights[:-1].astype(np.float32)
         return slopes.T, weights[-1], bool(found.success)
