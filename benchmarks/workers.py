@@ -12,7 +12,7 @@ import numpy as np
 from tabulate import tabulate
 
 import featurestore
-from benchmarks.scale import WIDTH, write_model, write_table
+from benchmarks.generated import WIDTH, write_flat_model, write_table
 from featurestore.engine import ray_driver
 from featurestore.engine.ray_worker import Worker
 
@@ -53,7 +53,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--quick", action="store_true")
     rows, counts = (200, (1, 2)) if parser.parse_args(argv).quick else (8_000, (1, 4))
     with tempfile.TemporaryDirectory() as name, patch.object(ray_driver, "Worker", FixedLatency):
-        write_model(Path(name) / "flat")
+        write_flat_model(Path(name) / "flat")
         write_table(Path(name) / "rows.csv", rows)
         times = {count: run(Path(name), count) for count in counts}
     lines = [
