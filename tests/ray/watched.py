@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -69,5 +70,6 @@ if __name__ == "__main__":
     from featurestore.cli import main
     from tests.ray import watched
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
     ray_driver.Worker = watched.Watched
     main()
