@@ -46,6 +46,9 @@ def distinct_rows(table: Path, column: str, count: int, out: Path) -> Path:
 def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Race]:
     flags = {"precision": options.precision, "device": options.device}
 
+    def wanted(model: str) -> bool:
+        return not options.models or model in options.models
+
     def generated(rows: int) -> Path:
         return mocheg_like(tempfile.mkdtemp(dir=scratch), 4 if options.quick else rows, seed=1)
 
@@ -61,10 +64,11 @@ def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Ra
         yield Race("`smollm2`, claim, evidence and mm_text", "smollm2", table, TEXTS, flags)
         yield Race("The same, repeats removed for the peers", "smollm2", table, TEXTS, flags, distinct=True)
     elif group == "single":
-        for model, column, count in (each for each in SINGLE if each[0] in (options.models or each)):
-            yield alone(model, column, count, options.verite if column.endswith("image") else options.healthver)
+        for model, column, count in SINGLE:
+            if wanted(model):
+                yield alone(model, column, count, options.verite if column.endswith("image") else options.healthver)
     else:
-        for model in (each for each in LARGE if each in (options.models or LARGE)):
+        for model in filter(wanted, LARGE):
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
                 more = {"weights": write_checkpoint(model, folder, options.quick, LAYERS)}
                 more["precision"] = options.precision or native_precision(options.device)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks.generated import FILES_PER_FOLDER, photo_path
 from benchmarks.processes import fstore, python
 
 COPY = "import pyarrow.csv as c, pyarrow.parquet as p; p.write_table(c.read_csv('rows.csv'), 'copy.parquet')"
 RECHECK = "import featurestore; featurestore.open('store').dataset().with_fresh_images()"
-FILES_PER_FOLDER = 1000
 
 
 def write_table(folder: Path, rows: int, images: int) -> None:
@@ -19,7 +19,7 @@ def write_table(folder: Path, rows: int, images: int) -> None:
     random = np.random.default_rng(0)
     words = [f"word{number}" for number in range(5000)]
     phrases = [" ".join(random.choice(words, 12)) for _ in range(1009)]
-    paths = [f"images/{number // FILES_PER_FOLDER}/{number}.jpg" for number in range(images)]
+    paths = [photo_path(number) for number in range(images)]
     for number, path in enumerate(paths):
         if number % FILES_PER_FOLDER == 0:
             (folder / path).parent.mkdir(parents=True)

@@ -79,11 +79,8 @@ def main(argv: list[str] | None = None) -> None:
     if not (options.tiny or torch.cuda.is_available()):
         print("Skipped the trios: true shapes need a CUDA device. --tiny runs on the CPU.")
         return
-    rows, run, lines = (
-        options.rows or (6 if options.tiny else 200),
-        measure if options.tiny else partial(elsewhere, measure),
-        [],
-    )
+    rows, lines = options.rows or (6 if options.tiny else 200), []
+    run = measure if options.tiny else partial(elsewhere, measure)  # so that no run holds memory for the next
     caps = {"whole": None} | ({"12 GB": SMALL_CARD} if torch.cuda.is_available() else {})
     with tempfile.TemporaryDirectory() as home:
         table = mocheg_like(home, rows)

@@ -44,7 +44,7 @@ def save_predictions(
     """
     rows = _labelled(dataset, split, np.asarray(ids, str), np.asarray(predicted, str), probabilities, columns)
     record = facts | _scores(rows) | {"test_split": split, "classes": list(classes or dataset.classes)}
-    record["key"] = facts.get("key") and f"{facts['key']}-{SCORING}"
+    record["key"] = facts.get("key") and _as_saved(facts["key"])
     record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels)
     # JSON has no NaN or infinity, and a diverged probe's curves do.
     record = json.loads(json.dumps(record, default=repr), parse_constant=lambda _: None)
@@ -70,7 +70,7 @@ def run_key(dataset: Dataset, splits: Sequence[str], what: object) -> str:
 
 def find_run(store: Store, key: str) -> Run | None:
     """The newest run that was saved under a key."""
-    found = (each for each in reversed(store.runs.list()) if each.get("key") == f"{key}-{SCORING}")
+    found = (each for each in reversed(store.runs.list()) if each.get("key") == _as_saved(key))
     return next((from_record(store, each) for each in found), None)
 
 
@@ -89,6 +89,10 @@ def groups_of(dataset: Dataset, split: str, positions: np.ndarray, columns: Sequ
         if np.bincount(joined := linked(groups, by_cell)).max() <= most:
             groups = joined
     return groups if groups.max() + 1 < len(groups) else None
+
+
+def _as_saved(key: str) -> str:
+    return f"{key}-{SCORING}"
 
 
 def _labelled(

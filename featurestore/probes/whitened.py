@@ -35,12 +35,8 @@ def _squared_hinge(scores: np.ndarray, truth: np.ndarray) -> tuple[float, np.nda
 def _cross_entropy(scores: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
     if scores.shape[1] == 1:
         return float(np.logaddexp(0, np.where(truth, -scores, scores)).sum()), special.expit(scores) - truth
-    scores = scores - scores.max(axis=1, keepdims=True)
-    errors = np.exp(scores)
-    totals = errors.sum(axis=1, keepdims=True)
-    errors /= totals
-    errors[truth] -= 1
-    return float(np.log(totals).sum() - scores[truth].sum()), errors
+    logs = special.log_softmax(scores, axis=1)
+    return -float(logs[truth].sum()), np.exp(logs) - truth
 
 
 LINEAR_SVC = Objective(_squared_hinge, curvature=2.0, shrinks_intercept=True)

@@ -9,29 +9,30 @@ from tests.store.fakes import add_rows, embed
 from tests.store.fakes import make_rows as claims
 
 
-def test_copies_of_a_row_do_not_narrow_an_interval(tmp_path):
+def once_and_copied(folder):
+    """A lab of distinct rows, and one in which each claim stands six times, beside other evidence."""
     rows = make_rows(300)
     copies = [row | {"id": f"{row['id']}-{n}", "evidence": f"{row['id']} {n}"} for row in rows for n in range(6)]
-    runs = []
     for name, table, times in (("once", rows, 1), ("copied", copies, 6)):
-        lab = Lab(tmp_path / name, table)
+        lab = Lab(folder / name, table)
         lab.put("good:claim", make_vectors(rows, signal=0.6).repeat(times, axis=0))
         lab.put("weak:evidence", make_vectors(rows, signal=0.1, seed=1).repeat(times, axis=0))
-        runs.append(featurestore.knn(lab.store, "good:claim", "weak:evidence", k=1))
-    once, copied = runs
+        yield lab
+
+
+def test_copies_of_a_row_do_not_narrow_an_interval(tmp_path):
+    once, copied = (
+        featurestore.knn(lab.store, "good:claim", "weak:evidence", k=1) for lab in once_and_copied(tmp_path)
+    )
     assert copied[0].setup == "good:claim" and copied[1].predictions.groups is None
     assert copied[0].interval == pytest.approx(once[0].interval, abs=0.02)
     assert np.ptp(copied[1].difference.interval) == pytest.approx(np.ptp(once[1].difference.interval), abs=0.03)
 
 
 def test_rows_that_share_one_cell_of_two_are_resampled_together(tmp_path):
-    rows = make_rows(300)
-    pairs = [row | {"id": f"{row['id']}-{n}", "evidence": f"{row['id']} {n}"} for row in rows for n in range(6)]
     widths = []
-    for name, table, times in (("once", rows, 1), ("paired", pairs, 6)):
-        lab = Lab(tmp_path / name, table)
-        lab.put("good:claim", make_vectors(rows, signal=0.6).repeat(times, axis=0))
-        lab.put("weak:evidence", make_vectors(table, signal=0, seed=1) / 100)
+    for lab in once_and_copied(tmp_path):
+        lab.put("weak:evidence", make_vectors(lab.rows, signal=0, seed=1) / 100)
         widths.append(np.ptp(featurestore.knn(lab.store, "good:claim+weak:evidence", k=1)[0].interval))
     assert widths[1] == pytest.approx(widths[0], rel=0.15)
 
