@@ -2,6 +2,7 @@ from .engine.doctor import doctor as doctor
 from .engine.export_api import export_model as export_model
 from .engine.materialize import materialize as materialize
 from .errors import FstoreError as FstoreError
+from .errors import FstoreWarning as FstoreWarning
 from .generative.finetune import finetune as finetune
 from .generative.zero_shot import zero_shot as zero_shot
 from .models.presets import presets as presets

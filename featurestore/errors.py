@@ -1,6 +1,8 @@
-"""The errors that a user can cause. Each message names the cause and the fix."""
+"""The errors that a user can cause, and our warnings. Each message names the cause and the fix."""
 
 import difflib
+import inspect
+import warnings
 from collections.abc import Iterable
 
 
@@ -30,6 +32,20 @@ class StorageError(FstoreError):
 
 class ModelError(FstoreError):
     """A model that can't be found, loaded or run here."""
+
+
+class FstoreWarning(UserWarning):
+    """Something that fstore changed or left out, or that qualifies a result."""
+
+
+def warn(message: str) -> None:
+    """Issue an `FstoreWarning` that points at the line of the user's program that called fstore."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "featurestore":
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, FstoreWarning, stacklevel=level)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

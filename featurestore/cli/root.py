@@ -1,11 +1,14 @@
 """The root command: logging to stderr, and errors without tracebacks."""
 
 import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from featurestore.errors import FstoreError
+from featurestore.errors import FstoreError, FstoreWarning
 
 INTERRUPTED = 130
 
@@ -19,13 +22,26 @@ class _StderrHandler(logging.Handler):
             click.echo(prefix + record.getMessage(), err=True)
 
 
+@contextmanager
+def _messages_on_stderr() -> Iterator[None]:
+    """Print progress notes and warnings as plain lines, with no file names or line numbers."""
+    log = logging.getLogger("featurestore")
+    log.setLevel(logging.INFO)
+    handler = _StderrHandler()
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings(action="always", category=FstoreWarning):
+            warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+            yield
+    finally:
+        log.removeHandler(handler)
+
+
 class _Root(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        log, handler = logging.getLogger("featurestore"), _StderrHandler()
-        log.setLevel(logging.INFO)
-        log.addHandler(handler)
         try:
-            return super().invoke(ctx)
+            with _messages_on_stderr():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when `head` closes the pipe
         except (FstoreError, OSError) as error:
@@ -33,8 +49,6 @@ class _Root(click.Group):
         except KeyboardInterrupt as stop:
             click.echo("\n" + " ".join(["Stopped.", *getattr(stop, "__notes__", [])]), err=True)
             ctx.exit(INTERRUPTED)
-        finally:
-            log.removeHandler(handler)
 
 
 @click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
