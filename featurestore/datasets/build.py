@@ -54,11 +54,13 @@ def read_dataset(
     header_row: int | None = None,
     sheet: str | None = None,
     quotes: bool = True,
+    keep_empty_rows: bool = False,
 ) -> Dataset:
     """Read a path, several paths, a table in memory, or those by split, as the version that follows `previous`.
 
     A role that isn't named is `previous`'s, or else is detected; "" stands for no column.
     `placements` has the splits that rows had, by default in `previous`; those of the version `lost` are unknown.
+    `keep_empty_rows` gives a row for each row of a table that has no id column, so that positions match.
     """
     check_name("dataset", name)
     if sample is not None and sample < 1:
@@ -67,9 +69,14 @@ def read_dataset(
     paths = readers.located(sources)
     if previous and not format and all(isinstance(path, Path) and path.is_dir() for _, path in paths):
         format = previous.roles.format
-    options = ReadOptions(separator, encoding, header_row, sheet, quotes, _expected_names(named, previous))
+    keep_empty_rows = keep_empty_rows and format not in readers.PUBLISHED
+    expected = _expected_names(named, previous)
+    options = ReadOptions(separator, encoding, header_row, sheet, quotes, expected, keep_empty_rows)
     opened = [readers.open_source(path, its_split, format, options) for its_split, path in paths]
     roles = _roles(opened, named, format, previous, append)
+    if keep_empty_rows and roles.id:
+        for source in opened:
+            source.drop_empty_rows()
     folder = Path(image_folder) if image_folder else None
     table = _identified(opened, roles, folder, previous)
     if not (previous or text):

@@ -47,7 +47,7 @@ def open_source(path: Path | pa.Table, split: str | None, format: str | None, op
     if format and format not in PUBLISHED | _BY_FORMAT:
         raise InputError(f"There is no format {format!r}. {suggest(format, PUBLISHED | _BY_FORMAT)}")
     if not isinstance(path, Path):
-        source = memory.read(path)
+        source = memory.read(path, options)
     elif format and format in PUBLISHED:
         source = PUBLISHED[format](path, options)
     elif path.is_dir():

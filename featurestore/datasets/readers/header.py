@@ -4,13 +4,13 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import dropwhile, islice, tee
 from pathlib import Path
 
 from featurestore.errors import InputError
 
 from ..names import LONGEST, slug
-from .source import ReadOptions, Source, column_names
+from .source import ReadOptions, Source, column_names, is_filled
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,9 @@ def find_header(head: Sequence[Record], options: ReadOptions) -> int:
 
 
 def from_grid(path: Path, records: Iterable[Record], options: ReadOptions) -> Source:
-    rest = not_blank(records)
-    head = list(islice(rest, SAMPLE + (options.header_row or 0)))
+    """The table in a grid: its header, and the rows below that."""
+    ahead, records = tee(records)
+    head = list(islice(not_blank(ahead), SAMPLE + (options.header_row or 0)))
     if not head:
         raise InputError(f"{path} is empty. Check that it is the right file.")
     index = find_header(head, options)
@@ -58,7 +59,9 @@ def from_grid(path: Path, records: Iterable[Record], options: ReadOptions) -> So
     if index:
         log.info("%s: the header is on line %d, and what stands above it is left out.", path, line)
     named = max(column for column, cell in enumerate(header, 1) if cell.strip())
-    rows = _rows(path, header, named, chain(head[index + 1 :], rest))
+    below = dropwhile(lambda record: record[0] <= line, records)
+    below = _without_last_blank_lines(below) if options.keep_empty_rows else not_blank(below)
+    rows = _rows(path, header, named, below, options.keep_empty_rows)
     return Source(path, column_names(path, header), rows)
 
 
@@ -73,14 +76,30 @@ def _check_is_header(path: Path, header: Record, below: Sequence[Record]) -> Non
             )
 
 
-def _rows(path: Path, header: list[str], named: int, records: Iterable[Record]) -> Iterator[list[str]]:
+def _without_last_blank_lines(records: Iterable[Record]) -> Iterator[Record]:
+    """All records but the lines at a file's end that have no character, which editors leave there."""
+    blank = 0
+    for line, cells in records:
+        if not cells:
+            blank += 1
+            continue
+        yield from ((number, []) for number in range(line - blank, line))
+        blank = 0
+        yield line, cells
+
+
+def _rows(
+    path: Path, header: list[str], named: int, records: Iterable[Record], keep_empty_rows: bool
+) -> Iterator[list[str]]:
     width = len(header)
     for line, cells in records:
         if cells == header and named > 1:
             log.info("%s, line %d repeats the header, and is left out.", path, line)
+            if keep_empty_rows:
+                yield [""] * width
         elif len(cells) == width:
             yield cells
-        elif len(cells) >= named and not any(map(str.strip, cells[width:])):
+        elif not is_filled(cells) or (len(cells) >= named and not is_filled(cells[width:])):
             yield [*cells, *[""] * width][:width]
         else:
             raise InputError(

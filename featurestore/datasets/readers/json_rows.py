@@ -13,7 +13,7 @@ from featurestore.errors import InputError
 
 from .. import limits
 from ..names import slug, usual_split
-from .source import ReadOptions, Row, Source, column_names, lines, open_text
+from .source import ReadOptions, Row, Source, column_names, is_filled, lines, open_text
 from .values import Number, TooDeep, as_cell
 
 log = logging.getLogger(__name__)
@@ -23,14 +23,14 @@ Object = dict[str, Any]
 
 def read(path: Path, options: ReadOptions) -> Source:
     if _is_json_lines(path, options):
-        return _source(path, lambda: _line_objects(path, options))
+        return _source(path, lambda: _line_objects(path, options), options)
     if path.stat().st_size > limits.DOCUMENT_BYTES:
         raise InputError(
             f"{path} is over the limit of {limits.DOCUMENT_BYTES:,} bytes for JSON. Save it as JSON Lines."
         )
     with open_text(path, options) as file:
         objects = _document_objects(path, _parse(path, file.read().rstrip() or "[]", 1))
-    return _source(path, lambda: objects)
+    return _source(path, lambda: objects, options)
 
 
 def _is_json_lines(path: Path, options: ReadOptions) -> bool:
@@ -82,7 +82,7 @@ def _is_rows(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(row, dict) for row in value)
 
 
-def _source(path: Path, objects: Callable[[], Iterable[Object]]) -> Source:
+def _source(path: Path, objects: Callable[[], Iterable[Object]], options: ReadOptions) -> Source:
     """Two passes, since any row may bring a new key."""
     names_of = lru_cache(lambda keys: column_names(path, keys))
     columns = list(dict.fromkeys(slug(key) for key in dict.fromkeys(key for row in objects() for key in row)))
@@ -95,7 +95,7 @@ def _source(path: Path, objects: Callable[[], Iterable[Object]]) -> Source:
                 cells = [as_cell(named.get(column)) for column in columns]
             except TooDeep as error:
                 raise InputError(f"{path}, row {number}: {error}. Flatten it.") from error
-            if any(cell.strip() for cell in cells):
+            if options.keep_empty_rows or is_filled(cells):
                 yield [_whole(path, number, cell) for cell in cells]
 
     return Source(path, columns, rows())

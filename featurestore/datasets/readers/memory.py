@@ -11,7 +11,7 @@ from featurestore.errors import InputError
 
 from ..names import usual_split
 from .parquet import rows_of
-from .source import BATCH_ROWS, Source, column_names
+from .source import BATCH_ROWS, ReadOptions, Source, column_names
 
 NAME = Path("<table>")  # for messages; its parent is the current folder, where image paths start
 
@@ -34,10 +34,9 @@ def holds_columns(given: Mapping[str, Any]) -> bool:
     return any(len(cells) and not _is_path(next(iter(cells))) for cells in given.values())
 
 
-def read(table: pa.Table) -> Source:
-    return Source(
-        NAME, column_names(NAME, table.column_names), rows_of(NAME, table.schema, table.to_batches(BATCH_ROWS))
-    )
+def read(table: pa.Table, options: ReadOptions) -> Source:
+    rows = rows_of(NAME, table.schema, table.to_batches(BATCH_ROWS), options)
+    return Source(NAME, column_names(NAME, table.column_names), rows)
 
 
 def _is_column(value: Any) -> bool:

@@ -11,30 +11,31 @@ import pyarrow.parquet as pq
 
 from featurestore.errors import InputError
 
-from .source import BATCH_BYTES, BATCH_ROWS, ReadOptions, Row, Source, column_names
+from .source import BATCH_BYTES, BATCH_ROWS, ReadOptions, Row, Source, column_names, is_filled
 from .values import TooDeep, as_cell
 
 
 def read(path: Path, options: ReadOptions) -> Source:
     try:
         file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
-        return Source(path, column_names(path, file.schema_arrow.names), _rows(path, file))
+        return Source(path, column_names(path, file.schema_arrow.names), _rows(path, file, options))
     except (pa.ArrowException, OSError) as error:
         raise _unreadable(path, error) from error
 
 
-def _rows(path: Path, file: pq.ParquetFile) -> Iterator[Row]:
+def _rows(path: Path, file: pq.ParquetFile, options: ReadOptions) -> Iterator[Row]:
     size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
     rows = min(BATCH_ROWS, 1 + BATCH_BYTES * file.metadata.num_rows // (size + 1))
-    return rows_of(path, file.schema_arrow, file.iter_batches(rows, use_threads=False))
+    return rows_of(path, file.schema_arrow, file.iter_batches(rows, use_threads=False), options)
 
 
-def rows_of(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
+def rows_of(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Row]:
     readers = [_cell_reader(schema, name) for name in schema.names]
     try:
         for batch in batches:
             columns = (map(cell, column.to_pylist()) for cell, column in zip(readers, batch.columns, strict=True))
-            yield from filter(any, zip(*columns, strict=True))
+            rows = zip(*columns, strict=True)
+            yield from rows if options.keep_empty_rows else filter(is_filled, rows)
     except (pa.ArrowException, OSError, UnicodeError, TooDeep) as error:
         raise _unreadable(path, error) from error
 

@@ -29,6 +29,12 @@ class ReadOptions:
     sheet: str | None = None
     quotes: bool = True
     expected: Collection[str] = field(default_factory=lambda: KNOWN)
+    keep_empty_rows: bool = False
+
+
+def is_filled(row: Row) -> bool:
+    """Whether any cell holds more than white space."""
+    return any(cell.strip() for cell in row)
 
 
 class Source:
@@ -47,7 +53,12 @@ class Source:
         self.head = next(rest, [])
         if not self.head:
             raise InputError(f"{path} has no rows. Check that it is the right file.")
-        self.batches = chain([self.head], rest)
+        self.batches: Iterator[list[Row]] = chain([self.head], rest)
+
+    def drop_empty_rows(self) -> None:
+        """Take the rows that have no filled cell out of `batches`."""
+        filled = (list(filter(is_filled, batch)) for batch in self.batches)
+        self.batches = filter(None, filled)
 
     def _batched(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
         batch: list[Row] = []
