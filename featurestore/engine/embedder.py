@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from featurestore.devices import choose_device
+from featurestore.devices import choose_device, float32_products
 from featurestore.engine.backends import Machine, make_runner
 from featurestore.engine.plan import Samples, Window
 from featurestore.engine.prepare import Prepared, Preparer, ahead, threads
@@ -67,7 +67,11 @@ class Embedder:
         """Threads that decode images, and threads that run batches."""
         lanes, cores = self.runner.lanes, min(torch.get_num_threads(), usable_cores())
         decoders = cores if self.model.device.type == "cpu" else min(usable_cores(), 32)
-        with true_float32(), threads(decoders) as decoding, threads(lanes, max(1, cores // lanes)) as running:
+        with (
+            float32_products(tf32=False),
+            threads(decoders) as decoding,
+            threads(lanes, max(1, cores // lanes)) as running,
+        ):
             yield decoding, running
 
     def _compute(
@@ -143,17 +147,3 @@ def _is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA raises a class of its own."""
     signs = ("out of memory", "can't allocate memory", "Failed to allocate memory")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
-
-
-@contextmanager
-def true_float32() -> Iterator[None]:
-    """TF32 keeps 10 bits, and cuDNN uses it by default in an image tower's first convolution."""
-    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value

@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from featurestore.datasets import Dataset
@@ -19,6 +18,7 @@ from featurestore.errors import DamagedError
 from featurestore.models.settings import ModelSettings
 from featurestore.progress import progress_bar
 from featurestore.store import Pool, Store
+from featurestore.version import __version__
 
 if TYPE_CHECKING:
     from featurestore.engine.embedder import Embedder
@@ -127,7 +127,7 @@ class Job:
             default_view=self.settings.traits.default_view,
             recipe=self.settings.recipe.to_json(),
             settings=self.settings.to_json(),
-            provenance={"fstore": version("fstore")} | (self.provenance or {"backend": "reused"}),
+            provenance={"fstore": __version__} | (self.provenance or {"backend": "reused"}),
         )
 
 

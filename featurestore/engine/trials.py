@@ -7,7 +7,7 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 
-from featurestore.engine.embedder import true_float32
+from featurestore.devices import float32_products
 from featurestore.engine.onnx_runner import OnnxRunner
 from featurestore.engine.prepare import threads
 from featurestore.engine.runners import Runner, Vectors
@@ -69,7 +69,7 @@ def _run(
     def embed(batch: list[Prompt]) -> Vectors:
         return runner.embed(runner.collate(batch), views)
 
-    with true_float32(), threads(runner.lanes, max(1, torch.get_num_threads() // runner.lanes)) as lanes:
+    with float32_products(tf32=False), threads(runner.lanes, max(1, torch.get_num_threads() // runner.lanes)) as lanes:
         results = list(lanes.map(embed, batches))
     place = {prompt: index for index, prompt in enumerate(prompts)}
     places = np.array([place[prompt] for batch in batches for prompt in batch])

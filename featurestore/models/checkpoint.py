@@ -62,15 +62,20 @@ class Checkpoint:
         return _json(self.folder / name)
 
     def weight_files(self) -> list[Path]:
-        """The files that hold the weights, downloaded if need be."""
-        for name in WEIGHT_NAMES:
-            shards = [name] if (self.folder / name).exists() else _shards(self.folder, name) or [name]
-            files = [self.folder / shard for shard in shards]
-            if not self.is_local and not all(file.exists() for file in files):
-                self._download(shards, announce=True)
-            if all(file.exists() for file in files):
-                return files
+        """The files that hold the weights. The hub is asked only when no format is here whole."""
+        formats = [self._files_of(name) for name in WEIGHT_NAMES]
+        for download in (False,) if self.is_local else (False, True):
+            for shards in formats:
+                if download:
+                    self._download(shards, announce=True)
+                files = [self.folder / shard for shard in shards]
+                if all(file.exists() for file in files):
+                    return files
         raise ModelError(f"{self.source} has no {' or '.join(WEIGHT_NAMES)}, or lacks a shard. Fetch it again.")
+
+    def _files_of(self, name: str) -> list[str]:
+        """The one file of this name, or else the shards that its index lists."""
+        return [name] if (self.folder / name).exists() else _shards(self.folder, name) or [name]
 
     def _download(self, patterns: list[str], announce: bool = False) -> Path:
         from huggingface_hub import snapshot_download

@@ -17,6 +17,7 @@ from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.quantizer import RowScaledConfig
 from featurestore.models.recipe import MOST_TOKENS, Recipe
 from featurestore.models.traits import Tower
+from featurestore.switches import Switch
 
 # Parts that no view reads, which checkpoints of other tasks leave out.
 UNREAD = ("pooler.", "embeddings.mask_token")
@@ -54,7 +55,7 @@ def load_network(
     if problem := obstacle(recipe.precision, device):
         raise ModelError(f"{problem}.")
     check_fit(checkpoint.source, skeleton(checkpoint, config, loader), recipe, device)
-    checkpoint.weight_files()
+    files = checkpoint.weight_files()
     options = _quantization(config, recipe) | {
         "config": config,
         "dtype": compute_dtype(recipe.precision),
@@ -67,7 +68,7 @@ def load_network(
         with quiet():
             network, report = loader.from_pretrained(None, state_dict=read_tensors(checkpoint, config), **options)
     else:
-        network, report = pretrained(loader, checkpoint, **options)
+        network, report = pretrained(loader, checkpoint, use_safetensors=files[0].suffix == ".safetensors", **options)
     missing = [name for name in report["missing_keys"] if not name.startswith(UNREAD)]
     misshapen = [name for name, *_ in report["mismatched_keys"]]
     check_tensors(checkpoint, [*missing, *misshapen], _inside(network, report["unexpected_keys"]))
@@ -126,8 +127,9 @@ def _quantization(config: Any, recipe: Recipe) -> dict[str, Any]:
     return {"quantization_config": nf4_config(recipe.unquantized)} if recipe.precision == "nf4" else {}
 
 
+@Switch
 @contextmanager
-def quiet() -> Iterator[None]:
+def quiet(_: int) -> Iterator[None]:
     """Hide transformers' load report and bars: what matters in them becomes an error here."""
     logs = transformers.utils.logging
     level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()

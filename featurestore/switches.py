@@ -1,0 +1,40 @@
+"""Process-wide settings of other libraries, changed for a while by calls that may overlap on several threads."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+
+class Switch:
+    """Keeps a setting changed for as long as any call needs it, and restores it when the last call ends.
+
+    `change(value)` is a context manager that sets and restores. While calls disagree, the lowest value holds.
+    """
+
+    def __init__(self, change: Callable[[int], AbstractContextManager[object]]) -> None:
+        self._change = change
+        self._wanted: list[int] = []
+        self._current: int | None = None
+        self._restore = ExitStack()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def __call__(self, value: int = 0) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._wanted.append(value)
+                self._update()
+            yield
+        finally:
+            with self._lock:
+                self._wanted.remove(value)
+                self._update()
+
+    def _update(self) -> None:
+        value = min(self._wanted, default=None)
+        if value == self._current:
+            return
+        self._restore.close()
+        self._current = value
+        if value is not None:
+            self._restore.enter_context(self._change(value))
