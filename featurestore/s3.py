@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 SCHEME = "s3://"
 RETRIES = 10
+LONGEST_SILENCE = timedelta(seconds=30)
+LONGEST_UPLOAD = timedelta(minutes=10)  # of one request; larger files go in parts
+LONGEST_DOWNLOAD = timedelta(days=7)  # the client's limit on a whole request can't be turned off
 _URL = re.compile(r"s3://(?P<bucket>[A-Za-z0-9._-]+)(?:/(?P<key>.*))?", re.DOTALL)
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -27,14 +30,14 @@ def split_url(url: str) -> tuple[str, str]:
     return match["bucket"], match["key"] or ""
 
 
-def locate(url: str, keep_alive: bool = True) -> tuple["S3Store", str]:
+def locate(url: str, keep_alive: bool = True, upload: bool = False) -> tuple["S3Store", str]:
     """A client for the URL's bucket, and the key within it."""
     bucket, key = split_url(url)
     if is_forked():
         raise StorageError("A forked process can only read a store on S3. Start it with multiprocessing's 'spawn'.")
     variables = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with explained(url):
-        return _client(bucket, variables, keep_alive), key
+        return _client(bucket, variables, keep_alive, upload), key
 
 
 def is_forked() -> bool:
@@ -48,19 +51,24 @@ def _first_user() -> int:
 
 
 @functools.lru_cache(maxsize=16)
-def _client(bucket: str, variables: frozenset[tuple[str, str]], keep_alive: bool) -> "S3Store":
+def _client(bucket: str, variables: frozenset[tuple[str, str]], keep_alive: bool, upload: bool) -> "S3Store":
     """Cached for its open connections."""
     try:
         from obstore.store import S3Store
     except ImportError:
         raise InputError("s3:// needs the s3 extra. In fstore's checkout, run `pip install '.[s3]'`.") from None
-    options: Any = {} if keep_alive else {"pool_max_idle_per_host": "0"}
+    # A server is silent while it receives, so only a download can be judged by its silences.
+    options: Any = {"timeout": LONGEST_UPLOAD}
+    if not upload:
+        options = {"timeout": LONGEST_DOWNLOAD, "read_timeout": LONGEST_SILENCE}
+    if not keep_alive:
+        options["pool_max_idle_per_host"] = "0"
     if any(name.startswith("AWS_ENDPOINT") and value.startswith("http://") for name, value in variables):
         options["allow_http"] = True
     return S3Store(
         bucket,
         disable_bulk_delete=True,  # a bulk delete is a POST, which obstore doesn't retry on a dropped connection
-        client_options=options or None,
+        client_options=options,
         retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(minutes=2)},
     )
 

@@ -1,11 +1,13 @@
 """A store under a prefix of an S3 bucket."""
 
+import random
 import secrets
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from obstore.store import S3Store
 
 _CHECKING = threading.Lock()
+FIRST_PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 5.0
 
 
 class Bucket(Backend):
@@ -58,13 +62,16 @@ class Bucket(Backend):
 
     def write(self, path: str, data: Data | BinaryIO) -> None:
         self._check_server()
-        with self._client() as client:
-            client.put(self._key(path), data)
+        for _ in self._attempts(path):
+            if not isinstance(data, bytes | memoryview):
+                data.seek(0)
+            with self._client(upload=True) as client, _unless_conflict():
+                client.put(self._key(path), data)
+                return
 
     def create(self, path: str, data: bytes) -> bool:
         self._check_server()
-        # A request that is retried after its answer was lost meets its own first attempt.
-        return self._put_if_absent(path, data) or self.read(path) == data
+        return self._create(path, data)
 
     def walk(self, folder: str) -> list[Entry]:
         if s3.is_forked():
@@ -94,25 +101,58 @@ class Bucket(Backend):
         if s3.is_forked():
             yield forked.read(self._name, self._key(path))
             return
+        from obstore.exceptions import GenericError
+
+        received = 0
+        options: Any = {}
         with self._client() as client:
-            yield from client.get(self._key(path)).stream(min_chunk_size=0)
+            while True:
+                reply = client.get(self._key(path), options=options)
+                version = reply.meta["e_tag"]
+                start = received
+                try:
+                    for piece in reply.stream(min_chunk_size=0):
+                        received += len(piece)
+                        yield piece
+                    return
+                except GenericError:
+                    # obstore resumes a broken download only within its first minutes.
+                    if received == start or not version:
+                        raise
+                    options = {"range": {"offset": received}, "if_match": version}
 
     def _key(self, path: str) -> str:
         return self._prefix + inside(path)
 
     @contextmanager
-    def _client(self, keep_alive: bool = True) -> Iterator["S3Store"]:
+    def _client(self, keep_alive: bool = True, upload: bool = False) -> Iterator["S3Store"]:
         with s3.explained(self.location):
-            yield s3.locate(self.location, keep_alive)[0]
+            yield s3.locate(self.location, keep_alive, upload)[0]
+
+    def _create(self, path: str, data: bytes) -> bool:
+        # obstore gives one error for 412, "it exists", and 409, "try again". Only the object itself tells them apart.
+        attempts = self._attempts(path)
+        while True:
+            next(attempts)
+            if self._put_if_absent(path, data):
+                return True
+            if (found := self.read(path)) is not None:
+                return found == data  # a request that is retried after its answer was lost meets its own first attempt
 
     def _put_if_absent(self, path: str, data: bytes) -> bool:
-        from obstore.exceptions import AlreadyExistsError
-
         # MinIO drops the connection after a refusal, and a conditional write is not retried. So each has its own.
-        with self._client(keep_alive=False) as client, suppress(AlreadyExistsError):
+        with self._client(keep_alive=False, upload=True) as client, _unless_conflict():
             client.put(self._key(path), data, mode="create")
             return True
         return False
+
+    def _attempts(self, path: str) -> Iterator[None]:
+        """Pace the attempts at a write that meets conflicts, and raise when they are used up."""
+        yield
+        for retry in range(s3.RETRIES):
+            time.sleep(random.SystemRandom().uniform(0, min(FIRST_PAUSE_SECONDS * 2**retry, LONGEST_PAUSE_SECONDS)))
+            yield
+        raise StorageError(f"S3 keeps reporting a conflicting write to {self.location}/{path}. Run the command again.")
 
     def _check_server(self) -> None:
         """Some servers accept If-None-Match and overwrite anyway, which would give two writers one version."""
@@ -123,7 +163,7 @@ class Bucket(Backend):
 
     def _try_to_overwrite(self) -> None:
         trial = f"_fstore/{secrets.token_hex(8)}{TEMPORARY}"
-        self._put_if_absent(trial, b"first")
+        self._create(trial, b"first")
         overwritten = self._put_if_absent(trial, b"second")
         with suppress(StorageError):  # a writer may lack the right to delete
             self.delete([trial])
@@ -132,3 +172,9 @@ class Bucket(Backend):
                 f"The server of {self.location} ignores conditional writes (If-None-Match), so writers could "
                 "overwrite each other. Use a server that honours them, or write to a folder and sync it."
             )
+
+
+def _unless_conflict() -> AbstractContextManager[None]:
+    from obstore.exceptions import AlreadyExistsError
+
+    return suppress(AlreadyExistsError)

@@ -1,10 +1,14 @@
 """What only S3 can get wrong. The rest of the suite runs there too."""
 
+import io
 import threading
+import time
 from contextlib import contextmanager
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import obstore.store
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -133,3 +137,92 @@ def test_a_download_that_breaks_off_is_a_storage_error(monkeypatch):
 
     with serving(BreaksOff, monkeypatch), pytest.raises(StorageError, match="server is up"):
         featurestore.open("s3://bucket/store")
+
+
+class SlowServer(CarelessServer):
+    """Has one file, whose bytes it sends one by one, with a pause before each."""
+
+    body = b"0123456789" * 3
+    pause = 0.0
+    bytes_per_reply = 30
+
+    def do_GET(self):
+        if not self.path.endswith("/file"):
+            return self.reply(404)
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        self.send_response(206 if start else 200)
+        self.send_header("ETag", '"1"')
+        self.send_header("Last-Modified", "Sat, 02 Jan 2027 10:00:00 GMT")
+        self.send_header("Content-Length", str(len(self.body) - start))
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(self.body) - 1}/{len(self.body)}")
+        self.end_headers()
+        for byte in self.body[start : start + self.bytes_per_reply]:
+            time.sleep(self.pause)
+            self.wfile.write(bytes([byte]))
+        return None
+
+
+@pytest.fixture
+def short_limits(monkeypatch):
+    """The client's time limits, its default of 30 s included, are a sixtieth. Its own retries are off."""
+    make = obstore.store.S3Store
+
+    def scaled(bucket, client_options, retry_config, **options):
+        limits = {"timeout": timedelta(seconds=30)} | (client_options or {})
+        limits = {name: value / 60 if isinstance(value, timedelta) else value for name, value in limits.items()}
+        return make(bucket, client_options=limits, retry_config={"max_retries": 0}, **options)
+
+    monkeypatch.setattr(obstore.store, "S3Store", scaled)
+
+
+@pytest.mark.parametrize("manner", [{"pause": 0.03}, {"bytes_per_reply": 7}], ids=["slow", "broken off"])
+def test_a_download_goes_on_while_bytes_come(monkeypatch, short_limits, manner):
+    with serving(type("Server", (SlowServer,), manner), monkeypatch):
+        assert featurestore.open("s3://bucket/store").backend.read("file") == SlowServer.body
+
+
+def test_a_silent_server_is_given_up(monkeypatch, short_limits):
+    given_up = threading.Event()
+
+    class Silent(CarelessServer):
+        def do_GET(self):
+            given_up.wait(60) or self.reply(404)
+
+    with serving(Silent, monkeypatch):
+        with pytest.raises(StorageError, match="server is up"):
+            featurestore.open("s3://bucket/store")
+        given_up.set()
+
+
+class ConflictingServer(CarelessServer):
+    """Keeps objects, and answers the first `conflicts` writes of each with 409, as S3 does beside another request."""
+
+    conflicts = 2
+
+    def do_PUT(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        objects = vars(self.server).setdefault("objects", {})
+        self.server.written.append(self.path)
+        if self.server.written.count(self.path) <= self.conflicts:
+            return self.reply(409, b"<Error><Code>ConditionalRequestConflict</Code></Error>")
+        if self.headers["If-None-Match"] and self.path in objects:
+            return self.reply(412)
+        objects[self.path] = body
+        return self.reply(200)
+
+    def do_GET(self):
+        body = vars(self.server).get("objects", {}).get(self.path)
+        self.reply(404) if body is None else self.reply(200, body)
+
+
+def test_a_conflict_is_tried_again_and_not_taken_for_an_existing_object(monkeypatch):
+    with serving(ConflictingServer, monkeypatch):
+        backend = featurestore.open("s3://bucket/store").backend
+        assert backend.create("manifest", b"first")
+        assert not backend.create("manifest", b"second")
+        backend.write("chunk", io.BytesIO(b"rows"))
+        assert (backend.read("manifest"), backend.read("chunk")) == (b"first", b"rows")
+        monkeypatch.setattr(s3, "RETRIES", 1)
+        with pytest.raises(StorageError, match="conflicting write"):
+            backend.create("other", b"first")
