@@ -16,6 +16,7 @@ from featurestore.cli.root import fstore
 @click.option("--ids", metavar="FILE", help="For a .npy: its rows' ids, one on each line or as a .npy.")
 @click.option("--table-order", is_flag=True, help="For a .npy: its rows follow the dataset's table.")
 @click.option("--skip-unknown", is_flag=True, help="Leave out the vectors whose ids the dataset lacks.")
+@click.option("--replace", is_flag=True, help="Drop the stored vectors of the rows that the file doesn't name.")
 @click.option("--split", multiple=True, metavar="NAME", help="The split that the file is for.  [default: all]")
 @dataset_option
 @store_option
@@ -24,6 +25,7 @@ def import_vectors(feature: str, file: str, store: str, as_json: bool, **options
     """Store vectors that were made elsewhere.
 
     FILE is .npz or Parquet with `ids` and `vectors`, or a bare .npy with --ids or --table-order.
+    Rows that it doesn't name keep the vectors that they have.
     """
     versions = featurestore.open(store).import_vectors(feature, file, **options)
     rows = [(v.path, f"{v.rows:,}", v.views[v.default_view], f"{v.n_skipped:,}") for v in versions]

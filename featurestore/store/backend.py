@@ -63,6 +63,10 @@ class Backend(ABC):
     def scratch(self) -> BinaryIO:
         """A nameless file for data on its way into the store."""
 
+    def touch(self, path: str, spare: str) -> None:
+        """Make sure that a file exists, whatever it holds. A full disk may rename the file `spare` to it."""
+        self.write(path, b"")
+
     def erase(self, folder: str) -> None:
         self.delete(entry.path for entry in self.walk(folder))
 

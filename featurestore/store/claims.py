@@ -61,6 +61,15 @@ class Claim:
     def mark(self, mark: Mark) -> None:
         self.backend.write(self.mark_path(mark), f"{mark}\n".encode())
 
+    def mark_removed(self) -> None:
+        """Mark the version as removed. This needs no free space."""
+        self.backend.touch(self.mark_path("removed"), spare=self.mark_path("claim"))
+
+    def unmark_removed(self) -> None:
+        if self.backend.read(self.mark_path("claim")) is None:  # a full disk took it for the mark
+            self.backend.touch(self.mark_path("claim"), spare=self.mark_path("removed"))
+        self.backend.delete([self.mark_path("removed")])
+
     def as_published(self) -> "Claim":
         """For a version that is known to exist, even if its writer stopped before the mark."""
         return replace(self, marks={"published": 0.0, **self.marks})
@@ -97,20 +106,27 @@ def list_claims(backend: Backend, folder: str = "", *, removed: bool = False) ->
     return [claim for _, claim in sorted(claims.items()) if removed or "removed" not in claim.marks]
 
 
-def publish(backend: Backend, line: str, write: Callable[[Claim], Mapping[str, Any]]) -> Claim:
-    """Publish the next version of a line. `write` puts its files under the claim's path and returns its manifest."""
+def publish(
+    backend: Backend, line: str, write: Callable[[Claim], Mapping[str, Any]], after: int | None = None
+) -> Claim:
+    """Publish the next version of a line. `write` puts its files under the claim's path and returns its manifest.
+
+    A version that builds on an earlier one gives that number as `after`, and fails if another has come in between.
+    """
     make_root(backend)
     claim = _claim_next(backend, line)
     try:
         with heartbeat(backend, claim.mark_path("claim")):
             manifest = seal(claim.manifest_path, write(claim))
+            if after is not None:
+                _fence_rivals(claim, after)
             if not backend.create(claim.manifest_path, manifest):
-                raise FencedError(f"Another process took {claim.path} for abandoned. Run the command again.")
+                raise FencedError(f"Another process overtook {claim.path}, or took it for abandoned. Run this again.")
     except BaseException:
         with suppress(StorageError):  # `gc` clears up what is left
             if not backend.read(claim.manifest_path):
                 backend.erase(claim.path)
-                claim.mark("removed")
+                claim.mark_removed()
         raise
     claim.mark("published")
     return claim
@@ -127,6 +143,13 @@ def again_if_removed(action: Callable[Arguments, Result]) -> Callable[Arguments,
         return action(*args, **kwargs)
 
     return retry
+
+
+def _fence_rivals(claim: Claim, after: int) -> None:
+    """Of two writers that started from one version, only one may publish: the other's rows would be lost."""
+    rivals = [rival for rival in list_claims(claim.backend, claim.line) if after < rival.number < claim.number]
+    if not all(rival.fence() for rival in rivals):
+        raise FencedError(f"Another process has just changed {claim.line}. Run this again.")
 
 
 def _claim_next(backend: Backend, line: str) -> Claim:

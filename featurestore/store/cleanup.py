@@ -98,9 +98,13 @@ def carry_out(
 
     loose = [item for item in cleanup.items if not item.claim]
     backend.delete(file.path for item in loose for file in item.files)
-    claims = _withdraw(backend, [item.claim for item in cleanup.items if item.claim], runs_count)
-    backend.each(_erase, claims)
-    freed = {claim.path for claim in claims}
+    claims = [item.claim for item in cleanup.items if item.claim]
+    freed: set[str] = set()
+    # Fencing an unfinished version makes a file, for which a full disk has room only once the others are freed.
+    for batch in ([claim for claim in claims if not claim.is_open], [claim for claim in claims if claim.is_open]):
+        withdrawn = _withdraw(backend, batch, runs_count)
+        backend.each(_erase, withdrawn)
+        freed.update(claim.path for claim in withdrawn)
     return replace(cleanup, items=[item for item in cleanup.items if not item.claim or item.path in freed], done=True)
 
 
@@ -110,11 +114,11 @@ def _withdraw(backend: Backend, claims: list[Claim], runs_count: bool) -> list[C
     fresh = [claim for claim in claims if "removed" not in claim.marks]
     spared = {claim.path for claim in fresh}
     try:
-        backend.each(lambda claim: claim.mark("removed"), fresh)
+        backend.each(Claim.mark_removed, fresh)
         pins = Pins.read(backend) if fresh else Pins({}, {})
         spared &= {*pins.tags, *(path for path in pins.runs if runs_count or path.startswith("_fstore/"))}
     finally:
-        backend.delete(claim.mark_path("removed") for claim in fresh if claim.path in spared)
+        backend.each(Claim.unmark_removed, [claim for claim in fresh if claim.path in spared])
     return [claim for claim in claims if claim.path not in spared]
 
 

@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import in_split_order
-from featurestore.errors import DamagedError, NotFoundError, StaleError, suggest
+from featurestore.errors import NotFoundError, StaleError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.claims import Claim
-from featurestore.store.documents import well_formed
-from featurestore.store.joins import locate
+from featurestore.store.imported import is_half_imported, is_up_to_date
 from featurestore.store.keys import FeatureName
 from featurestore.store.versions import Version, published, version_claims
 
@@ -103,60 +101,40 @@ def mend_command(version: Version, split: str | None = None) -> str:
     return f"fstore materialize --model {key.model} --input {key.input} {where}"
 
 
-def row_digests(dataset: Dataset, input: str, split: str) -> np.ndarray:
-    """A content digest for every row of a split; blank where the dataset can't tell what the row shows."""
-    digests = np.zeros(dataset.size(split), "S16")
-    if input in dataset.inputs:
-        contents = dataset.contents(input, split)
-        digests[contents.positions] = contents.digests
-    return digests
-
-
 def _choose(newest_first: Iterable[Version], dataset: Dataset) -> tuple[Version, bool] | None:
-    """A version, and whether it matches. One whose manifest is lost might have, so nothing older takes its place."""
-    newest = None
-    for version in newest_first:
+    """A split's version, and whether it matches the table.
+
+    An older one stands in for the newest only if it has the same recipe. An import holds all that is left of the
+    earlier ones, and a version whose manifest is lost might have matched, so nothing stands in for those.
+    """
+    versions = iter(newest_first)
+    if (newest := next(versions, None)) is None:
+        return None
+    if newest.imported:
+        return newest, is_up_to_date(newest, dataset)
+    for version in chain([newest], versions):
         if version.lost:
             return version, False
-        if _matches(version, dataset):
+        if version.fingerprint == newest.fingerprint and _matches(version, dataset):
             return version, True
-        newest = newest or version
-    return (newest, False) if newest else None
+    return newest, False
 
 
 def _matches(version: Version, dataset: Dataset) -> bool:
     _, _, input, split = version.key
-    if not version.imported:
-        return input in dataset.inputs and version.signature == dataset.signature(input, split)
-    if version.dataset_version == dataset.version:
-        return True
-    # Imported vectors follow their ids, while no row is new and none shows something else.
-    try:
-        ids = dataset.rows(split).ids
-        positions = locate(ids, version.ids())
-        held = positions >= 0
-        then, now = version.digests()[positions[held]], row_digests(dataset, input, split)[held]
-        edited = (then != now) & (then != b"") & (now != b"")
-        return not edited.any() and version.skipped().keys() >= set(ids[~held].tolist())
-    except DamagedError:
-        return True  # so that the read fails on the damage, rather than take an older version
+    return input in dataset.inputs and version.signature == dataset.signature(input, split)
 
 
-def _is_half_imported(versions: list[Version]) -> bool:
-    """Splits are published one by one, so an import that was stopped leaves new vectors beside old ones."""
-    imports = [version.provenance for version in versions if version.imported]
-    with well_formed(versions[0].claim.manifest_path):
-        return any(
-            version.key.split in made.get("splits", ()) and version.created < made["started"]
-            for made in imports
-            for version in versions
-        )
+def _recipe(version: Version) -> str | int:
+    """What must be equal for two splits' vectors to be read together."""
+    return version.fingerprint or version.views[version.default_view]
 
 
 def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Version, bool]]) -> FeatureInfo:
     splits = {split: choices[split][0] for split in in_split_order(choices)}
     matching = [version for version, matches in choices.values() if matches]
-    recipes = {version.fingerprint or version.views[version.default_view] for version in matching}
+    newest = max(splits.values(), key=lambda version: version.created)
+    recipes = {_recipe(version) for version in (*matching, newest) if not version.lost}
     problems = {}
     for split, version in splits.items():
         if version.lost:
@@ -165,7 +143,7 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
             problems[split] = f"The {split} rows have changed since {model}:{input} was made."
         elif len(recipes) > 1:
             problems[split] = f"The splits of {model}:{input} come from different recipes."
-        elif _is_half_imported(matching):
+        elif is_half_imported(matching):
             problems[split] = f"An import of {model}:{input} has replaced only some of the splits that it covers."
         else:
             continue

@@ -14,6 +14,8 @@ from typing import BinaryIO
 from featurestore.errors import StorageError
 from featurestore.store.backend import TEMPORARY, Backend, Data, Entry, Item, Result, inside
 
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
 
 class Folder(Backend):
     threads = 4
@@ -54,6 +56,18 @@ class Folder(Backend):
                 return False
             staged.replace(target)
             return True
+
+    def touch(self, path: str, spare: str) -> None:
+        target = self._writable(path)
+        with self._explained("write to"):
+            try:
+                with suppress(FileExistsError):
+                    target.touch(exist_ok=False)
+            except OSError as error:
+                if error.errno not in _NO_SPACE:
+                    raise
+                self._writable(spare).replace(target)
+            _sync(target.parent, tolerated=_NO_SPACE)
 
     def walk(self, folder: str) -> list[Entry]:
         entries, pending = [], [inside(folder)]
@@ -146,7 +160,7 @@ def _make_folder(folder: Path) -> None:
         _sync(folder.parent)
 
 
-def _sync(folder: Path) -> None:
+def _sync(folder: Path, tolerated: tuple[int, ...] = ()) -> None:
     """Make the folder's entries durable, on the systems that can."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
@@ -155,5 +169,5 @@ def _sync(folder: Path) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+        if error.errno not in (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ENOTSUP, *tolerated):
             raise

@@ -1,27 +1,23 @@
 """Importing vectors that were made elsewhere. They belong to their ids, and are never reused by content."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import split_name
-from featurestore.errors import InputError, suggest
+from featurestore.errors import DamagedError, InputError, suggest, warn
 from featurestore.store.backend import Backend
-from featurestore.store.blocks import Placed
-from featurestore.store.current import row_digests
 from featurestore.store.documents import Document, now
+from featurestore.store.imported import VIEW, input_columns, newest_versions
 from featurestore.store.joins import examples, locate
 from featurestore.store.keys import FeatureName, Key
+from featurestore.store.merging import Merge, cannot_keep
 from featurestore.store.vector_files import VectorFile, open_vectors, read_ids
 from featurestore.store.versions import Version, list_versions
 from featurestore.store.writing import NewRows, write_version
-
-log = logging.getLogger(__name__)
-
-VIEW = "vectors"
 
 
 def import_vectors(
@@ -34,8 +30,11 @@ def import_vectors(
     ids: Any,
     table_order: bool,
     skip_unknown: bool,
+    replace: bool,
 ) -> list[Version]:
+    """Publish the file's vectors on each split that it concerns, beside the stored ones unless `replace` is set."""
     _check_name(backend, dataset, name)
+    all_splits = not splits
     splits = list(dict.fromkeys(map(split_name, splits))) or dataset.splits
     file = open_vectors(vectors)
     path = file.path
@@ -49,11 +48,71 @@ def import_vectors(
     _check_finite(file, sources)
     if name.input not in dataset.inputs:
         hint = suggest(name.input, dataset.inputs)
-        log.warning("%r is no input of %s, so edited rows will go unnoticed. %s", name.input, dataset.name, hint)
-    covered = [split for split, rows in sources.items() if (rows >= 0).any()]
-    provenance = {"file": path.name, "splits": covered, "started": now()}
-    keys = [Key(dataset.name, name.model, name.input, split) for split in covered]
-    return [_write(backend, dataset, key, file, sources[key.split], provenance) for key in keys]
+        warn(f"{name.input!r} is no input of {dataset.name}, so an edit in any column makes {name} stale. {hint}")
+    newest = newest_versions(backend, dataset.name, name.model, name.input)
+    merges = _merges(dataset, name, file, sources, newest, replace)
+    rows = {split: merge.rows() for split, merge in merges.items() if merge.is_needed}
+    if all_splits and _supersede_all(list(merges.values())):
+        # Otherwise their old vectors would come back with their rows.
+        for split, version in newest.items():
+            if split not in dataset.splits and version.rows:
+                warn(f"{path} replaces the earlier import, so the rows of the former split {split} lose theirs.")
+                rows[split] = NewRows(np.empty(0, str), np.empty(0, "S16"), {VIEW: (file.width, [])}, {})
+
+    started = now()
+    shared = {
+        "file": path.name,
+        "splits": list(rows),
+        "started": started,
+        "columns": input_columns(dataset, name.input),
+    }
+    versions = []
+    for split in rows:
+        provenance = shared
+        if split in merges:
+            merges[split].report()
+            provenance = shared | merges[split].provenance(started)
+        key = Key(dataset.name, name.model, name.input, split)
+        versions.append(_write(backend, dataset, key, rows[split], provenance, newest.get(split)))
+    return versions
+
+
+def _merges(
+    dataset: Dataset,
+    name: FeatureName,
+    file: VectorFile,
+    sources: Mapping[str, np.ndarray],
+    newest: Mapping[str, Version],
+    replace: bool,
+) -> dict[str, Merge]:
+    """What each split will hold. Nothing is written until all of them are known to be possible."""
+    earlier = [version for version in newest.values() if _can_be_matched(version)]
+    merges = {}
+    for split, rows in sources.items():
+        if split in newest and newest[split] not in earlier and not replace and len(np.unique(rows >= 0)) > 1:
+            raise cannot_keep(str(name))
+        key = Key(dataset.name, name.model, name.input, split)
+        merges[split] = Merge(dataset, key, file, rows, earlier, replace)
+    for merge in merges.values():
+        merge.give_up_moved_rows(list(merges.values()))
+        if merge.is_needed:
+            merge.check()
+    return merges
+
+
+def _can_be_matched(version: Version) -> bool:
+    """Whether the version's manifest, ids and digests are sound."""
+    with suppress(DamagedError):
+        version.checked().ids()
+        version.digests()
+        return True
+    return False
+
+
+def _supersede_all(merges: Sequence[Merge]) -> bool:
+    """Whether the file takes the place of the earlier import on every split that had vectors."""
+    stored = [merge for merge in merges if merge.supersedes or merge.matches.found.any()]
+    return bool(stored) and all(merge.supersedes for merge in stored)
 
 
 def _check_name(backend: Backend, dataset: Dataset, name: FeatureName) -> None:
@@ -101,7 +160,7 @@ def _by_id(file: VectorFile, dataset: Dataset, splits: Sequence[str], skip_unkno
         problem = f"{dataset.name} has no row for {examples(unknown)} in {file.path}."
         if not skip_unknown:
             raise InputError(f"{problem} Correct the ids, or leave those vectors out with --skip-unknown.")
-        log.warning("%s", problem)
+        warn(problem)
     return sources
 
 
@@ -135,30 +194,19 @@ def _check_finite(file: VectorFile, sources: dict[str, np.ndarray]) -> None:
 
 
 def _write(
-    backend: Backend, dataset: Dataset, key: Key, file: VectorFile, sources: np.ndarray, provenance: Document
+    backend: Backend, dataset: Dataset, key: Key, rows: NewRows, provenance: Document, earlier: Version | None
 ) -> Version:
-    ids, held = dataset.rows(key.split).ids, sources >= 0
-    places = np.full(file.rows, -1)
-    places[sources[held]] = np.arange(held.sum())
-
-    def placed() -> Iterator[Placed]:
-        for span, vectors in file.blocks():
-            wanted = places[span] >= 0
-            yield places[span][wanted], vectors if wanted.all() else vectors[wanted]
-
-    if not held.all():
-        log.warning("In %s, %s has no vector for %s.", key.split, file.path, examples(ids[~held]))
-    skipped = dict.fromkeys(ids[~held].tolist(), "not in the imported file")
-    digests = row_digests(dataset, key.input, key.split)[held]
+    has_signature = key.input in dataset.inputs and key.split in dataset.splits
     return write_version(
         backend,
         key,
-        NewRows(ids[held], digests, {VIEW: (file.width, placed())}, skipped),
+        rows,
+        after=earlier.number if earlier else 0,
         fingerprint=None,
         recipe={"precision": "imported"},
         settings={},
         provenance=provenance,
         default_view=VIEW,
-        signature=dataset.signature(key.input, key.split) if key.input in dataset.inputs else "",
+        signature=dataset.signature(key.input, key.split) if has_signature else "",
         dataset_version=dataset.version,
     )

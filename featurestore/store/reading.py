@@ -1,11 +1,10 @@
 """From a feature's name to the versions and rows that it means."""
 
-import logging
 from collections.abc import Sequence
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import in_split_order, split_name
-from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.errors import InputError, NotFoundError, suggest, warn
 from featurestore.store.backend import Backend
 from featurestore.store.current import find_feature
 from featurestore.store.keys import FeatureName, version_number
@@ -13,8 +12,6 @@ from featurestore.store.selection import Selection, select
 from featurestore.store.tables import Tables
 from featurestore.store.tags import read_tag
 from featurestore.store.versions import Version, published, version_claims
-
-log = logging.getLogger(__name__)
 
 
 def resolve(
@@ -34,7 +31,7 @@ def resolve(
         versions = [feature.version(each) for each in ([split] if split else feature.splits)]
         default_view = feature.default_view  # one for all splits, so that train and test are pooled alike
     if not split and (absent := set(dataset.splits).difference(version.key.split for version in versions)):
-        log.warning("%s is not stored for %s, so those rows are left out.", name, ", ".join(in_split_order(absent)))
+        warn(f"{name} is not stored for {', '.join(in_split_order(absent))}, so those rows are left out.")
     view = name.view or default_view
     for version in versions:
         if view not in version.views:
@@ -64,7 +61,7 @@ def versions_behind(backend: Backend, dataset: Dataset, name: FeatureName, split
         return [v for v in pinned_versions(backend, dataset.name, name, split)[0] if split in (None, v.key.split)]
     feature = find_feature(backend, dataset, name)
     if feature.stale:
-        log.warning("%s", feature.stale)
+        warn(feature.stale)
     return [feature.splits.get(split) or feature.version(split)] if split else list(feature.splits.values())
 
 

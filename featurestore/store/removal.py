@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from featurestore.datasets.names import split_name
+from featurestore.datasets.names import in_split_order, split_name
 from featurestore.errors import InputError, NotFoundError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.claims import Claim
@@ -51,11 +51,16 @@ class Removal:
         if target in runs:
             return self._add_run(target)
         # With --dataset, a bare name is first of all a model of that dataset.
-        if target in datasets and not (self._dataset and target in self._models(self._dataset)):
+        if target in datasets and not self._dataset and any(target in self._models(name) for name in datasets):
+            raise InputError(
+                f"{target!r} is a dataset and a model. Give --dataset {target} for the dataset, "
+                "or the --dataset that holds the model."
+            )
+        if target in datasets and self._dataset in (None, target) and target not in self._models(target):
             return self._add_dataset(target)
         dataset = self._tables.pick(self._dataset)
         if target not in (models := self._models(dataset)):
-            hint = suggest(target, [*models, *datasets, *runs])
+            hint = suggest(target, [*models, *([] if self._dataset else datasets), *runs])
             raise NotFoundError(f"The store has no model, dataset or run {target!r}. {hint}")
         return self._add_versions(f"{dataset}/{target}", target)
 
@@ -89,6 +94,9 @@ class Removal:
         if not chosen:
             where = f" for {self._split}" if self._split else ""
             raise NotFoundError(f"The store has no {target}{where}. `fstore log` shows what it has.")
+        if number is not None and len(chosen) > 1:
+            splits = ", ".join(in_split_order(version.key.split for version in chosen))
+            raise InputError(f"@v{number} is a version of one split. Name it with --split ({splits}).")
         self._claims.update((version.path, version.claim) for version in chosen)
 
     def _add_dataset(self, name: str) -> None:

@@ -1,13 +1,12 @@
 """Saved evaluations, and scratch space for those that take long."""
 
-import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import check_name
-from featurestore.errors import DamagedError, NotFoundError, suggest
+from featurestore.errors import DamagedError, NotFoundError, suggest, warn
 from featurestore.store.backend import TEMPORARY, Backend
 from featurestore.store.documents import (
     DamagedFileError,
@@ -20,8 +19,6 @@ from featurestore.store.documents import (
 )
 from featurestore.store.pins import first_removed, pinned_paths
 from featurestore.store.versions import Version
-
-log = logging.getLogger(__name__)
 
 RUNS, DRAFTS = "_fstore/runs", "_fstore/drafts"
 RECORD = "run.json"
@@ -46,7 +43,7 @@ class Runs:
         self._backend.each(lambda name: self._backend.write(_file_path(run, name), files[name]), files)
         self._backend.write(_record_path(run), document)
         if error := first_removed(self._backend, pinned_paths(record)):
-            log.warning("The run %s is saved, but can't be repeated: %s", run, error)
+            warn(f"The run {run} is saved, but can't be repeated: {error}")
         return run
 
     def ids(self) -> Names:
@@ -89,7 +86,7 @@ class Runs:
         try:
             return self.load(run)
         except DamagedError as error:
-            log.warning("%s", error)
+            warn(str(error))
         except NotFoundError:
             pass  # removed since the listing
         return None

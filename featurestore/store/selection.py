@@ -147,7 +147,7 @@ def _select_split(dataset: Dataset, version: Version, view: str) -> tuple[Select
     """Also the numbers of its rows in the whole table."""
     rows, numbers = dataset.rows(version.key.split), dataset.table_positions(version.key.split)
     same_order = not version.imported or version.dataset_version == dataset.version
-    whole = same_order and version.rows == len(rows.ids)
+    whole = same_order and version.rows == len(rows.ids) and not version.n_skipped
     positions = np.arange(version.rows) if whole else locate(rows.ids, version.ids())
     owners = np.zeros(len(positions), np.int32)
     selection = Selection(rows.ids, rows.labels, rows.groups, view, dataset, (version,), owners, positions)

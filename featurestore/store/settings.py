@@ -26,6 +26,13 @@ def model_settings(backend: Backend, dataset: str, model: str) -> Document | Non
     return max(known, key=lambda dated: dated[0])[1] if known else None
 
 
+def all_model_settings(backend: Backend) -> list[Document]:
+    """Those of every model and dataset, newest first."""
+    paths = [entry.path for entry in backend.walk(MODELS) if entry.path.endswith(".json")]
+    saved = filter(None, backend.map_small(lambda path: _read(backend, path), paths))
+    return [settings for _, settings in sorted(saved, key=lambda dated: dated[0], reverse=True)]
+
+
 def save_model_settings(backend: Backend, dataset: str, model: str, settings: Document) -> None:
     path = settings_path(dataset, model)
     saved = _read(backend, path)

@@ -25,7 +25,7 @@ from featurestore.store.removal import Removal, tidy
 from featurestore.store.root import check_format
 from featurestore.store.runs import Runs
 from featurestore.store.selection import Features, Ids, Selection
-from featurestore.store.settings import model_settings, save_model_settings
+from featurestore.store.settings import all_model_settings, model_settings, save_model_settings
 from featurestore.store.tables import DatasetAdded, Tables
 from featurestore.store.tags import Tag, list_tags, make_tag, read_tag
 from featurestore.store.verifying import Verification, Verifier
@@ -126,16 +126,26 @@ class Store:
         ids: File | Ids | None = None,
         table_order: bool = False,
         skip_unknown: bool = False,
+        replace: bool = False,
     ) -> list[Version]:
         """Keep vectors made elsewhere: .npz or Parquet with ids and vectors, or .npy with `ids` or `table_order`.
 
         An array stands for a .npy file, and a sequence for a file of ids.
+        Rows that the file doesn't name keep their vectors, unless `replace` is set.
         """
         from featurestore.store.importing import import_vectors
 
-        name, splits = parse_feature(feature), [split] if isinstance(split, str) else split or ()
-        options = {"splits": splits, "ids": ids, "table_order": table_order, "skip_unknown": skip_unknown}
-        return import_vectors(self.backend, self._table(dataset), name, file, **options)  # type: ignore[arg-type]
+        return import_vectors(
+            self.backend,
+            self._table(dataset),
+            parse_feature(feature),
+            file,
+            splits=[split] if isinstance(split, str) else split or (),
+            ids=ids,
+            table_order=table_order,
+            skip_unknown=skip_unknown,
+            replace=replace,
+        )
 
     def dump(
         self, feature: Feature, out: File, split: Splits = None, dataset: Which = None, *, ids: File | None = None
@@ -216,6 +226,10 @@ class Store:
 
     def model_settings(self, dataset: str, model: str) -> Document | None:
         return model_settings(self.backend, dataset, model)
+
+    def all_model_settings(self) -> list[Document]:
+        """The settings that each model was last run with on each dataset, newest first."""
+        return all_model_settings(self.backend)
 
     def save_model_settings(self, dataset: str, model: str, settings: Document) -> None:
         save_model_settings(self.backend, dataset, model, settings)

@@ -1,19 +1,16 @@
 """Tags: a name for one version of a dataset and of each of its features."""
 
-import logging
 from dataclasses import asdict, dataclass
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import check_name
-from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.errors import InputError, NotFoundError, suggest, warn
 from featurestore.store.backend import Backend
 from featurestore.store.current import list_features
 from featurestore.store.documents import DamagedFileError, now, read_document, seal, well_formed
 from featurestore.store.keys import version_number
 from featurestore.store.pins import claim_at, first_removed, pinned_paths
 from featurestore.store.versions import Version, published
-
-log = logging.getLogger(__name__)
 
 TAGS = "_fstore/tags"
 
@@ -61,7 +58,7 @@ def list_tags(backend: Backend, dataset: str) -> list[Tag]:
         try:
             tags.append(read_tag(backend, dataset, name))
         except (DamagedFileError, NotFoundError) as error:
-            log.warning("%s", error)
+            warn(str(error))
     return sorted(tags, key=lambda tag: tag.created)
 
 
@@ -72,7 +69,7 @@ def make_tag(backend: Backend, dataset: Dataset, name: str) -> Tag:
     versions = []
     for feature in list_features(backend, dataset):
         if feature.stale or any(version.damaged for version in feature.splits.values()):
-            log.warning("%s is left out of the tag. %s", feature.name, feature.stale or "It is damaged.")
+            warn(f"{feature.name} is left out of the tag. {feature.stale or 'It is damaged.'}")
         else:
             versions += [version.path for version in feature.splits.values()]
     tag = Tag(name, dataset.name, dataset.version, versions, now())

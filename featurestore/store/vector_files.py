@@ -9,11 +9,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+from xxhash import xxh3_64_intdigest
 
 from featurestore.errors import InputError
 from featurestore.store.blocks import block_rows
@@ -41,6 +43,15 @@ class VectorFile:
                 with np.errstate(over="ignore"):
                     vectors = block.astype(np.float32, copy=False)
                 yield slice(end, end := end + len(block)), vectors
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return np.concatenate([vector_hashes(vectors) for _, vectors in self.blocks()])
+
+
+def vector_hashes(vectors: np.ndarray) -> np.ndarray:
+    """A number for each float32 vector, by which to compare two sets that come in different orders."""
+    return np.fromiter((xxh3_64_intdigest(row.data) for row in np.ascontiguousarray(vectors)), np.uint64, len(vectors))
 
 
 def open_vectors(source: Any) -> VectorFile:

@@ -1,12 +1,11 @@
 """Checking every digest in a store, and recording damage for the next run to mend."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from featurestore.errors import DamagedError, FstoreError, StorageError
+from featurestore.errors import DamagedError, FstoreError, StorageError, warn
 from featurestore.store.backend import Backend
 from featurestore.store.claims import RemovedError
 from featurestore.store.cleanup import Pins
@@ -18,8 +17,6 @@ from featurestore.store.table_files import name_of
 from featurestore.store.tables import Tables
 from featurestore.store.tags import read_tag, tag_names, tag_path
 from featurestore.store.versions import Version, list_versions
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -140,4 +137,4 @@ def _try_to(write: Callable[[], None]) -> None:
     try:
         write()
     except StorageError as error:
-        log.warning("The finding was not recorded. %s", error)
+        warn(f"The finding was not recorded. {error}")

@@ -31,11 +31,15 @@ class NewRows:
     cut: list[int] = field(default_factory=list)
 
 
-def write_version(backend: Backend, key: Key, rows: NewRows, **facts: Any) -> Version:
-    """Publish the key's next version. `facts` are the manifest's fields that don't follow from the rows."""
+def write_version(backend: Backend, key: Key, rows: NewRows, after: int | None = None, **facts: Any) -> Version:
+    """Publish the key's next version. `facts` are the manifest's fields that don't follow from the rows.
+
+    With `after`, no other version may have come since the one of that number.
+    """
     widths = {check_name("view", view): width for view, (width, _) in rows.views.items()}
     counts = {"rows": len(rows.ids), "n_skipped": len(rows.skipped), "n_cut": len(rows.cut)}
-    claim = publish(backend, key.path, lambda claim: {**facts, "views": widths, **counts, **_write_files(claim, rows)})
+    fields = {**facts, "views": widths, **counts}
+    claim = publish(backend, key.path, lambda claim: fields | _write_files(claim, rows), after)
     version = next(published([claim]), None)
     if version is None:
         claim.check_present()

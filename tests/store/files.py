@@ -38,12 +38,12 @@ def failing(store, at, kind):
     numbers, faults = itertools.count(), []
 
     def guarded(original, is_write):
-        def call(backend, *arguments):
+        def call(backend, *arguments, **options):
             due = is_write and next(numbers) == at
             if (due or faults) and (kind == "crash" or (kind == "full" and is_write)):
                 faults.append(StorageError("No space left on device"))
                 raise faults[-1]
-            result = original(backend, *arguments)
+            result = original(backend, *arguments, **options)
             if due:
                 faults.append(InjectedError())
                 raise faults[-1]
@@ -52,6 +52,6 @@ def failing(store, at, kind):
         return call
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("write", "create", "delete"):
+        for name in ("write", "create", "touch", "delete"):
             patch.setattr(type(store.backend), name, guarded(getattr(type(store.backend), name), name != "delete"))
         yield faults

@@ -1,8 +1,12 @@
+import errno
+import os
 import time
+from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
 
+import featurestore
 from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, StorageError
 from featurestore.store import claims, cleanup, heartbeat, tables
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
@@ -36,8 +40,8 @@ def test_a_tag_reads_the_same_for_ever(store, rows, add, fstore):
     embed(store, recipe="b")
     fstore("gc", "--keep-last", 1, "--parts", "--yes")
     assert "never move" in fstore("tag", "paper", fails=True)
-    for target in ("fake:claim", "fake:claim@v1", "fake", "news"):
-        assert "@paper" in fstore("rm", target, "--yes", "--runs", fails=True)
+    for target in ("fake:claim", "fake:claim@v1 --split train", "fake", "news"):
+        assert "@paper" in fstore("rm", *target.split(), "--yes", "--runs", fails=True)
     pinned = store.read("fake:claim@paper")
     assert pinned.labels.tolist() == [row["label"] for row in rows]
     assert_array_equal(pinned.vectors, vectors(claims_of(rows)))
@@ -77,7 +81,7 @@ def test_gc_keeps_what_runs_name_until_told_otherwise(store, rows):
     store.gc()
     assert numbers(store) == [1, 4]
     with pytest.raises(InputError, match=run):
-        store.rm("fake:claim@v1")
+        store.rm("fake:claim@v1", split="train")
     store.gc(keep_last=1)
     assert numbers(store) == [4]
     assert (store.runs.load(run)["macro_f1"], store.runs.file(run, "a")) == (0.5, b"a")
@@ -180,3 +184,69 @@ def test_two_appends_at_once_lose_no_rows(store, add, tmp_path, monkeypatch, mom
     assert store.dataset().rows("train").ids.tolist() == [row["id"] for row in rows]
     with pytest.raises(StaleError):
         store.save_dataset(first, after=first.version)
+
+
+def test_rm_refuses_a_name_that_means_several_things(store, rows, add):
+    embed(store, recipe="b")
+    add(rows, name="fake")
+    before = snapshot(store)
+    with pytest.raises(InputError, match="--split"):
+        store.rm("fake:claim@v2", dataset="news")
+    with pytest.raises(InputError, match="a dataset and a model"):
+        store.rm("fake")
+    with pytest.raises(NotFoundError):
+        store.rm("news", dataset="fake")
+    assert snapshot(store) == before
+    assert [item.path for item in store.rm("fake:claim@v2", dataset="news", split="test").items] == [
+        "news/fake/claim/test/v2"
+    ]
+    store.rm("fake", dataset="fake")
+    assert store.datasets() == ["news"]
+
+
+@pytest.fixture(params=["no bytes", "no files"])
+def fill_disk(request, monkeypatch):
+    """Makes the disk refuse to sync anything, or also to make files, until a file with contents is deleted."""
+    full = []
+
+    def refusing(original):
+        def call(*arguments, **options):
+            if full:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return original(*arguments, **options)
+
+        return call
+
+    def unlink(path, missing_ok=False, original=Path.unlink):
+        if path.is_file() and path.stat().st_size and "/v1/" in str(path):
+            full.clear()
+        original(path, missing_ok)
+
+    monkeypatch.setattr(os, "fsync", refusing(os.fsync))
+    monkeypatch.setattr(Path, "unlink", unlink)
+    if request.param == "no files":
+        monkeypatch.setattr(Path, "touch", refusing(Path.touch))
+    return lambda: full.append(True)
+
+
+@pytest.mark.parametrize("command", ["gc", "rm"])
+def test_a_full_disk_can_be_freed(tmp_path, fill_disk, long_ago, command):
+    store = featurestore.open(tmp_path / "store")
+    add_rows(store, rows := make_rows(4, ["train"]), tmp_path)
+    embed(store)
+    embed(store, recipe="b")
+    store.backend.write("_fstore/claims/news/fake/claim/train/v3.claim", b"a writer that ran out of space")
+    fill_disk()
+    store.gc() if command == "gc" else store.rm("fake:claim@v1")
+    assert numbers(store) == [2]
+    assert not store.backend.walk("news/fake/claim/train/v1")
+    assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows), "b"))
+
+
+def test_a_late_tag_is_honoured_on_a_full_disk(tmp_path, fill_disk, monkeypatch):
+    store = featurestore.open(tmp_path / "store")
+    add_rows(store, make_rows(4, ["train"]), tmp_path)
+    embed(store)
+    once_before(monkeypatch, cleanup, "_withdraw", lambda: (store.tag("late"), fill_disk()))
+    assert not store.rm("fake:claim").items
+    assert claims.list_claims(store.backend)[0].marks.keys() == {"claim", "published"}

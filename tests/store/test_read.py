@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore import s3
-from featurestore.errors import InputError, NotFoundError, StaleError
+from featurestore.errors import FstoreWarning, InputError, NotFoundError, StaleError
 from featurestore.store import parse_feature
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 
@@ -96,6 +96,24 @@ def test_splits_from_different_recipes_are_refused(store, rows):
             store.read("fake:claim", split)
     embed(store, recipe="b")
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows), "b"))
+
+
+def test_a_superseded_recipe_does_not_come_back_with_its_rows(store, rows, add):
+    add([row for row in rows[:6] if row["split"] == "train"])
+    embed(store, recipe="b")
+    add(rows)
+    for split in ("train", "test"):
+        with pytest.raises(StaleError, match="fstore materialize"):
+            store.read("fake:claim", split)
+    assert embed(store, recipe="a") == []
+    assert_array_equal(store.read("fake:claim", "train").vectors, vectors(claims_of(rows, "train")))
+
+
+def test_rows_that_a_read_leaves_out_are_a_warning(store, add):
+    add(make_rows())
+    embed(store, splits=["train"])
+    with pytest.warns(FstoreWarning, match="not stored for val, test"):
+        store.read("fake:claim")
 
 
 def test_all_splits_share_one_default_view(store, rows):

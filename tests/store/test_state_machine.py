@@ -28,7 +28,8 @@ class Machine(RuleBasedStateMachine):
         return [(name, text) for name, (text, _) in self.table.items()]
 
     def current(self, model):
-        return next((version for version in self.versions[model][::-1] if version[2] == self.texts()), None)
+        versions = self.versions[model][::-1]
+        return next((version for version in versions if version[1:] == (versions[0][1], self.texts())), None)
 
     def is_tagged(self, version):
         return any(version in versions.values() for _, versions in self.tags.values())
