@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 SHOWN_ROWS = 20
 CELL_WIDTH = 70
 
+weights_option = click.option("--weights", multiple=True, metavar="DIR", help="Where a model's folder has moved to.")
 trust_option = click.option("--trust-remote-code", is_flag=True, help="Run the code that a checkpoint brings with it.")
 
 
@@ -35,6 +36,7 @@ trust_option = click.option("--trust-remote-code", is_flag=True, help="Run the c
 @click.option("--header-row", type=int)
 @click.option("--sheet")
 @click.option("--no-quotes", "quotes", flag_value=False, default=None)
+@weights_option
 @trust_option
 @device_option
 @store_option
@@ -73,6 +75,7 @@ def _first_rows(result: "Predicted") -> str:
 )
 @click.option("--split", help="Look in this split alone.")
 @click.option("--id-split", metavar="SPLIT", help="The split of --id, where ids repeat.")
+@weights_option
 @trust_option
 @device_option
 @dataset_option

@@ -13,6 +13,7 @@ from featurestore.generative.task import Task
 from featurestore.probes.runs import Run
 from featurestore.store import Store
 from featurestore.store.joins import locate
+from featurestore.workflows.moved_models import Folders, with_current_folders
 from featurestore.workflows.new_table import read_new_table
 from featurestore.workflows.predicted import Predicted
 
@@ -23,6 +24,7 @@ def ask_again(
     table: str | os.PathLike[str] | None,
     split: str | None,
     machine: Machine,
+    weights: Folders,
     reading: dict[str, Any],
 ) -> Predicted:
     """The split that was scored is read as it was then, and any other as it is today."""
@@ -37,6 +39,8 @@ def ask_again(
     ids, saved = dataset.rows(split).ids, run.predictions
     places = locate(ids, saved.ids) if table is None and split == run.test_split else np.full(len(ids), -1)
     known = places >= 0
+    if not known.all():
+        task = replace(task, settings=with_current_folders(store, task.settings, weights))
     with answered(store, replace(task, dataset=dataset), split, ~known) as new:
         labels, shares = new.decided()
     predicted, probabilities = np.full(len(ids), "", object), None

@@ -16,6 +16,7 @@ from featurestore.errors import StorageError
 from featurestore.models.settings import ModelSettings
 from featurestore.progress import progress_bar
 from featurestore.store import Key, PartWriter, Pool, Store
+from featurestore.workflows.moved_models import Folders, with_current_folders
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +38,13 @@ def embed(
     split: str,
     views: Mapping[str, Sequence[str]],
     machine: Machine,
+    weights: Folders,
     keep: bool = True,
 ) -> Iterator[dict[tuple[str, str], Embedded]]:
     """Some views of some inputs, by (input, view). The model is loaded only for content that the store lacks.
 
     With `keep`, new vectors stay in the store as unpublished parts, where any later job finds them by content.
+    `weights` are folders that the model may have moved to.
     """
     towers = towers_by_input(dataset, settings, list(views))
 
@@ -56,6 +59,7 @@ def embed(
             dataset = dataset.with_fresh_images(inputs=list(views))
             works = plan(targets := targets_in(dataset), pool)
         if works:
+            settings = with_current_folders(store, settings, weights)
             with ExitStack() as stack:
                 _compute(works, dataset, settings, machine, _open_writer(stack, pool if keep else spare, spare))
         yield {(target.key.input, view): _embedded(pool, target, view) for target in targets for view in target.views}

@@ -1,6 +1,5 @@
 """Reading a table to be labelled, in the terms of the dataset that a run learnt from."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import fields
@@ -10,9 +9,7 @@ from featurestore.datasets import Dataset, read_dataset, readers
 from featurestore.datasets.names import split_name
 from featurestore.datasets.readers.source import ReadOptions
 from featurestore.datasets.vocabulary import KNOWN
-from featurestore.errors import InputError
-
-log = logging.getLogger(__name__)
+from featurestore.errors import InputError, warn
 
 ONLY_SPLIT = "new"
 
@@ -28,14 +25,14 @@ def read_new_table(
     if options.get("format") in readers.PUBLISHED:
         table, split = read_dataset(like.name, source, **roles | options), split_name(split or "test")
         if lost := sum(entry["rows"] for entry in table.left_out if entry["split"] == split):
-            log.warning("%d rows of %s lack a text or an image, and its reader leaves them out.", lost, split)
+            warn(f"{lost:,} rows of {split} lack a text or an image, and its reader leaves them out.")
         return table, split
     if split:
         raise InputError("Every row of a new table is labelled. Leave out --split, or the table.")
     if like.roles.id and like.roles.id in _header(source, {like.roles.id, *columns}, options):
         roles["id"] = like.roles.id
     roles |= dict.fromkeys(("split", "label", "group"), "")
-    return read_dataset(like.name, {ONLY_SPLIT: source}, **roles | options), ONLY_SPLIT
+    return read_dataset(like.name, {ONLY_SPLIT: source}, keep_empty_rows=True, **roles | options), ONLY_SPLIT
 
 
 def _header(source: str | os.PathLike[str], expected: set[str], options: dict[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.reports.spreadsheet import never_a_formula
+from featurestore.formulas import never_a_formula
 from featurestore.store.dumping import replacing
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from featurestore.datasets import Dataset, ImageRef, image_ref, read_dataset
 from featurestore.engine.backends import Machine
-from featurestore.errors import InputError, NotFoundError
+from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.models.settings import ModelSettings
 from featurestore.probes.nearest import Neighbour, nearest_rows
 from featurestore.probes.neighbours import METRICS
@@ -21,6 +21,7 @@ from featurestore.store import Selection, Store, parse_feature
 from featurestore.store import open as open_store
 from featurestore.store.claims import again_if_removed
 from featurestore.workflows.embedding import embed
+from featurestore.workflows.moved_models import Folders
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,14 @@ def search(
     split: str | None = None,
     id_split: str | None = None,
     dataset: str | None = None,
+    weights: Folders = (),
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> list[Hit]:
-    """The k nearest rows, nearest first. A text or an image, or both, is embedded with the feature's own recipe."""
+    """The k nearest rows, nearest first. A text or an image, or both, is embedded with the feature's own recipe.
+
+    `weights` is the new place of the model's folder, or of its adapter's, if that has moved.
+    """
     if (id is None) == (text is None and image is None):
         raise InputError("Give one query: --id, or else --text, --image or both.")
     if metric not in (None, *METRICS):
@@ -58,7 +63,7 @@ def search(
     if id is None:
         query = _query(text, image)
         view = _view_for(rows, list(query), name.view)
-        vector = _embedded(store, rows, query, view, Machine(None, device, trust_remote_code))
+        vector = _embedded(store, rows, query, view, Machine(None, device, trust_remote_code), weights)
     metric = metric or ("cosine" if view in SHARED_VIEWS else "euclidean")
     name = name._replace(view=view)
     near = nearest_rows(
@@ -86,7 +91,7 @@ def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
         raise InputError(f"{key.model} can't take {query} as a query. Search by {held}, or by --id.")
     if tower == traits.tower_for(shown):
         if query != held:
-            log.warning("The query is %s and the rows are %s, so distances may mean little.", query, held)
+            warn(f"The query is {query} and the rows are {held}, so distances may mean little.")
         return rows.view
     shared = next((view for view in SHARED_VIEWS if view in traits.poolings), None)
     if shared is None or asked not in (None, shared):
@@ -100,7 +105,9 @@ def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
     return shared
 
 
-def _embedded(store: Store, rows: Selection, query: dict[str, str], view: str, machine: Machine) -> np.ndarray:
+def _embedded(
+    store: Store, rows: Selection, query: dict[str, str], view: str, machine: Machine, weights: Folders
+) -> np.ndarray:
     """The query goes through a table of one row, so that it is read exactly as the stored rows were."""
     shown = rows.dataset.kinds(rows.version.key.input)
     order = [kind for kind in dict.fromkeys([*shown, *query]) if kind in query]
@@ -109,7 +116,7 @@ def _embedded(store: Store, rows: Selection, query: dict[str, str], view: str, m
         (file := Path(folder) / "query.jsonl").write_text(json.dumps(query))
         table = read_dataset("query", {"test": file}, **roles).with_inputs({"query": order})
     settings = ModelSettings.from_json(rows.version.settings)
-    with embed(store, settings, table, "test", {"query": [view]}, machine, keep=False) as features:
+    with embed(store, settings, table, "test", {"query": [view]}, machine, weights, keep=False) as features:
         made = features["query", view]
         for reason in made.skipped.values():
             raise InputError(f"The query can't be embedded: {reason}. Try another.")

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import featurestore
-from featurestore.errors import InputError, StorageError
+from featurestore.errors import FstoreWarning, InputError, StaleError, StorageError
 from featurestore.probes.saving import save_predictions
+from featurestore.workflows.predicted import Predicted
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
 
@@ -127,3 +129,104 @@ def test_a_custom_classifier_needs_its_code_again(cli, tmp_path, store, run):
     assert "--classifier tree.py:Tree" in cli("predict", custom.id, fails=True)
     got = cli("predict", custom.id, "--classifier", "tree.py:Tree", "--json")
     assert [row["predicted"] for row in got["rows"]] == custom.predictions.predicted.tolist()
+
+
+def test_each_line_gets_a_line_when_there_are_no_ids(tmp_path, store, tiny_presets):
+    featurestore.materialize(store, "smollm2", inputs="claim")
+    (run,) = featurestore.knn(store, k=1)
+    (tmp_path / "new.csv").write_text('claim\na river\n\n""\na city\n')
+    for table in (tmp_path / "new.csv", {"claim": ["a river", "", None, "a city"]}):
+        with pytest.warns(FstoreWarning, match="No label for 2 of 4 rows"):
+            got = featurestore.predict(store, run, table, out=tmp_path / "out.csv")
+        assert (got.predicted != "").tolist() == [True, False, False, True]
+        assert len((tmp_path / "out.csv").read_text().splitlines()) == 5
+
+
+def test_numbers_are_written_as_numbers_and_formulas_as_text(tmp_path):
+    plain = ["-1", "+1", "-0.5", "-.5e-3", "+", "-", "a-1"]
+    formulas = ["-1+1", "+A1", "=1", "@a", "-inf", "-1\n+1", " =1", "--1"]
+    cells = np.array(plain + formulas)
+    Predicted(cells, cells, [], None).write(tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(newline="") as file:
+        written = [row["predicted"] for row in csv.DictReader(file)]
+    assert written == plain + [f"'{cell}" for cell in formulas]
+
+
+def test_a_moved_model_is_found_by_its_files(cli, tmp_path, store):
+    shutil.copytree(checkpoint("llama"), "mine")
+    cli("materialize", "--model", "mine", "--input", "claim")
+    (run,) = featurestore.knn(store, k=1)
+    (tmp_path / "new.csv").write_text("claim\nquite new words\n")
+    search = ("search", "mine:claim", "--text", "other words", "--json")
+    hits = cli(*search)
+    (tmp_path / "mine").rename("moved")
+    for command in (search, ("predict", run.id, "new.csv")):
+        assert "--weights DIR" in cli(*command, fails=True)
+        assert "not in" in cli(*command, "--weights", checkpoint("idefics3"), fails=True)
+    assert cli(*search, "--weights", "moved") == hits
+    cli("predict", run.id, "new.csv", "--weights", "moved")
+
+    cli("materialize", "--model", "mine", "--input", "claim", "--weights", "moved")
+    assert cli(*search) == hits
+    assert featurestore.predict(store, run, {"claim": ["more new words"]}).predicted[0] in run.classes
+
+
+def test_a_run_outlasts_the_versions_that_it_read(store, run):
+    featurestore.materialize(store, "smollm2", inputs="claim", force=True)
+    store.gc(keep_last=1)
+    assert featurestore.predict(store, run).predicted.tolist() == run.predictions.predicted.tolist()
+
+
+class Imported:
+    """A run on imported vectors that give the label away."""
+
+    def __init__(self, folder):
+        self.store = featurestore.open(folder / "store")
+        self.add(range(40), split=["train", "train", "train", "val", "test"] * 8)
+        self.put(range(40))
+        (self.run,) = featurestore.logistic(self.store, c=1)
+
+    def add(self, numbers, split, **options):
+        columns = {"id": [f"r{n}" for n in numbers], "text": [f"row {n}" for n in numbers], "split": split}
+        self.store.add_dataset("d", columns | {"label": ["ab"[n % 2] for n in numbers]}, **options)
+
+    def put(self, numbers, sign=1, **options):
+        vectors = [[sign * (n % 2 - 0.5), n / 1000] for n in numbers]
+        self.store.import_vectors("m:text", vectors, ids=[f"r{n}" for n in numbers], **options)
+
+    def labels(self, split):
+        return "".join(label or "-" for label in featurestore.predict(self.store, self.run, split=split).predicted)
+
+
+@pytest.mark.parametrize("named", [range(40, 44), range(44)], ids=["the new rows", "every row"])
+def test_rows_that_were_appended_and_imported_get_labels(tmp_path, named):
+    case = Imported(tmp_path)
+    case.add(range(40, 44), split=["test", "test", "new", "new"], append=True)
+    with pytest.warns(FstoreWarning, match="has no vector"):
+        assert case.labels("test") == "ab" * 4 + "--"
+    case.put(named)
+    case.store.gc(keep_last=1)
+    assert (case.labels("test"), case.labels("new")) == ("ab" * 5, "ab")
+
+
+def test_the_steps_that_the_error_advises_label_a_new_table(cli, tmp_path):
+    case = Imported(tmp_path)
+    (tmp_path / "new.csv").write_text("id,text\nr40,row 40\nr41,row 41\n")
+    advice = cli("predict", case.run.id, "new.csv", fails=True)
+    cli(*advice.split("`")[1].replace("TABLE", "new.csv").split()[1:])
+    case.put([40, 41])
+    assert case.labels("new") == "ab"
+
+
+@pytest.mark.parametrize("named", [range(42), range(40), range(40, 42)], ids=["all", "the run's", "the new"])
+def test_a_run_is_not_given_vectors_that_replaced_its_own(tmp_path, named):
+    case = Imported(tmp_path)
+    case.add(range(40, 42), split=["new", "new"], append=True)
+    case.put(range(40, 42))
+    case.put(named, sign=-1)
+    with pytest.raises(StaleError, match="Fit the classifier again"):
+        case.labels("new")
+    assert case.labels("test") == "ab" * 4
+    case.put(range(42), sign=-1)
+    (case.run,) = featurestore.logistic(case.store, c=1)
+    assert case.labels("new") == "ab"
