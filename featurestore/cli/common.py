@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+_JOINERS = "\u200c\u200d"  # part of the spelling in Persian, Indic scripts and emoji
+
 store_option = click.option(
     "--store",
     envvar="FSTORE_STORE",
@@ -37,7 +39,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def printable(cell: object) -> str:
     """One line of text that can't steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in ("" if cell is None else str(cell)))
+    text = "" if cell is None else str(cell)
+    return "".join(letter if letter.isprintable() or letter in _JOINERS else " " for letter in text)
 
 
 def _plain(value: Any) -> Any:

@@ -25,12 +25,16 @@ def dataset() -> None:
 @click.argument("name")
 @click.argument("sources", nargs=-1, required=True, metavar="[SPLIT=]PATH...")
 @click.option("--id", metavar="COLUMN", help="Unique within a split.  [default: made from each row's content]")
-@click.option("--split", metavar="COLUMN", help="[default: a stratified 70/15/15 split]")
+@click.option("--split", metavar="COLUMN", help="[default: a stratified split, near 70/15/15]")
 @click.option("--label", metavar="COLUMN", help="The class to predict.")
+@click.option(
+    "--label-case", type=click.Choice(["keep", "merge"]), help="Whether A and a are two classes.  [default: detected]"
+)
 @click.option("--group", metavar="COLUMN", help="Rows that must stay in one split.")
 @click.option("--text", multiple=True, metavar="COLUMN", help="A text column. Repeat it for several.")
 @click.option("--image", multiple=True, metavar="COLUMN", help="An image column. Repeat it for several.")
 @click.option("--append", is_flag=True, help="Add these rows to those that the dataset has.")
+@click.option("--resplit", is_flag=True, help="Divide the rows anew, whatever splits they had before.")
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Keep a stratified sample of N rows.")
 @click.option("--format", metavar="NAME", help="mocheg or factify2; csv, json, parquet or xlsx for a misnamed file.")
 @click.option("--download", is_flag=True, help="Fetch the images that are http(s) URLs.")

@@ -1,6 +1,8 @@
 """The root command: logging to stderr, and errors without tracebacks."""
 
+import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +40,11 @@ def _messages_on_stderr() -> Iterator[None]:
 
 
 class _Root(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside the terminal's encoding
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with _messages_on_stderr():

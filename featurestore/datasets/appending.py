@@ -1,11 +1,10 @@
 """Add rows to the last version's."""
 
-import logging
 from itertools import chain
 
 import numpy as np
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 
 from . import digests
 from .dataset import Dataset
@@ -14,14 +13,17 @@ from .roles import Roles
 from .spool import spool
 from .table import Table
 
-log = logging.getLogger(__name__)
-
 
 def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
     """The old rows, then the new. A row that is there already is left out; one that clashes is refused."""
     if (set(roles.text), set(roles.image)) != (set(previous.text_columns), set(previous.image_columns)):
         raise InputError(
             f"--append keeps the columns {', '.join(previous.roles.content)}. To change them, add the whole table."
+        )
+    if roles.group and not previous.roles.group and (table.text_digests("split") == b"").any():
+        raise InputError(
+            f"The dataset's rows have no {roles.group!r}, so new rows can't join their groups.\n"
+            f"Add the whole table with --group {roles.group}, or append with --group ''."
         )
     old = previous.table
     twins = _twins(old, table)
@@ -33,7 +35,7 @@ def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
             f"({len(differ):,} such rows).\nGive the new rows ids of their own, or add the whole table instead."
         )
     if len(known):
-        log.info("%s rows are in the dataset already.", f"{len(known):,}")
+        warn(f"{len(known):,} rows are in the dataset already, and are not added again.")
     names = roles.stored_columns()
     return spool(chain(old.batches(names), table.keeping(twins < 0).batches(names)), roles)
 

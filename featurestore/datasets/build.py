@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, suggest, warn
 
 from . import inputs, readers
 from .appending import appended
@@ -16,16 +16,18 @@ from .dataset import Dataset
 from .description import describe
 from .detect import choose_roles, without_leaks
 from .download import with_downloads
-from .identity import check_unique_ids, with_content_ids, with_one_spelling
+from .identity import check_unique_ids, with_content_ids
+from .labels import CASES, with_one_spelling
 from .locations import fresh_digests
 from .names import check_name, slug
 from .placements import Placements
 from .readers import published
 from .readers.source import ReadOptions, Source
 from .roles import Roles
-from .splitting import sampled, with_splits
+from .splitting import History, sampled, with_splits
 from .spool import spool, stored_batches
-from .table import Table
+from .stratify import SHARES
+from .table import Table, factorize
 from .vocabulary import KNOWN
 
 log = logging.getLogger(__name__)
@@ -39,11 +41,13 @@ def read_dataset(
     placements: Placements | None = None,
     lost: str | None = None,
     append: bool = False,
+    resplit: bool = False,
     sample: int | None = None,
     format: str | None = None,
     id: str | None = None,
     split: str | None = None,
     label: str | None = None,
+    label_case: str | None = None,
     group: str | None = None,
     text: str | Sequence[str] = (),
     image: str | Sequence[str] = (),
@@ -65,6 +69,10 @@ def read_dataset(
     check_name("dataset", name)
     if sample is not None and sample < 1:
         raise InputError(f"A sample of {sample} rows is empty. Give --sample 1 or more.")
+    if label_case and label_case not in CASES:
+        raise InputError(f"{label_case!r} is no choice for --label-case. {suggest(label_case, CASES)}")
+    if resplit and append:
+        raise InputError("--resplit divides a whole table. Give all its rows, and leave out --append.")
     named: dict[str, Any] = {"id": id, "split": split, "label": label, "group": group, "text": text, "image": image}
     paths = readers.located(sources)
     if previous and not format and all(isinstance(path, Path) and path.is_dir() for _, path in paths):
@@ -78,8 +86,14 @@ def read_dataset(
         for source in opened:
             source.drop_empty_rows()
     folder = Path(image_folder) if image_folder else None
-    table = _identified(opened, roles, folder, previous)
-    if not (previous or text):
+    table = spool((batch for source in opened for batch in stored_batches(source, roles, folder)), roles)
+    table = with_one_spelling(fresh_digests(table, roles.image), roles, previous, label_case, append)
+    if roles.id:
+        check_unique_ids(table, opened)
+    else:
+        table = with_content_ids(table, roles)
+    base = previous if append else None
+    if not (text or base or (previous and previous.roles.label == roles.label)):
         roles = without_leaks(roles, table)
     _note_unused(opened, roles)
 
@@ -87,21 +101,38 @@ def read_dataset(
     fetch_late = download and sample is not None
     left_out: list[dict[str, Any]] = []
     if not fetch_late:
-        table, left_out = _with_images(table, roles, download)
-    base = previous if append else None
-    if base:
-        table = appended(base, table, roles)
+        table, left_out = _with_images(table, roles, download, previous)
     if previous and not (placements or lost):
         placements = Placements.of(previous.table, previous.roles)
-    table = with_splits(table, roles, placements, lost)
+    history = History() if resplit else _history(previous, placements, lost)
+    if SHARES.keys() & factorize(table.column("split"))[0]:
+        history = replace(history, automatic=False)
+    if base:
+        table = appended(base, table, roles)
+    table, automatic = with_splits(table, roles, history)
+    origin = {"automatic_split": automatic, "read_rows": len(table)}
     if sample is not None:
-        table = sampled(table, sample, spared=len(base.table) if base else 0)
+        table = sampled(table, sample, history, spared=len(base.table) if base else 0)
     if fetch_late:
-        table, left_out = _with_images(table, roles, download)
+        unfetched = Placements.of(table, roles)
+        table, left_out = _with_images(table, roles, download, previous)
+        if automatic and not base:
+            # Two links may have led to one picture.
+            unsplit = table.replacing({"split": [""] * len(table)})
+            table, _ = with_splits(unsplit, roles, History(unfetched, len(unfetched.ids), roles.group))
     if placements:
         Placements.of(table, roles).warn_of_moves(placements)
     known_inputs = inputs.still_possible(previous.inputs if previous else {}, roles.content)
-    return Dataset(describe(table, roles, known_inputs, left_out), table, name=name)
+    return Dataset(describe(table, roles, known_inputs, left_out, origin), table, name=name)
+
+
+def _history(previous: Dataset | None, placements: Placements | None, lost: str | None) -> History:
+    if not previous:
+        return History(placements, lost=lost)
+    rows = sum(map(previous.size, previous.splits))
+    return History(
+        placements, rows, previous.roles.group, previous.automatic_split, lost, previous.origin.get("read_rows")
+    )
 
 
 def _expected_names(named: dict[str, Any], previous: Dataset | None) -> set[str]:
@@ -122,18 +153,10 @@ def _roles(
     return replace(choose_roles(sources, named, earlier), format=format)
 
 
-def _identified(sources: Sequence[Source], roles: Roles, image_folder: Path | None, previous: Dataset | None) -> Table:
-    """All rows, each with its class, its images' digests and a unique id."""
-    table = spool((batch for source in sources for batch in stored_batches(source, roles, image_folder)), roles)
-    table = fresh_digests(with_one_spelling(table, previous.classes if previous else ()), roles.image)
-    if not roles.id:
-        return with_content_ids(table, roles)
-    check_unique_ids(table, sources)
-    return table
-
-
-def _with_images(table: Table, roles: Roles, download: bool) -> tuple[Table, list[dict[str, Any]]]:
-    table = with_downloads(table, roles.image, download)
+def _with_images(
+    table: Table, roles: Roles, download: bool, previous: Dataset | None
+) -> tuple[Table, list[dict[str, Any]]]:
+    table = with_downloads(table, roles, download, previous)
     check_usable(table, roles)
     return complete_rows(table, roles) if roles.format else (table, [])
 
@@ -144,4 +167,4 @@ def _note_unused(sources: Sequence[Source], roles: Roles) -> None:
         log.info("Columns not used: %s.", ", ".join(list(unused)[:20]) + ", ..." * (len(unused) > 20))
     for source in sources:
         if source.split and roles.split in source.columns:
-            log.warning("All rows of %s go to %s, whatever its column %r says.", source.path, source.split, roles.split)
+            warn(f"All rows of {source.path} go to {source.split}, whatever its column {roles.split!r} says.")

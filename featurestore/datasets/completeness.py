@@ -1,20 +1,17 @@
 """Rows that lack a cell: refuse a table of nothing else, and leave them out where a published dataset does."""
 
-import logging
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 
 from .cells import is_url
 from .images import looks_like_image
 from .roles import Roles
 from .table import Table, factorize
-
-log = logging.getLogger(__name__)
 
 
 def check_usable(table: Table, roles: Roles) -> None:
@@ -27,7 +24,7 @@ def check_usable(table: Table, roles: Roles) -> None:
         example = absent[0].as_py()
         problem = "not downloaded" if is_url(example) else "missing"
         if any_image:
-            log.warning("%s of the images in %r are %s, such as %r.", f"{len(absent):,}", column, problem, example)
+            warn(f"{len(absent):,} of the images in {column!r} are {problem}, such as {example!r}.")
             continue
         fix = (
             "Fetch them with --download"
@@ -54,6 +51,8 @@ def complete_rows(table: Table, roles: Roles) -> tuple[Table, list[dict[str, Any
         complete &= present
     if not complete.any():
         raise InputError(f"No usable rows: none has all of {', '.join(roles.content)}. Check the folder's layout.")
+    if not complete.all():
+        warn(f"{(~complete).sum():,} rows lack a text or an image, and are left out.")
     left_out = [
         {"split": split, "label": label, "reason": reason, "rows": rows}
         for (split, label, reason), rows in sorted(losses.items())
@@ -62,6 +61,7 @@ def complete_rows(table: Table, roles: Roles) -> tuple[Table, list[dict[str, Any
 
 
 def _readable(table: Table, column: str) -> np.ndarray:
-    """A dead link is often saved as a web page under an image's name."""
+    """A dead link is often saved as a web page under an image's name. Our own downloads are checked already."""
     paths, codes = factorize(table.column(f"path:{column}"))
-    return (table.digests(column) != b"") & np.array([bool(path) and looks_like_image(path) for path in paths])[codes]
+    images = np.array([bool(path) and (is_url(path) or looks_like_image(path)) for path in paths])
+    return (table.digests(column) != b"") & images[codes]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .table import Table
 
 Positions = Sequence[int] | np.ndarray
+_FEW_ROWS = 20  # an automatic split of so few may lack val or test
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,8 @@ class Dataset:
     @cached_property
     def digest(self) -> str:
         """Equal for datasets with the same rows, roles and inputs."""
-        return xxh3_128_hexdigest(json.dumps(self._description, sort_keys=True).encode())
+        compared = {key: value for key, value in self._description.items() if key != "origin"}
+        return xxh3_128_hexdigest(json.dumps(compared, sort_keys=True).encode())
 
     @cached_property
     def table(self) -> "Table":
@@ -93,6 +95,19 @@ class Dataset:
     def left_out(self) -> list[dict[str, Any]]:
         """What a published dataset's reader dropped: counts by split, label and reason."""
         return self._description["left_out"]
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """How the rows were chosen and divided. A version may not record it."""
+        return self._description.get("origin", {})
+
+    @property
+    def automatic_split(self) -> bool | None:
+        """Whether fstore chose train, val and test, rather than the user. None if the version doesn't show it."""
+        if (recorded := self.origin.get("automatic_split")) is not None:
+            return bool(recorded)
+        lacks_one = not {"val", "test"} <= set(self.splits) and sum(map(self.size, self.splits)) > _FEW_ROWS
+        return False if self.roles.split or lacks_one else None
 
     def columns(self, input: str) -> tuple[str, ...]:
         if input not in self.inputs:
@@ -213,7 +228,7 @@ class Dataset:
     def _remade(self, table: "Table", defined: Mapping[str, Sequence[str]]) -> "Dataset":
         from .description import describe
 
-        return Dataset(describe(table, self.roles, defined, self.left_out), table, name=self.name)
+        return Dataset(describe(table, self.roles, defined, self.left_out, self.origin), table, name=self.name)
 
     def _split(self, split: str) -> dict[str, Any]:
         if split not in self.splits:

@@ -13,7 +13,11 @@ from .table import Table, factorize
 
 
 def describe(
-    table: Table, roles: Roles, inputs: Mapping[str, Sequence[str]], left_out: list[dict[str, Any]]
+    table: Table,
+    roles: Roles,
+    inputs: Mapping[str, Sequence[str]],
+    left_out: list[dict[str, Any]],
+    origin: dict[str, Any],
 ) -> dict[str, Any]:
     splits, split_codes = factorize(table.column("split"))
     labels, label_codes = factorize(table.column("label"))
@@ -37,6 +41,7 @@ def describe(
         "classes": sorted(filter(None, labels)),
         "grouped": bool((others[-1] != b"").any()),
         "splits": [describe_split(split) for split in in_split_order(splits)],
+        "origin": origin,
         "left_out": left_out,
         "rows_digest": digests.summary(ids, *others, *paths, *(table.digests(column) for column in roles.content)),
     }

@@ -1,26 +1,25 @@
 """Choose each column's role: what the user names, else what the last version used, else what it looks like."""
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from featurestore.errors import InputError, suggest
+from featurestore.errors import InputError, suggest, warn
 
 from . import limits, vocabulary
 from .cells import is_s3, is_url
+from .images import looks_like_image
 from .names import check_name, slug, usual_split
+from .not_text import is_binary, other_content
 from .readers.source import Source
 from .roles import Roles
 from .table import Table
 
-log = logging.getLogger(__name__)
-
 Samples = dict[str, list[str | bytes]]
 _KEY_NAME = re.compile(r"(.*[_.-])?(id|ids|idx|index|url|link)|unnamed_\d+|column_1|index_level_\d+")
-_NO_WORDS = re.compile(r"(?=.*\d)[\d\s.,:;/+%$€£()\[\]tze-]+|true|false|(https?|s3)://\S+")
+_NO_WORDS = re.compile(r"(?=.*\d)[\d\s.,:;/+%$€£()\[\]tze-]+|true|false|[\da-f-]{24,}|(https?|s3)://\S+")
 _STANDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "none", "-"}
 
 
@@ -64,9 +63,7 @@ def without_leaks(roles: Roles, table: Table) -> Roles:
         label_of = np.empty(len(values), "S16")
         label_of[codes] = labels[known]
         if (label_of[codes] == labels[known]).all() and len(np.unique(label_of)) > 1:
-            log.warning(
-                "The column %r gives the label away, so it is no input. Name it with --text to keep it.", column
-            )
+            _warn_no_input(column, "gives the label away")
             roles = replace(roles, text=tuple(name for name in roles.text if name != column))
     return roles
 
@@ -136,7 +133,7 @@ def _holds_images(name: str, cells: list[str | bytes]) -> bool:
 
     def is_image(cell: str | bytes) -> bool:
         if isinstance(cell, bytes):
-            return named_so or "\ufffd" in cell[:64].decode(errors="replace")[:16] or b"\0" in cell[:64]
+            return named_so or (is_binary(cell) and looks_like_image(cell))
         if cell.lower().partition("?")[0].endswith(vocabulary.IMAGE_ENDINGS):
             return True
         return named_so and (is_url(cell) or is_s3(cell) or ("/" in cell and " " not in cell))
@@ -145,14 +142,23 @@ def _holds_images(name: str, cells: list[str | bytes]) -> bool:
 
 
 def _holds_text(name: str, cells: list[str | bytes]) -> bool:
-    if name in vocabulary.TEXT:
-        return True
-    if vocabulary.LEAKING.search(name):
-        log.info("The column %r may give the label away, so it is no input. Name it with --text to keep it.", name)
-        return False
-    if name in Roles.SINGLE or _KEY_NAME.fullmatch(name) or (name.startswith("column_") and not cells):
-        return False
-    return _mostly([not _NO_WORDS.fullmatch(str(cell)[:200].lower()) for cell in _meaningful(cells)], otherwise=True)
+    """Whether a column is a text input. It warns of one that a user might expect to be."""
+    meaningful = _meaningful(cells)
+    if name not in vocabulary.TEXT:
+        if vocabulary.LEAKING.search(name):
+            _warn_no_input(name, "may give the label away")
+            return False
+        if name in Roles.SINGLE or _KEY_NAME.fullmatch(name) or (name.startswith("column_") and not cells):
+            return False
+        if not _mostly([not _NO_WORDS.fullmatch(str(cell[:200]).lower()) for cell in meaningful], otherwise=True):
+            return False
+    if content := other_content(name, meaningful):
+        _warn_no_input(name, f"holds {content}")
+    return not content
+
+
+def _warn_no_input(column: str, reason: str) -> None:
+    warn(f"The column {column!r} {reason}, so it is no input. Name it with --text to keep it.")
 
 
 def _meaningful(cells: list[str | bytes]) -> list[str | bytes]:
@@ -188,4 +194,4 @@ def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
         if absent := [
             name for name in (roles.label, roles.group, *roles.content) if name and name not in source.columns
         ]:
-            log.warning("%s has no column %s, so its rows have none.", source.path, " or ".join(map(repr, absent)))
+            warn(f"{source.path} has no column {' or '.join(map(repr, absent))}, so its rows have none.")

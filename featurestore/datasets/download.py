@@ -1,28 +1,30 @@
-"""Fetch images from http(s) URLs into the user's cache, where they stay for the next run."""
+"""Fetch images from http(s) URLs into the table. The user's cache holds them too, so that a rerun resumes."""
 
 import csv
-import logging
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2 as httpx
 import pyarrow as pa
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from featurestore.cache import cache_folder
+from featurestore.errors import DamagedError, warn
 from featurestore.progress import progress_bar
 
 from . import limits
 from .cells import is_url
+from .dataset import Dataset
 from .images import looks_like_image
-from .locations import fresh_digests
+from .readers.source import BATCH_BYTES
+from .roles import Roles
+from .spool import spool
 from .table import Table, factorize
-
-log = logging.getLogger(__name__)
 
 _THREADS = 16
 _CHUNK = 4096
@@ -30,21 +32,68 @@ _SILENCE_SECONDS = 15
 _SHOWN_FAILURES = 5
 
 
-def with_downloads(table: Table, columns: Sequence[str], download: bool) -> Table:
-    """Replace each URL by the path of its copy, if it has one. Only `download` uses the network."""
-    cells = {column: factorize(table.column(f"path:{column}")) for column in columns}
-    urls = list(dict.fromkeys(path for paths, _ in cells.values() for path in paths if path and is_url(path)))
+def with_downloads(table: Table, roles: Roles, download: bool, previous: Dataset | None) -> Table:
+    """The table with each URL's image beside it, from the cache or the last version. Only `download` fetches any."""
+    wanted = (table.column(f"path:{column}").filter(table.digests(column) == b"") for column in roles.image)
+    urls = list(dict.fromkeys(path for paths in wanted for path in factorize(paths)[0] if path and is_url(path)))
     if not urls:
         return table
     folder = cache_folder("downloads").absolute()
+    if previous:
+        with suppress(DamagedError):
+            _restore({url for url in urls if not _copy(folder, url).exists()}, previous, folder)
     if download:
         _report(_fetch_all([url for url in urls if not _copy(folder, url).exists()], folder), folder)
-    copies = {url: str(copy) for url in urls if (copy := _copy(folder, url)).exists()}
-    moved = {
-        f"path:{column}": pa.array([copies.get(path, path) for path in paths], pa.string()).take(codes)
-        for column, (paths, codes) in cells.items()
-    }
-    return fresh_digests(table.replacing(moved), columns)
+    sizes = {url: copy.stat().st_size for url in urls if (copy := _copy(folder, url)).exists()}
+    if not sizes:
+        return table
+    batches = (part for batch in table.batches(roles.stored_columns()) for part in _by_size(batch, roles, sizes))
+    return spool((_embedded(batch, roles, sizes, folder) for batch in batches), roles)
+
+
+def _restore(urls: set[str], previous: Dataset, folder: Path) -> None:
+    """Put the last version's images of some URLs back into the cache."""
+    if not urls:
+        return
+    for column in previous.image_columns:
+        for batch in previous.table.batches([f"path:{column}", f"bytes:{column}"]):
+            for url, data in zip(*batch.to_pydict().values(), strict=True):
+                if data and url in urls:
+                    _save(_copy(folder, url), data)
+
+
+def _by_size(batch: pa.Table, roles: Roles, sizes: Mapping[str, int]) -> Iterator[pa.Table]:
+    """A batch in slices whose images fit in memory together."""
+    rows = zip(*(batch[f"path:{column}"].to_pylist() for column in roles.image), strict=True)
+    start = 0
+    total = 0
+    for end, paths in enumerate(rows, 1):
+        total += sum(sizes.get(path, 0) for path in paths)
+        if total > BATCH_BYTES or end == len(batch):
+            yield batch.slice(start, end - start)
+            start = end
+            total = 0
+
+
+def _embedded(batch: pa.Table, roles: Roles, copied: Container[str], folder: Path) -> pa.Table:
+    """A batch with the bytes and digests of the images whose URLs are in `copied`."""
+    columns = dict(zip(batch.column_names, batch.columns, strict=True))
+    for column in roles.image:
+        images = batch[f"bytes:{column}"].to_pylist()
+        found = batch[f"digest:{column}"].to_pylist()
+        for row, path in enumerate(batch[f"path:{column}"].to_pylist()):
+            if path in copied and images[row] is None:
+                images[row] = _copy(folder, path).read_bytes()
+                found[row] = xxh3_128_digest(images[row])
+        columns |= {f"bytes:{column}": images, f"digest:{column}": found}
+    return pa.table(columns, batch.schema)
+
+
+def _save(copy: Path, data: bytes) -> None:
+    copy.parent.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=copy.parent, suffix=".part", delete=False) as part:
+        part.write(data)
+    os.replace(part.name, copy)  # noqa: PTH105
 
 
 def _copy(folder: Path, url: str) -> Path:
@@ -72,15 +121,11 @@ def _fetch_all(urls: Sequence[str], folder: Path) -> dict[str, str]:
 
 
 def _fetch(client: httpx.Client, url: str, folder: Path) -> str | None:
-    copy = _copy(folder, url)
-    copy.parent.mkdir(exist_ok=True)
     try:
         data = _body(client, url)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         return str(error) or type(error).__name__
-    with tempfile.NamedTemporaryFile(dir=copy.parent, suffix=".part", delete=False) as part:
-        part.write(data)
-    os.replace(part.name, copy)  # noqa: PTH105
+    _save(_copy(folder, url), data)
     return None
 
 
@@ -120,6 +165,4 @@ def _report(failures: dict[str, str], folder: Path) -> None:
     with listing.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("url", "reason"), *failures.items()])
     shown = "".join(f"\n  {url!r}: {reason}" for url, reason in list(failures.items())[:_SHOWN_FAILURES])
-    log.warning(
-        "%d downloads failed; the same command tries them again. All are listed in %s.%s", len(failures), listing, shown
-    )
+    warn(f"{len(failures):,} downloads failed; the same command tries them again. All are listed in {listing}.{shown}")

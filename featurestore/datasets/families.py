@@ -1,16 +1,16 @@
 """Which rows must stay in one split."""
 
-import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from . import digests
+from featurestore.errors import warn
 
-log = logging.getLogger(__name__)
+from . import digests
 
 _NO_CODE = -1
 _SMALL_FAMILY = 10
+_RARE_SHARE = 0.01
 _SPLITS = 3
 
 
@@ -19,27 +19,43 @@ def find_families(
 ) -> np.ndarray:
     """Number the sets of rows that are linked by a group, a text or a picture.
 
-    A column of few values, such as a source, would chain the rows into a few huge sets. Such columns stop linking,
-    the least varied first, and `main` columns only if no split is possible. Groups and equal rows always link.
+    A column of few values, such as a source, would chain the rows into a few huge sets. The common values of such
+    columns stop linking, the least varied column first, and those of `main` columns only if no split is possible.
+    Groups and equal rows always link.
     """
     filled = np.logical_or.reduce([keys != b"" for keys in cells.values()])
     always = [_codes(groups), _codes(np.where(filled, digests.of_rows(*cells.values()), b""))]
     # One numbering for all columns, so that a picture links rows whichever column it stands in.
-    linking = dict(zip(cells, _codes(np.concatenate(list(cells.values()))).reshape(len(cells), -1), strict=True))
-    unavoidable = max(np.bincount(_components(always)).max(), _SMALL_FAMILY)
+    columns = dict(zip(cells, _codes(np.concatenate(list(cells.values()))).reshape(len(cells), -1), strict=True))
+    small = max(np.bincount(_components(always)).max(), _SMALL_FAMILY, smallest_share * len(groups))
+
+    def linked_by(links: dict[str, np.ndarray]) -> np.ndarray:
+        return _components([*always, np.stack(list(links.values()))] if links else always)
+
+    linking = dict(columns)
     while True:
-        families = _components([*always, np.stack(list(linking.values()))] if linking else always)
+        families = linked_by(linking)
         sizes = np.bincount(families)
-        small = max(unavoidable, smallest_share * len(families))
-        if sizes.max() <= small:
-            return families
         possible = len(sizes) >= _SPLITS and sizes.max() <= (1 - smallest_share) * len(families)
         loose = [name for name in linking if not possible or (name not in main and _largest(linking[name]) > small)]
-        if not loose:
-            return families
-        column = max(loose, key=lambda name: _largest(linking[name]))
-        del linking[column]
-        log.warning("Rows that share a value of %r are too many to keep in one split; --group would do so.", column)
+        if sizes.max() <= small or not loose:
+            break
+        del linking[max(loose, key=lambda name: _largest(linking[name]))]
+
+    # One placeholder, such as "[deleted]", must not free the column's other repeats.
+    for name in [name for name in columns if name not in linking]:
+        for most in (max(_RARE_SHARE * len(groups), _SMALL_FAMILY), _SMALL_FAMILY):
+            rare = {name: _rare(columns[name], most)}
+            joined = linked_by(linking | rare)
+            if np.bincount(joined).max() <= max(small, sizes.max()):
+                linking |= rare
+                families = joined
+                break
+        values = (
+            f"a common value of {name!r} (in over {int(most):,} rows)" if name in linking else f"a value of {name!r}"
+        )
+        warn(f"Rows that share {values} may be in different splits: they are too many for one. --group overrides that.")
+    return families
 
 
 def linked(*keys: np.ndarray) -> np.ndarray:
@@ -56,6 +72,12 @@ def _codes(keys: np.ndarray) -> np.ndarray:
 def _largest(codes: np.ndarray) -> int:
     """How many rows share the commonest value."""
     return int(np.bincount(codes[codes != _NO_CODE]).max(initial=0))
+
+
+def _rare(codes: np.ndarray, most: float) -> np.ndarray:
+    """The codes without those that more than `most` rows share."""
+    shifted = codes - _NO_CODE
+    return np.where(np.bincount(shifted)[shifted] > most, _NO_CODE, codes)
 
 
 def _components(links: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,13 +1,9 @@
-"""What makes a row itself: its id and its class."""
+"""What makes a row itself: its id and its content."""
 
-import logging
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from featurestore.errors import InputError
 
@@ -15,31 +11,9 @@ from . import digests
 from .cells import is_url
 from .readers.source import Source
 from .roles import Roles
-from .table import Table, factorize
-
-log = logging.getLogger(__name__)
+from .table import Table
 
 _ID_BYTES = 8
-_WHOLE_NUMBER = re.compile(r"\A([+-]?\d+)\.0+\Z")  # pandas writes 1.0 for 1 in a column with blanks
-
-
-def with_one_spelling(table: Table, earlier: Sequence[str]) -> Table:
-    """Make one class of labels that differ in case, spaces, a full stop or .0, spelt as before or as most often."""
-    spellings, codes = factorize(table.column("label"))
-    counts = np.bincount(codes).tolist()
-    by_use = [spelling for _, spelling in sorted(zip(counts, spellings, strict=True))]
-    chosen = {_folded(spelling): spelling for spelling in (*by_use, *earlier)}
-    classes = [chosen[_folded(spelling)] for spelling in spellings]
-    if merged := [f"{typed!r} as {kept!r}" for typed, kept in zip(spellings, classes, strict=True) if typed != kept]:
-        log.info("Read the label %s%s.", ", ".join(merged[:5]), ", and more" * (len(merged) > 5))
-        return table.replacing({"label": pa.array(classes, pa.string()).take(codes)})
-    return table
-
-
-def _folded(label: str) -> str:
-    visible = "".join(letter for letter in label if unicodedata.category(letter) != "Cf")
-    plain = " ".join(unicodedata.normalize("NFKC", visible.casefold()).split()).removesuffix(".")
-    return _WHOLE_NUMBER.sub(r"\1", plain) or label
 
 
 def cell_keys(table: Table, roles: Roles) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """The split that each row was last in, also for rows that have since left the table."""
 
-import logging
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -8,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from featurestore.errors import warn
+
 from . import digests
 from .identity import cell_keys, lookup
 from .roles import Roles
 from .table import Table, factorize, to_arrow
-
-log = logging.getLogger(__name__)
 
 _CELL = "digest:"
 
@@ -67,19 +66,27 @@ class Placements:
         by_content = np.where(now == b"", -1, lookup(now, then))
         return np.select([same >= 0, by_content >= 0], [same, by_content], lookup(self.ids, older.ids))
 
+    def same_as(self, older: "Placements", twins: np.ndarray) -> np.ndarray:
+        """Whether each row has the group and the cells that its older row had."""
+        if not self.cells.keys() <= older.cells.keys():
+            return np.zeros(len(twins), bool)
+        same = [ours == older.cells[name][twins] for name, ours in self.cells.items()]
+        return np.logical_and.reduce([twins >= 0, self.groups == older.groups[twins], *same])
+
     def warn_of_moves(self, older: "Placements") -> None:
         now, then = self._contents(older)
         known = (now != b"") & (lookup(now, then) >= 0)
         moved = np.where(known, self._moved(older, now, then), self._moved(older, self.ids, older.ids))
         if count := int(moved.sum()):
-            log.warning("%s rows changed split, so scores from before and after don't compare.", f"{count:,}")
+            warn(f"{count:,} rows changed split, so scores from before and after don't compare.")
 
     def _moved(self, older: "Placements", now: np.ndarray, then: np.ndarray) -> np.ndarray:
         """A key may stand in several splits: it moved if it is new to this split and has left its old one."""
-        here, there, twins = _pairs(now, self._split_keys()), _pairs(then, older._split_keys()), lookup(now, then)
+        here, there, twins = _pairs(now, self.split_keys()), _pairs(then, older.split_keys()), lookup(now, then)
         return (twins >= 0) & ~np.isin(here, there) & ~np.isin(there[twins], here)
 
-    def _split_keys(self) -> np.ndarray:
+    def split_keys(self) -> np.ndarray:
+        """A digest of each row's split."""
         names, codes = factorize(self.splits)
         return digests.of_texts(names)[codes]
 

@@ -1,6 +1,5 @@
 """Datasets in the store: each version is a manifest and its files."""
 
-import logging
 import random
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import check_name
-from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, suggest
+from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, suggest, warn
 from featurestore.store.backend import Backend
 from featurestore.store.claims import ATTEMPTS, Claim, FencedError, again_if_removed, list_claims, publish
 from featurestore.store.documents import Document
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from featurestore.datasets import Change
     from featurestore.datasets.placements import Placements
 
-log = logging.getLogger(__name__)
 
 TABLES = "_fstore/tables"
 
@@ -92,7 +90,7 @@ class Tables:
 
         added: DatasetAdded = _retry(again_if_removed(attempt), StaleError)
         if "train" not in (splits := added.dataset.splits):
-            log.warning("%s has no train split, only %s. Classifiers are fitted on train.", name, ", ".join(splits))
+            warn(f"{name} has no train split, only {', '.join(splits)}. Classifiers are fitted on train.")
         return added
 
     def save(self, dataset: Dataset, after: int | None = None) -> Dataset:
@@ -105,7 +103,7 @@ class Tables:
             if after is not None and claims and claims[0].number != after:
                 raise StaleError(f"Another process has just changed the dataset {dataset.name!r}. Run this again.")
             if (past := recall(claims)).lost:
-                log.warning("%s is damaged, so the splits of rows that have left the table are forgotten.", past.lost)
+                warn(f"{past.lost} is damaged, so the splits of rows that have left the table are forgotten.")
             write = partial(_write, dataset=dataset, earlier=past.placements, after=after)
             return self.load(publish(self._backend, _line(dataset.name), write))
 
@@ -117,7 +115,7 @@ class Tables:
                 return False
             self.check(claim)
         except DamagedError:
-            log.warning("%s is damaged, so a new version takes its place.", claim.path)
+            warn(f"{claim.path} is damaged, so a new version takes its place.")
             return False
         return True
 
@@ -136,7 +134,7 @@ def _change(previous: Dataset | None, dataset: Dataset) -> "Change":
     try:
         return compare(previous, dataset)
     except DamagedError:
-        log.warning("The last version's rows are damaged, so all rows count as added.")
+        warn("The last version's rows are damaged, so all rows count as added.")
         return compare(None, dataset)
 
 

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,3 +47,12 @@ def test_a_mistake_is_short_and_leaves_no_store(cli, words, cause):
     output = cli("dataset", "add", *words, fails=True)
     assert cause in output and len(output.splitlines()) <= 2
     assert not Path("store").exists()
+
+
+def test_labels_reach_the_terminal_whole_or_escaped(cli):
+    persian = "می\u200cرود"
+    write("a.csv", f"text,label\na,{persian}\nb,é偽\n")
+    assert persian in cli("dataset", "add", "a", "a.csv", "--label-case", "keep", "--resplit")
+    command = [sys.executable, "-m", "featurestore", "dataset", "show"]
+    shown = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True, check=True)
+    assert "é\\u507d" in shown.stdout.decode("cp1252")

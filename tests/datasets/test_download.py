@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -6,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from featurestore.datasets import limits, read_dataset
-from featurestore.errors import InputError
-from tests.datasets.files import column, picture, read
+import featurestore
+from featurestore.datasets import download, limits, open_image, read_dataset
+from featurestore.errors import FstoreWarning, InputError
+from tests.datasets.files import as_csv, column, picture, read, split_of, write
 from tests.datasets.test_published import factify
 
 
@@ -69,6 +71,32 @@ def table(server, *paths):
     return [{"split": "train", "text": path, "image": f"{server.url}/{path}"} for path in paths]
 
 
+def images_of(dataset):
+    return [row["image"].data for row in dataset.cells("train", range(dataset.size("train")))]
+
+
+@pytest.mark.parametrize("again", [{}, {"download": True}])
+def test_the_store_keeps_the_url_and_the_image(server, monkeypatch, again):
+    monkeypatch.setattr(download, "BATCH_BYTES", 400)
+    rows = table(server, *(f"ok/{n}" for n in range(5)))
+    featurestore.open("store").add_dataset("d", write("a.csv", as_csv(rows)), download=True)
+    shutil.rmtree("cache")
+    store = featurestore.open("store")
+    dataset = store.dataset("d")
+    assert column(dataset, "image") == [row["image"] for row in rows]
+    assert images_of(dataset) == [picture(n) for n in range(5)]
+    assert open_image(dataset.shown("image", "train", [3])[0][0]).size == (8, 8)
+    assert dataset.with_fresh_images(rehash=True) is dataset
+    assert not store.add_dataset("d", "a.csv", **again).new_version
+    assert len(server.seen) == 5
+
+
+def test_links_to_one_picture_share_a_split_in_a_sample(server):
+    rows = [{"id": f"{n % 10}-{n}", "image": f"{server.url}/copy{n}/{n % 10}"} for n in range(40)]
+    splits = split_of(read(rows, download=True, sample=30))
+    assert len({(name[0], split) for name, split in splits.items()}) == len({name[0] for name in splits})
+
+
 def test_nothing_is_fetched_unless_asked(server):
     with pytest.raises(InputError, match="--download"):
         read(table(server, "ok/1"))
@@ -77,7 +105,7 @@ def test_nothing_is_fetched_unless_asked(server):
 
 def test_downloads_run_in_parallel_and_follow_redirects(server):
     dataset = read(table(server, *(f"together/{n}" for n in range(4)), "moved/4"), download=True)
-    assert [Path(path).read_bytes() for path in column(dataset, "image")] == [picture(n) for n in range(5)]
+    assert images_of(dataset) == [picture(n) for n in range(5)]
 
 
 def test_a_rerun_fetches_only_what_failed_and_keeps_ids(server):
@@ -91,15 +119,16 @@ def test_a_rerun_fetches_only_what_failed_and_keeps_ids(server):
     assert read(rows).digest == second.digest
 
 
-def test_each_failure_is_listed_with_its_reason(server, monkeypatch, caplog):
+def test_each_failure_is_listed_with_its_reason(server, monkeypatch):
     monkeypatch.setattr(limits, "DOWNLOAD_BYTES", 200_000)
     monkeypatch.setattr(limits, "DOWNLOAD_SECONDS", 2)
     reasons = {"dead/1": "HTTP 404", "page/1": "not an image", "endless/1": "200,000 bytes", "slow/1": "2 seconds"}
     reasons |= {"loop/1": "too many redirects", "to-file/1": "protocol", "cut/1": "complete message body"}
     server.dead = {"/dead/1"}
-    assert read(table(server, "ok/1", *reasons), download=True).usable("image", "train") == 1
+    with pytest.warns(FstoreWarning) as caught:
+        assert read(table(server, "ok/1", *reasons), download=True).usable("image", "train") == 1
     (listing,) = Path("cache/downloads").glob("failed-*.csv")
-    assert "7 downloads failed" in caplog.text and listing.name in caplog.text
+    assert "7 downloads failed" in str(caught[0].message) and listing.name in str(caught[0].message)
     for line, (path, reason) in zip(listing.read_text().splitlines()[1:], reasons.items(), strict=True):
         assert path in line and reason in line
 

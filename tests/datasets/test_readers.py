@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from featurestore.datasets import limits, open_image, read_dataset
-from featurestore.errors import InputError
+from featurestore.errors import FstoreWarning, InputError
 from tests.datasets.files import as_csv, column, picture, read, reloaded, rows_of, write
 
 ROWS = [
@@ -113,10 +113,10 @@ def test_typed_values_become_the_text_that_was_typed():
     assert [(row["id"], row["label"], row["text"]) for row in rows_of(book)] == [("7", "true", "2.5")]
 
 
-def test_half_an_emoji_is_replaced_and_named(caplog):
+def test_half_an_emoji_is_replaced_and_named(recwarn):
     dataset = read('{"text": "cut \\ud83d"}\n{"text": "whole \\ud83d\\ude00"}\n', "a.jsonl")
     assert column(dataset, "text") == ["cut \ufffd", "whole 😀"]
-    assert "row 1 holds half a character" in caplog.text
+    assert "row 1 holds half a character" in str(recwarn.pop(FstoreWarning).message)
 
 
 def test_json_keys_may_come_late_and_splits_may_be_keys():

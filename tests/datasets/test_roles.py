@@ -1,7 +1,7 @@
 import pytest
 
 from featurestore.datasets import Change, check_name, compare, read_dataset, slug
-from featurestore.errors import InputError
+from featurestore.errors import FstoreWarning, InputError
 from tests.datasets.files import column, picture, read, rows_of, write
 
 
@@ -140,3 +140,57 @@ def test_appending_unlabelled_rows_keeps_the_roles():
 def test_files_with_and_without_a_split_are_not_mixed():
     with pytest.raises(InputError, match=r"as in train=a\.csv"):
         read_dataset("data", {"": write("a.csv", "text\na\n"), "test": write("b.csv", "text\nb\n")})
+
+
+def with_column(name, cells):
+    return {"sentence": [f"row {n}" for n in range(12)], name: [cells[n % len(cells)] for n in range(12)]}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("clip", ["clips/0_jackson_1.wav", "C:\\My clips\\one two.MP4", "seven.flac"], "file names"),
+        ("scan", ["sub-01/anat.mgz", "/data/sub-02"], "file names"),
+        ("file_name", ["three_theo", "four_theo"], "file names"),
+        ("document", ["spam/a.pdf", "ham/b.pdf"], "file names"),
+        ("audio", [{"bytes": b"RIFF\0\0\0\0WAVE", "path": "a.wav"}], "files that are not images"),
+        ("seen", ["1 Mar 2024", "March 3rd, 2024", "01-Mar-24"], "dates"),
+        ("seen", ["Mon Apr 06 22:19:45 PDT 2009", "3/1/2024 4:05 PM"], "dates"),
+        ("seen", ["1. März 2024", "2024年3月1日"], "dates"),
+        ("votes", [["neutral", "entailment"], ["neutral"], []], "lists"),
+        ("votes", ["['joy', 'anger']", "[joy, fear]", "('a', 'b')"], "lists"),
+        ("spans", [{"start": 1, "kind": "person"}], "lists"),
+        ("moods", ["joy|anger", "anger", "anger; deep fear", "joy"], "lists"),
+        ("evidence", ['[[12, "Page_name", 0]]'], "lists"),
+    ],
+)
+def test_a_column_that_is_not_text_is_no_input(name, cells, kind):
+    with pytest.warns(FstoreWarning, match=f"{name!r} holds {kind}"):
+        assert list(read_dataset("data", with_column(name, cells)).inputs) == ["sentence"]
+    if name != "audio":
+        assert list(read_dataset("data", with_column(name, cells), text=name).inputs) == [name]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["[Serious] What now? [OC]", "[removed] by a moderator"],
+        ["[deleted]", "[deleted]", "a real comment"],
+        ["On 1 Mar 2024 it rained", "May I have 2"],
+        ["bbc.co.uk", "Node.js"],
+        ["and/or", "AC/DC"],
+        ["Paris, France", "Lyon, France"],
+        ["I could not open the file that you call report.pdf"],
+    ],
+)
+def test_text_that_resembles_those_is_an_input(cells):
+    assert "body" in read_dataset("data", with_column("body", cells)).inputs
+
+
+def test_evidence_may_be_a_list_of_sentences():
+    assert "evidence" in read_dataset("data", with_column("evidence", [["It was so.", "It still is."]])).inputs
+
+
+def test_a_label_named_later_finds_the_column_that_gives_it_away():
+    rows = [{"text": f"t{n}", "stamp": ["wrong", "right"][n % 2], "stars": n % 2} for n in range(12)]
+    assert list(read(rows, previous=read(rows), label="stars").inputs) == ["text"]

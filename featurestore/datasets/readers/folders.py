@@ -1,17 +1,14 @@
 """A folder of images: CLASS/IMAGE, or SPLIT/CLASS/IMAGE."""
 
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 
 from ..names import usual_split
 from ..vocabulary import IMAGE_ENDINGS
 from .source import Source
-
-log = logging.getLogger(__name__)
 
 _CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
 
@@ -25,7 +22,7 @@ def read(folder: Path) -> Source:
         )
     _refuse_published(folder, files)
     if others := [parts for parts in files if not parts[-1].lower().endswith(IMAGE_ENDINGS)]:
-        log.info("Left out %d files that are not named as images, such as %s.", len(others), "/".join(others[0]))
+        warn(f"Left out {len(others):,} files that are not named as images, such as {'/'.join(others[0])!r}.")
     if not _has_splits(folder, images):
         return Source(folder, ["id", "label", "image"], (_row(parts, parts) for parts in images))
     rows = ([parts[0], *_row(parts, parts[1:])] for parts in images)

@@ -1,18 +1,15 @@
 """Find the header in a grid of cells, as text files and spreadsheets give them."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import dropwhile, islice, tee
 from pathlib import Path
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 
 from ..names import LONGEST, slug
 from .source import ReadOptions, Source, column_names, is_filled
-
-log = logging.getLogger(__name__)
 
 # A line number and its cells.
 Record = tuple[int, list[str]]
@@ -57,10 +54,10 @@ def from_grid(path: Path, records: Iterable[Record], options: ReadOptions) -> So
     if not options.header_row and not known_names(header, options.expected):
         _check_is_header(path, head[index], head[index + 1 :])
     if index:
-        log.info("%s: the header is on line %d, and what stands above it is left out.", path, line)
+        warn(f"{path}: the header is on line {line}, and what stands above it is left out.")
     named = max(column for column, cell in enumerate(header, 1) if cell.strip())
-    below = dropwhile(lambda record: record[0] <= line, records)
-    below = _without_last_blank_lines(below) if options.keep_empty_rows else not_blank(below)
+    rest = dropwhile(lambda record: record[0] <= line, records)
+    below = _without_last_blank_lines(rest) if options.keep_empty_rows else not_blank(rest)
     rows = _rows(path, header, named, below, options.keep_empty_rows)
     return Source(path, column_names(path, header), rows)
 
@@ -92,9 +89,10 @@ def _rows(
     path: Path, header: list[str], named: int, records: Iterable[Record], keep_empty_rows: bool
 ) -> Iterator[list[str]]:
     width = len(header)
+    repeats = []
     for line, cells in records:
         if cells == header and named > 1:
-            log.info("%s, line %d repeats the header, and is left out.", path, line)
+            repeats.append(line)
             if keep_empty_rows:
                 yield [""] * width
         elif len(cells) == width:
@@ -107,3 +105,6 @@ def _rows(
                 "Mend that line: a cell with a separator or a line break needs double quotes. "
                 "If the file is misread, give --separator or --header-row."
             )
+    if repeats:
+        more = f" So do {len(repeats) - 1:,} later lines." if len(repeats) > 1 else ""
+        warn(f"{path}, line {repeats[0]} repeats the header, and is not read as data.{more}")

@@ -1,7 +1,6 @@
 """JSON Lines and JSON, told apart by what the file holds rather than by its name."""
 
 import json
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -9,14 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 
 from .. import limits
 from ..names import slug, usual_split
 from .source import ReadOptions, Row, Source, column_names, is_filled, lines, open_text
 from .values import Number, TooDeep, as_cell
-
-log = logging.getLogger(__name__)
 
 Object = dict[str, Any]
 
@@ -60,8 +57,10 @@ def _document_objects(path: Path, document: Any) -> list[Object]:
         if tables and all(map(usual_split, tables)):
             return [{"split": key} | row for key, rows in tables.items() for row in rows]
         if len(tables) == 1:
-            log.info("%s: the rows are those under %r.", path, *tables)
-            return next(iter(tables.values()))
+            (key,) = tables
+            if len(document) > 1:
+                warn(f"{path}: the rows are those under {key!r}, and its other keys are left out.")
+            return tables[key]
         if not tables and (rows := _from_columns(document)):
             return rows
     raise InputError(f'{path} does not hold one table. Save it as a list of rows: [{{"column": value}}, ...].')
@@ -107,7 +106,7 @@ def _whole(path: Path, number: int, cell: str | bytes) -> str | bytes:
         return cell
     mended = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if mended != cell:
-        log.warning("%s, row %d holds half a character, which is read as \ufffd.", path, number)
+        warn(f"{path}, row {number} holds half a character, which is read as \ufffd.")
     return mended
 
 

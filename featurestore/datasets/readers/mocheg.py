@@ -1,18 +1,15 @@
 """Mocheg (Yao et al.): one row per claim, with its evidence joined and its first image."""
 
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 
 from ..names import SPLIT_ORDER, usual_split
 from .published import COLUMNS, find_root, named_cells, paper_label
 from .source import ReadOptions, Row, Source
-
-log = logging.getLogger(__name__)
 
 _LABELS = {"supported": "supported", "refuted": "refuted", "nei": "NEI"}
 _PROOF = re.compile(r"(\d+)-proof-(\d+)-.*", re.DOTALL)
@@ -30,12 +27,12 @@ def read(folder: Path, options: ReadOptions) -> Source:
     root = find_root(folder, "*/Corpus2.csv", "Mocheg")
     found = {usual_split(corpus.parent.name): corpus.parent for corpus in root.glob("*/Corpus2.csv")}
     if absent := [split for split in SPLIT_ORDER if split not in found]:
-        log.warning("%s has no Corpus2.csv for %s.", root, " or ".join(absent))
+        warn(f"{root} has no Corpus2.csv for {' or '.join(absent)}.")
     images = {split: _first_images(found[split], options) for split in SPLIT_ORDER if split in found}
     rows = (row for split in images for row in _rows(found[split], split, images[split], options))
     if any(images.values()):
         return Source(root, COLUMNS, rows)
-    log.warning("%s has no images, so the dataset has text alone and keeps the claims that lack one.", root)
+    warn(f"{root} has no images, so the dataset has text alone and keeps the claims that lack one.")
     return Source(root, COLUMNS[:-2], (row[:-2] for row in rows))
 
 

@@ -1,6 +1,5 @@
 """Excel workbooks."""
 
-import logging
 import re
 import zipfile
 import zlib
@@ -11,14 +10,12 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from featurestore.errors import InputError, suggest
+from featurestore.errors import InputError, suggest, warn
 
 from .. import limits
 from .header import SAMPLE, Record, from_grid, known_names, not_blank
 from .source import ReadOptions, Source
 from .values import as_text
-
-log = logging.getLogger(__name__)
 
 _FILLED_CELL = re.compile(rb"""c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*(?<!/)>""")
 
@@ -60,7 +57,7 @@ def _sheet_name(path: Path, workbook: CalamineWorkbook, options: ReadOptions) ->
     if len(tables := familiar or filled) != 1:
         raise InputError(f"{path} has {len(tables)} tables. Name one with --sheet: {', '.join(tables)}.")
     if len(filled) > 1:
-        log.info("%s: the table is the sheet %r. --sheet names another.", path, tables[0])
+        warn(f"{path}: only the sheet {tables[0]!r} is read. --sheet names another.")
     return tables[0]
 
 
