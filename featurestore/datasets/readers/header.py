@@ -15,6 +15,7 @@ from .source import ReadOptions, Source, column_names, is_filled
 Record = tuple[int, list[str]]
 SAMPLE = 100
 _TITLE_ROWS = 20
+_TOTAL = re.compile(r"(Grand )?Totals?:? [\d\s.,%$€£-]+", re.IGNORECASE)
 
 
 def not_blank(records: Iterable[Record]) -> Iterator[Record]:
@@ -58,6 +59,8 @@ def from_grid(path: Path, records: Iterable[Record], options: ReadOptions) -> So
     named = max(column for column, cell in enumerate(header, 1) if cell.strip())
     rest = dropwhile(lambda record: record[0] <= line, records)
     below = _without_last_blank_lines(rest) if options.keep_empty_rows else not_blank(rest)
+    if not options.keep_empty_rows:
+        below = _without_total(path, below)
     rows = _rows(path, header, named, below, options.keep_empty_rows)
     return Source(path, column_names(path, header), rows)
 
@@ -83,6 +86,23 @@ def _without_last_blank_lines(records: Iterable[Record]) -> Iterator[Record]:
         yield from ((number, []) for number in range(line - blank, line))
         blank = 0
         yield line, cells
+
+
+def _without_total(path: Path, records: Iterator[Record]) -> Iterator[Record]:
+    """All records but a last one that sums the others: the word Total, empty cells, and numbers."""
+    last: Record | None = None
+    for record in records:
+        if last:
+            yield last
+        last = record
+    if last is None:
+        return
+    line, cells = last
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    if 1 < len(filled) < len(cells) and _TOTAL.fullmatch(" ".join(filled)):
+        warn(f"{path}, line {line} is a row of totals, and is left out.")
+    else:
+        yield last
 
 
 def _rows(
