@@ -1,16 +1,14 @@
 """From what a user calls a model to the settings that it runs with."""
 
-import logging
 from pathlib import Path
 
 from featurestore.datasets import check_name, slug
 from featurestore.engine.backends import suited
+from featurestore.errors import warn
 from featurestore.models.checkpoint import locate
 from featurestore.models.presets import Preset, presets
 from featurestore.models.settings import ModelOptions, ModelSettings, settle
 from featurestore.store import Store
-
-log = logging.getLogger(__name__)
 
 
 def model_settings(
@@ -23,7 +21,7 @@ def model_settings(
     rehash: bool = False,
     backend: str | None = None,
 ) -> ModelSettings:
-    """`model` is a preset, a name that the store knows, a folder or a hub id. A changed field is logged."""
+    """`model` is a preset, a name that the store knows, a folder or a hub id. A changed field is a warning."""
     preset = presets().get(str(model)) or Preset("", str(model))
     own_name = preset.name or _default_name(preset.source)
     known = None if preset.name or own_name != str(model) or Path(model).is_dir() else _stored(store, dataset, own_name)
@@ -33,7 +31,7 @@ def model_settings(
     stored = _stored(store, dataset, name) or known
     settings = suited(settle(name, preset, stored, options, device, rehash), stored, options, backend, device)
     if stored and (changes := settings.recipe.changes_from(stored.recipe)):
-        log.info("The recipe of %s changes: %s.", name, "; ".join(changes))
+        warn(f"The recipe of {name} changes: {'; '.join(changes)}.")
     return settings
 
 
