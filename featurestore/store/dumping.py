@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from featurestore.errors import InputError, StorageError
-from featurestore.store.blocks import with_progress
+from featurestore.store.blocks import BLOCK_BYTES, with_progress
 from featurestore.store.selection import Selection
 
 
@@ -57,12 +57,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def _write_ids(selection: Selection, file: IO[bytes], as_npy: bool) -> None:
     if as_npy:
-        return npy.write_array(file, selection.ids, allow_pickle=False)
+        return _write_strings(selection.ids, file)
     text = "".join(f"{name}\n" for name in selection.ids.tolist())
     if text.count("\n") + text.count("\r") != len(selection):
         raise InputError("Some ids hold a line break, so they don't fit a text file. Dump to .npz or .parquet.")
     file.write(text.encode())
     return None
+
+
+def _write_strings(strings: np.ndarray, file: IO[bytes]) -> None:
+    """Write a .npy of strings. The format pads them to the longest, so they are padded a block at a time."""
+    dtype = np.dtype(f"<U{max([1, *map(len, strings.tolist())])}")
+    npy.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": strings.shape})
+    size = BLOCK_BYTES // dtype.itemsize
+    for start in range(0, len(strings), size):
+        file.write(strings[start : start + size].astype(dtype).tobytes())
 
 
 def _write_npy(selection: Selection, file: IO[bytes]) -> None:
@@ -77,7 +86,7 @@ def _write_npz(selection: Selection, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, column in _text_columns(selection).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, column, allow_pickle=False)
+                _write_strings(column, member)
         with archive.open("vectors.npy", "w", force_zip64=True) as member:
             _write_npy(selection, member)
 

@@ -15,6 +15,7 @@ from featurestore.store.imported import VIEW, input_columns, newest_versions
 from featurestore.store.joins import examples, locate
 from featurestore.store.keys import FeatureName, Key
 from featurestore.store.merging import Merge, cannot_keep
+from featurestore.store.strings import as_objects
 from featurestore.store.vector_files import VectorFile, open_vectors, read_ids
 from featurestore.store.versions import Version, list_versions
 from featurestore.store.writing import NewRows, write_version
@@ -57,7 +58,7 @@ def import_vectors(
         for split, version in newest.items():
             if split not in dataset.splits and version.rows:
                 warn(f"{path} replaces the earlier import, so the rows of the former split {split} lose theirs.")
-                rows[split] = NewRows(np.empty(0, str), np.empty(0, "S16"), {VIEW: (file.width, [])}, {})
+                rows[split] = NewRows(np.empty(0, object), np.empty(0, "S16"), {VIEW: (file.width, [])}, {})
 
     started = now()
     shared = {
@@ -141,7 +142,7 @@ def _by_id(file: VectorFile, dataset: Dataset, splits: Sequence[str], skip_unkno
     assert file.ids is not None
     if any(len(names) != file.rows for names in (file.ids, file.splits) if names is not None):
         raise InputError(f"{file.path} has {file.rows:,} vectors for {len(file.ids):,} ids. Give one id per vector.")
-    ids = np.strings.strip(file.ids)
+    ids = as_objects(map(str.strip, file.ids))
     sources = {split: _match_split(file, ids, dataset, split) for split in splits}
     uses = np.bincount(np.concatenate([rows[rows >= 0] for rows in sources.values()]), minlength=file.rows)
     if len(twice := ids[uses > 1]):
@@ -167,8 +168,8 @@ def _by_id(file: VectorFile, dataset: Dataset, splits: Sequence[str], skip_unkno
 def _match_split(file: VectorFile, ids: np.ndarray, dataset: Dataset, split: str) -> np.ndarray:
     offered = np.arange(file.rows)
     if file.splits is not None:
-        spellings = [typed for typed in np.unique(file.splits).tolist() if split_name(typed) == split]
-        offered = np.flatnonzero(np.isin(file.splits, spellings))
+        spellings = {typed for typed in set(file.splits) if split_name(typed) == split}
+        offered = np.flatnonzero([typed in spellings for typed in file.splits])
     rows = locate(ids[offered], dataset.rows(split).ids)
     offered, rows = offered[rows >= 0], rows[rows >= 0]
     if len(repeated := np.flatnonzero(np.bincount(rows) > 1)):

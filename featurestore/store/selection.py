@@ -1,6 +1,5 @@
 """The rows that a read returns, joined to their table by id."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from featurestore.errors import InputError, NotFoundError
 from featurestore.store.arrays import Array
 from featurestore.store.blocks import block_rows, fetch, grouped, recut, reorder
 from featurestore.store.joins import examples, locate
+from featurestore.store.strings import as_objects, for_caller
 from featurestore.store.versions import Version
 
 Ids = Iterable[str | int] | np.ndarray
@@ -100,7 +100,7 @@ class Selection(_Rows):
 
     def with_ids(self, ids: Ids) -> "Selection":
         """Those rows, in that order."""
-        wanted = np.array([ids] if isinstance(ids, str | int) else [str(name) for name in ids], str)
+        wanted = as_objects(map(str, [ids] if isinstance(ids, str | int) else ids))
         found = locate(wanted, self.ids)
         if len(absent := wanted[found < 0]):
             reasons = (version.skipped().get(absent[0]) for version in self.versions)
@@ -123,7 +123,10 @@ class Selection(_Rows):
 
     def _features(self, chosen: slice, vectors: np.ndarray) -> Features:
         # Copies, so that a caller may shuffle them without touching the dataset's own.
-        ids, labels, groups, owners = copy.deepcopy(list(self._columns(chosen).values()))
+        ids = for_caller(self.ids[chosen])
+        labels = for_caller(self.labels[chosen])
+        groups = None if self.groups is None else for_caller(self.groups[chosen])
+        owners = self._owners[chosen].copy()
         digests = self.digests[chosen].copy()
         return Features(ids, labels, groups, self.view, self.dataset, self.versions, owners, vectors, digests)
 

@@ -18,7 +18,8 @@ from numpy.lib import format as npy
 from xxhash import xxh3_64_intdigest
 
 from featurestore.errors import InputError
-from featurestore.store.blocks import block_rows
+from featurestore.store.blocks import BLOCK_BYTES, block_rows
+from featurestore.store.strings import as_objects
 
 LARGEST_WIDTH = 1 << 20
 LARGEST_IDS_BYTES = 1 << 34
@@ -70,12 +71,12 @@ def read_ids(source: Any) -> np.ndarray:
         ids = source.tolist() if hasattr(source, "tolist") else list(source)
         if not all(isinstance(each, str | int | np.integer) for each in ids):
             raise InputError("Each id must be text or a whole number. Convert them with str().")
-        return np.array(list(map(str, ids)), str)
+        return as_objects(map(str, ids))
     path = Path(source)
     with readable(path):
         if path.suffix.lower() == ".npy":
             return _names(lambda: path.open("rb"), f"The ids in {path}")
-        return np.array([line for line in path.read_text("utf-8-sig").split("\n") if line.strip()], str)
+        return as_objects(line for line in path.read_text("utf-8-sig").split("\n") if line.strip())
 
 
 @contextmanager
@@ -143,8 +144,13 @@ def _names(open_file: Opener, what: str) -> np.ndarray:
         if dtype.kind not in "USiu" or len(shape) != 1 or shape[0] * dtype.itemsize > LARGEST_IDS_BYTES:
             found = "pickled objects, which are never loaded" if dtype.hasobject else f"{dtype} of shape {shape}"
             raise InputError(f"{what} are {found}. Save them as one list of text, with np.array(ids, dtype=str).")
-        names = np.frombuffer(file.read(shape[0] * dtype.itemsize), dtype).reshape(shape)
-    return np.strings.decode(names, "utf-8") if dtype.kind == "S" else np.array(names.tolist(), str)
+        names: list[str] = []
+        size = max(1, BLOCK_BYTES // max(1, dtype.itemsize))
+        for start in range(0, shape[0], size):
+            count = min(size, shape[0] - start)
+            block = np.frombuffer(file.read(count * dtype.itemsize), dtype).reshape(count)
+            names += map(bytes.decode if dtype.kind == "S" else str, block.tolist())
+    return as_objects(names)
 
 
 def _matrix(path: Path, open_file: Opener) -> VectorFile:
@@ -206,7 +212,7 @@ def _from_parquet(path: Path) -> VectorFile:
         values = file.read([column])[0].to_pylist()
         if not all(type(value) in (str, int) for value in values):
             raise ValueError(f"every row of {column!r} must be text or a whole number")
-        return np.array(values, str)
+        return as_objects(map(str, values))
 
     with open_file() as file:
         if "vectors" not in (columns := file.schema_arrow.names):

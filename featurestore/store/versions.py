@@ -88,7 +88,7 @@ class Version:
         return 4 * self.rows * sum(self.views.values())
 
     def ids(self) -> np.ndarray:
-        return self.arrays[IDS].read().astype(str)
+        return self.arrays[IDS].read()
 
     def digests(self) -> np.ndarray:
         return self.arrays[DIGESTS].read().view("S16")[:, 0]
@@ -106,7 +106,7 @@ class Version:
 
     def cut(self) -> np.ndarray:
         """The ids whose text was cut to the length limit."""
-        return self.ids()[self.cut_positions()] if self.n_cut else np.empty(0, str)
+        return self.ids()[self.cut_positions()] if self.n_cut else np.empty(0, object)
 
     def checked(self) -> "Version":
         if self.lost:

@@ -13,6 +13,7 @@ from featurestore.generative.task import Task
 from featurestore.probes.runs import Run
 from featurestore.store import Store
 from featurestore.store.joins import locate
+from featurestore.store.strings import for_caller
 from featurestore.workflows.moved_models import Folders, with_current_folders
 from featurestore.workflows.new_table import read_new_table
 from featurestore.workflows.predicted import Predicted
@@ -50,4 +51,4 @@ def ask_again(
         probabilities[known], probabilities[list(new.rows)] = saved.probabilities[places[known]], shares
     unlabelled = np.flatnonzero(predicted == "").tolist()
     skipped = {str(ids[at]): new.lacking.get(at, "the reply named no label") for at in unlabelled}
-    return Predicted(ids, predicted.astype(str), run.classes, probabilities, skipped)
+    return Predicted(for_caller(ids), for_caller(predicted), run.classes, probabilities, skipped)

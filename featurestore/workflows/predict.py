@@ -21,6 +21,7 @@ from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.store.blocks import recut
 from featurestore.store.claims import again_if_removed
+from featurestore.store.strings import as_objects, for_caller
 from featurestore.store.versions import published, version_claims
 from featurestore.workflows.ask_again import ask_again
 from featurestore.workflows.embedding import Embedded, embed
@@ -88,7 +89,7 @@ def _without_classifier(run: Run, table: File | None, split: str | None) -> Pred
         )
     rows = run.predictions
     unanswered = dict.fromkeys(rows.ids[rows.predicted == ""].tolist(), "the reply named no label")
-    return Predicted(rows.ids, rows.predicted, run.classes, rows.probabilities, unanswered)
+    return Predicted(for_caller(rows.ids), for_caller(rows.predicted), run.classes, rows.probabilities, unanswered)
 
 
 def _stored_rows(store: Store, run: Run, split: str | None) -> _Rows:
@@ -139,8 +140,8 @@ def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: 
         if not len(kept := reduce(np.intersect1d, (feature.positions for feature in features))):
             raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
         probabilities[kept] = _probabilities(saved, features, kept)
-    labels = np.where(np.isnan(probabilities[:, 0]), "", np.array(classes)[probabilities.argmax(axis=1)])
-    return Predicted(ids, labels, classes, probabilities, skipped)
+    labels = np.where(np.isnan(probabilities[:, 0]), "", as_objects(classes)[probabilities.argmax(axis=1)])
+    return Predicted(for_caller(ids), for_caller(labels), classes, probabilities, skipped)
 
 
 @again_if_removed

@@ -1,10 +1,14 @@
+import tracemalloc
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
+import featurestore
 from featurestore.errors import StaleError, StorageError
+from featurestore.store import dumping, vector_files
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 from tests.store.files import failing, snapshot
 
@@ -131,3 +135,23 @@ def test_an_import_that_stops_between_splits_is_not_read_as_a_mix(store, add, tm
         store.read("m:claim", "train")
     store.import_vectors("m:claim", file, split="test", table_order=True)
     assert_array_equal(store.read("m:claim").vectors, -VECTORS)
+
+
+def test_one_long_id_does_not_widen_every_row(tmp_path, monkeypatch):
+    for module in (dumping, vector_files):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 1 << 18, raising=False)
+    ids = ["x" * 482, *map(str, range(1, 10_000))]
+    store = featurestore.open(tmp_path / "store")
+    store.add_dataset("d", {"train": {"id": ids, "text": ids}}, text="text")
+    store.import_vectors("warm:text", np.ones((1, 1)), ids=ids[:1])
+    tracemalloc.start()
+    try:
+        store.import_vectors("m:text", np.ones((len(ids), 1)), ids=ids)
+        store.dump("m:text", tmp_path / "a.npz")
+        store.import_vectors("m:text", tmp_path / "a.npz")
+        assert store.read("m:text", ids=ids[::-1]).ids.tolist() == ids[::-1]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(ids) * 482 * 4 / 2  # half of one padded array
+    assert np.load(tmp_path / "a.npz")["ids"].tolist() == ids

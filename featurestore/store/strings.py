@@ -1,0 +1,21 @@
+"""Arrays of ids and labels. NumPy pads strings to the longest, so the store holds them as Python objects."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+HARMLESS_WIDTH = 64  # characters
+MOST_PADDING = 4  # the longest string over the mean, beyond that width
+
+
+def as_objects(strings: Iterable[str]) -> np.ndarray:
+    return np.fromiter(strings, object)
+
+
+def for_caller(strings: np.ndarray) -> np.ndarray:
+    """A copy with NumPy's string dtype, which `np.save` stores without pickling, unless padding would bloat it."""
+    lengths = np.fromiter(map(len, strings.tolist()), np.int64, len(strings))
+    longest = int(lengths.max(initial=1))
+    if longest > HARMLESS_WIDTH and longest > MOST_PADDING * lengths.mean():
+        return strings.astype(object)
+    return strings.astype(f"U{longest}")
