@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import featurestore
-from featurestore.errors import DamagedError
+from featurestore.errors import DamagedError, FstoreWarning
 from tests.datasets.files import as_csv, split_of, write
 
 
@@ -56,14 +56,14 @@ def test_a_split_that_is_lost_is_refused(store, add):
 
 
 @pytest.mark.parametrize("id", ["id", ""])
-def test_rows_that_come_back_get_their_splits_back(store, add, id, caplog):
+def test_rows_that_come_back_get_their_splits_back(store, add, id, recwarn):
     add(60, label="stars", id=id)
     splits = split_of(add(100))
     add(5)
     add(7)
     store.gc()
     assert split_of(add(100)) == splits
-    assert "changed split" not in caplog.text
+    assert not any("changed split" in str(each.message) for each in recwarn)
 
 
 def test_new_rows_join_relatives_that_are_away(add):
@@ -72,12 +72,13 @@ def test_new_rows_join_relatives_that_are_away(add):
     assert split_of(add(later)) == {f"s{n}": splits[f"r{n}"] for n in range(60)}
 
 
-def test_moves_and_a_missing_train_split_are_named(add, caplog):
+def test_moves_and_a_missing_train_split_are_named(add):
     splits = split_of(add(40))
-    assert not caplog.text.count("WARNING")
-    add([row | {"split": "test"} for row in plain(40)])
-    assert f"{sum(split != 'test' for split in splits.values())} rows changed split" in caplog.text
-    assert "no train split" in caplog.text
+    with pytest.warns(FstoreWarning) as caught:
+        add([row | {"split": "test"} for row in plain(40)])
+    said = " ".join(str(each.message) for each in caught)
+    assert f"{sum(split != 'test' for split in splits.values())} rows changed split" in said
+    assert "no train split" in said
 
 
 def test_the_log_knows_when_a_predecessor_is_gone(store, add, tmp_path):
