@@ -11,7 +11,7 @@ from featurestore.datasets.names import in_split_order
 from featurestore.errors import NotFoundError, StaleError, suggest
 from featurestore.store.backend import Backend
 from featurestore.store.claims import Claim
-from featurestore.store.imported import is_half_imported, is_up_to_date
+from featurestore.store.imported import is_up_to_date, stopped_import
 from featurestore.store.keys import FeatureName
 from featurestore.store.versions import Version, published, version_claims
 
@@ -143,7 +143,7 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
             problems[split] = f"The {split} rows have changed since {model}:{input} was made."
         elif len(recipes) > 1:
             problems[split] = f"The splits of {model}:{input} come from different recipes."
-        elif is_half_imported(matching):
+        elif stopped_import(matching):
             problems[split] = f"An import of {model}:{input} has replaced only some of the splits that it covers."
         else:
             continue

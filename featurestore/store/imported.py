@@ -137,15 +137,15 @@ def is_up_to_date(version: Version, dataset: Dataset) -> bool:
         return True  # so that the read fails on the damage, and names it
 
 
-def is_half_imported(versions: Sequence[Version]) -> bool:
-    """Whether an import was stopped between two splits, which leaves new vectors beside old ones."""
-    imports = [version.provenance for version in versions if version.imported]
-    with well_formed(versions[0].claim.manifest_path):
-        return any(
-            version.key.split in made.get("splits", ()) and version.created < made["started"]
-            for made in imports
-            for version in versions
-        )
+def stopped_import(versions: Sequence[Version]) -> set[str]:
+    """The splits of an import that was stopped between two of them, which leaves new vectors beside old ones."""
+    splits: set[str] = set()
+    for version in versions:
+        made = version.provenance if version.imported else {}
+        with well_formed(version.claim.manifest_path):
+            if any(each.key.split in made.get("splits", ()) and each.created < made["started"] for each in versions):
+                splits.update(made["splits"])
+    return splits
 
 
 def unchanged_since(version: Version) -> int:

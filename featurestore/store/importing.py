@@ -8,10 +8,10 @@ import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.names import split_name
-from featurestore.errors import DamagedError, InputError, suggest, warn
+from featurestore.errors import DamagedError, InputError, StaleError, suggest, warn
 from featurestore.store.backend import Backend
 from featurestore.store.documents import Document, now
-from featurestore.store.imported import VIEW, input_columns, newest_versions
+from featurestore.store.imported import VIEW, input_columns, newest_versions, stopped_import
 from featurestore.store.joins import examples, locate
 from featurestore.store.keys import FeatureName, Key
 from featurestore.store.merging import Merge, cannot_keep
@@ -98,6 +98,10 @@ def _merges(
         merge.give_up_moved_rows(list(merges.values()))
         if merge.is_needed:
             merge.check()
+    written = {split for split, merge in merges.items() if merge.is_needed}
+    stopped = stopped_import(earlier).intersection(dataset.splits)
+    if stopped - written and any(merges[split].kept.any() for split in stopped & written):
+        raise StaleError(f"An import of {name} has replaced only some of its splits. Run that one again first.")
     return merges
 
 

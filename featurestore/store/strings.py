@@ -14,8 +14,8 @@ def as_objects(strings: Iterable[str]) -> np.ndarray:
 
 def for_caller(strings: np.ndarray) -> np.ndarray:
     """A copy with NumPy's string dtype, which `np.save` stores without pickling, unless padding would bloat it."""
-    lengths = np.fromiter(map(len, strings.tolist()), np.int64, len(strings))
-    longest = int(lengths.max(initial=1))
-    if longest > HARMLESS_WIDTH and longest > MOST_PADDING * lengths.mean():
+    cells = strings.tolist()
+    longest = max(map(len, cells), default=0)
+    if longest > HARMLESS_WIDTH and longest * len(cells) > MOST_PADDING * sum(map(len, cells)):
         return strings.astype(object)
-    return strings.astype(f"U{longest}")
+    return strings.astype(f"U{max(1, longest)}")

@@ -22,7 +22,7 @@ def is_replaced(store: Store, run: Run, feature: Feature, split: str) -> bool:
         return True
     if imported.unchanged_since(newest[train]) > feature["versions"][train]:
         return True
-    if imported.is_half_imported([version for version in newest.values() if version.imported]):
+    if imported.stopped_import([version for version in newest.values() if version.imported]):
         return True
     if split not in newest:
         return False

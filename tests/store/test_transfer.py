@@ -133,6 +133,8 @@ def test_an_import_that_stops_between_splits_is_not_read_as_a_mix(store, add, tm
         store.import_vectors("m:claim", file, table_order=True)
     with pytest.raises(StaleError, match="only some of the splits"):
         store.read("m:claim", "train")
+    with pytest.raises(StaleError, match="only some of its splits"):
+        store.import_vectors("m:claim", -VECTORS[1:2], ids=["r1"])
     store.import_vectors("m:claim", file, split="test", table_order=True)
     assert_array_equal(store.read("m:claim").vectors, -VECTORS)
 
