@@ -118,7 +118,9 @@ def _count_rows(event: Event, old: Version, new: Version) -> None:
     positions = locate(new.ids(), old.ids())
     kept = positions[positions >= 0]
     event.added, event.removed = new.rows - len(kept), old.rows - len(kept)
-    event.changed = int((old.digests()[kept] != new.digests()[positions >= 0]).sum())
+    before = old.digests()[kept]
+    after = new.digests()[positions >= 0]
+    event.changed = int(((before != after) & (before != b"") & (after != b"")).sum())  # blank stands for unknown
     if (kept[1:] < kept[:-1]).any():
         event.notes.append("rows reordered")
 

@@ -169,6 +169,7 @@ def test_an_unknown_input_that_was_stored_without_digests_goes_stale_too(store, 
     put(store, ROWS[20:], feature="m:embedding")
     add(ROWS)
     assert_holds(store, ROWS, feature="m:embedding")
+    assert not any(event.changed for event in store.log("m:embedding"))
 
 
 @pytest.mark.parametrize("name", ["vectors/c.0.0", "ids/c.0", "digests/c.0.0", "manifest.json"])
