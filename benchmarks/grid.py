@@ -30,7 +30,7 @@ class PlainMlp(nn.Module):
         super().__init__()
         self.widths, self.dropout = list(widths), nn.Dropout(dropout)
         self.features = nn.ModuleList(nn.Linear(width, hidden) for width in widths)
-        self.middle = nn.Linear(hidden * len(widths), hidden * len(widths) // 8)
+        self.middle = nn.Linear(hidden * len(widths), max(1, hidden * len(widths) // 8))
         self.out = nn.Linear(self.middle.out_features, classes)
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:

@@ -54,14 +54,19 @@ def _sections(found: "Audit") -> Iterator[str]:
         for each in found.lost
     ]
     alone = [
-        [each.feature, each.modality, *(f"{value:.3f}" for value in (each.val_macro_f1, *each.interval, each.chance))]
+        [
+            each.feature,
+            each.modality,
+            *(f"{value:.3f}" for value in (each.val_macro_f1, *each.interval, each.chance)),
+            f"{each.n_cut:,} of {each.n_val:,}",
+        ]
         for each in found.alone
     ]
     for headers, rows in (
         (["across splits", "in", "also in", "rows", "example ids"], shared),
         (["equal content, different labels"], conflicts),
         _narrow(["rows lost", *names], lost),
-        (["one modality alone", "shows", "val macro-F1", "95% from", "to", "chance"], alone),
+        (["one modality alone", "shows", "val macro-F1", "95% from", "to", "chance", "cut"], alone),
     ):
         if rows:
             yield table(headers, rows)

@@ -34,11 +34,14 @@ def demo(folder: str, store: str | None, device: str | None, as_json: bool) -> N
 
 
 def _scores(result: "Demo") -> str:
+    from featurestore.probes.summary import describe_rows
+
     rows = [
-        (seen, run.setup, f"{run.macro_f1:.3f}", "[{:.3f}, {:.3f}]".format(*run.interval))
+        (seen, run.setup, f"{run.macro_f1:.3f}", "[{:.3f}, {:.3f}]".format(*run.interval), describe_rows(run))
         for seen, run in result.runs.items()
     ]
-    return table(["the probe sees", "setup", "test macro-F1", "95% interval"], rows)
+    rows.append(("nothing", "guessing", f"{result.evaluation[0].guessing['macro_f1']:.3f}", "", ""))
+    return table(["the probe sees", "setup", "test macro-F1", "95% interval", "scored on"], rows)
 
 
 def _next_steps(result: "Demo") -> str:

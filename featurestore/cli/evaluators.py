@@ -18,7 +18,7 @@ SETUPS = (
 )
 
 
-def evaluator(standardize: bool = False) -> Callable[[Command], click.Command]:
+def evaluator(standardize: bool | None = False) -> Callable[[Command], click.Command]:
     """A command with the arguments and options that all four share."""
     shared = [
         click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model's features. Repeats."),
@@ -26,10 +26,10 @@ def evaluator(standardize: bool = False) -> Callable[[Command], click.Command]:
         click.option(
             "--standardize/--no-standardize",
             default=standardize,
-            show_default=True,
+            show_default="on, but off for a scikit-learn estimator" if standardize is None else True,
             help="Scale each number by train's mean and deviation.",
         ),
-        click.option("--control", is_flag=True, help="Also run on shuffled labels, to show what chance scores."),
+        click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned."),
         click.option("--seed", default=0, show_default=True, help="For held-out rows, weights and shuffles."),
         dataset_option,
         store_option,
@@ -92,7 +92,7 @@ def logistic(**options: Any) -> None:
     _run("logistic", **options)
 
 
-@evaluator()
+@evaluator(standardize=None)
 @click.option(
     "--grid",
     is_flag=False,

@@ -21,7 +21,7 @@ precision_option = click.option("--precision", type=click.Choice(PRECISIONS), he
 @click.argument("models", nargs=-1, required=True)
 @click.option("--column", "columns", multiple=True, help="Use only this text or image column. Repeats.")
 @precision_option
-@click.option("--control", is_flag=True, help="Also run on shuffled labels, to show what chance scores.")
+@click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned.")
 @click.option("--seed", default=0, show_default=True, help="For held-out rows and shuffles.")
 @trust_option
 @device_option
@@ -62,7 +62,8 @@ def _outcome(result: "Experiment") -> str:
     from featurestore.probes.summary import summary
 
     headers, rows = summary(result.evaluation)
-    ids = [each.id or "" for each in result.evaluation] + [""]  # the last row is the baseline
+    ids = [each.id or "" for each in result.evaluation]
+    ids += [""] * (len(rows) - len(ids))  # for the baselines
     if result.published:
         place = headers.index("macro-F1") + 1
         headers.insert(place, "published")

@@ -13,10 +13,13 @@ from xxhash import xxh3_64_hexdigest
 from featurestore.errors import StorageError
 from featurestore.generative.task import Task
 from featurestore.host import usable_cores
-from featurestore.probes.runs import Run
+from featurestore.probes.leaks import Side, copies, overlap
+from featurestore.probes.metrics import log_losses, strings
+from featurestore.probes.runs import Run, ValAnswers
 from featurestore.probes.saving import save_predictions
 from featurestore.progress import progress_bar
 from featurestore.store import Store
+from featurestore.store.joins import locate
 
 WINDOW = 128  # rows that are prepared, batched and saved together
 REPLIES = "replies.json"
@@ -35,17 +38,29 @@ class Answered:
         """Each row's label, and its probabilities by the question's classes where choices were scored."""
         question = self.task.question
         if self.task.new_tokens:
-            return np.array([question.by_reply(row["replies"]) for row in self.rows.values()], str), None
+            return strings([question.by_reply(row["replies"]) for row in self.rows.values()]), None
         pairs = [question.by_likelihood(row["log_probabilities"]) for row in self.rows.values()]
         shares = np.array([[by_label[label] for label in question.classes] for _, by_label in pairs])
-        return np.array([label for label, _ in pairs], str), shares.reshape(-1, len(question.classes))
+        return strings([label for label, _ in pairs]), shares.reshape(-1, len(question.classes))
 
-    def save(self, store: Store, **facts: Any) -> Run:
+    def as_val(self) -> ValAnswers:
+        rows = self.task.dataset.rows(self.split)
+        labels = rows.labels[list(self.rows)]
+        predicted, shares = self.decided()
+        truth = locate(labels, strings(self.task.question.classes))
+        losses = np.full(len(labels), np.inf) if shares is None else log_losses(truth, shares)
+        return ValAnswers(rows.ids[list(self.rows)], labels, predicted, losses)
+
+    def save(self, store: Store, trained_on: Side | None = None, **facts: Any) -> Run:
         task, (predicted, probabilities) = self.task, self.decided()
         counts, notes = task.losses(self.split, self.lacking, [row["cut"] for row in self.rows.values()])
         ids = task.dataset.rows(self.split).ids[list(self.rows)].tolist()
         replies = [{"id": name, **row} for name, row in zip(ids, self.rows.values(), strict=True)]
         left_out = facts.pop("left_out", {}) | {self.split: counts}
+        if trained_on:
+            scored = (self.split, np.array(list(self.rows)))
+            facts["copied"] = copies(task.dataset, task.columns, trained_on, scored)
+            facts["overlap"] = overlap(task.dataset, task.columns, [(trained_on, scored)])
         return save_predictions(
             store,
             task.dataset,
@@ -53,7 +68,7 @@ class Answered:
             ids=ids,
             predicted=predicted,
             probabilities=probabilities,
-            columns=task.columns,
+            n_cut=sum(row["cut"] for row in self.rows.values()),
             classes=task.question.classes,
             files={REPLIES: json.dumps(replies).encode()},
             setup=task.setup,
@@ -103,7 +118,9 @@ def _computed(task: Task, split: str, windows: dict[str, list[int]]) -> Iterator
         for (name, window), asked in zip(windows.items(), prepared, strict=True):
             answers = answerer([prompt for steps in asked.prompts.values() for prompt in steps])
             rows: dict[int, Row] = {at: {"unreadable": why} for at, why in asked.unreadable.items()}
-            for at, steps in asked.prompts.items():
-                rows[at] = {kind: [answers[prompt] for prompt in steps], "cut": any(prompt.cut for prompt in steps)}
+            cropped = task.cropped(split, list(asked.prompts))
+            for (at, steps), shortened in zip(asked.prompts.items(), cropped, strict=True):
+                cut = shortened or any(prompt.cut for prompt in steps)
+                rows[at] = {kind: [answers[prompt] for prompt in steps], "cut": cut}
             yield name, [rows[at] for at in window]
             bar.update(len(window))

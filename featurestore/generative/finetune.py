@@ -19,7 +19,8 @@ from featurestore.generative.task import NEW_TOKENS, File, Task, make_task
 from featurestore.host import usable_cores
 from featurestore.models.adapters import TRAINING, adapter_identity
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.probes.folds import assign_folds
+from featurestore.probes.folds import assign_folds, copies_note
+from featurestore.probes.leaks import copies, enough_without
 from featurestore.probes.metrics import score
 from featurestore.probes.ranking import Evaluation, rank
 from featurestore.probes.runs import Location, Run
@@ -29,6 +30,7 @@ from featurestore.store import open as open_store
 
 log = logging.getLogger(__name__)
 
+SCORING = 1  # raised when a run records more of the same adapter
 TRAINABLE = ("nf4", "bf16", "fp32")
 Parts = dict[str, tuple[str, np.ndarray]]  # for "train" and "val": the split, and which of its rows
 
@@ -57,14 +59,14 @@ def finetune(
         raise InputError(f"{task.settings.name} is an adapter, or in GPTQ. Fine-tune the model that it was made from.")
     parts, test, notes = _plan(task, schedule.seed)
     splits = [split for split, _ in parts.values()]
-    key = task.key(splits, asdict(schedule))
+    key = task.key(splits, asdict(schedule), *_copies_left_out(task, parts))
     folder = Path(out or f"adapters/{task.settings.name}-{task.dataset.name}-{key[:6]}").expanduser().resolve()
-    scored_key = task.key([test], key, task.setup, generate, folder)
+    scored_key = task.key([test], key, task.setup, generate, folder, SCORING)
     if not (reuse and folder.is_dir() and (run := find_run(store, scored_key))):
         record = _adapter(task, parts, schedule, folder, key)
         facts = {"key": scored_key, "notes": [*notes, *record["notes"]], "options": asdict(schedule)}
         run = _scored(store, task, parts, test, folder, record, facts)
-    return rank([run]).log_notes()
+    return rank([run]).with_warnings()
 
 
 def _plan(task: Task, seed: int) -> tuple[Parts, str, list[str]]:
@@ -76,11 +78,27 @@ def _plan(task: Task, seed: int) -> tuple[Parts, str, list[str]]:
     test = labelled[-1]
     positions, lacking = task.rows(test)
     task.losses(test, lacking, [False] * len(positions))  # so that it fails before training
-    if len(labelled) == 3:
-        return {split: (split, table.rows(split).labels != "") for split in ("train", "val")}, test, []
-    held, has_label = assign_folds(table, "train", seed) == 0, table.rows("train").labels != ""
+    has_label = table.rows("train").labels != ""
     note = f"Only train and {test} have labels, so {test} is scored, and a fifth of train is held out to choose on."
-    return {"train": ("train", has_label & ~held), "val": ("train", has_label & held)}, test, [note]
+    if len(labelled) == 3:
+        val = table.rows("val").labels != ""
+        copied = copies(table, task.columns, ("train", has_label), ("val", val))
+        note = copies_note(copied)
+        if enough_without(copied):
+            val[val] = ~copied
+            return {"train": ("train", has_label), "val": ("val", val)}, test, [note] if copied.any() else []
+    held = has_label & (assign_folds(table, "train", seed) == 0)
+    copied = copies(table, task.columns, ("train", has_label & ~held), ("train", held))
+    if enough_without(copied):
+        held[held] = ~copied
+    return {"train": ("train", has_label & ~held), "val": ("train", held)}, test, [note]
+
+
+def _copies_left_out(task: Task, parts: Parts) -> list[int]:
+    """For the adapter's key: how many labelled rows of the val split don't choose, if any."""
+    split, chosen = parts["val"]
+    count = int(np.count_nonzero(task.dataset.rows(split).labels != "") - chosen.sum())
+    return [count] if count and split == "val" else []
 
 
 def _adapter(task: Task, parts: Parts, schedule: Schedule, folder: Path, key: str) -> dict[str, Any]:
@@ -119,7 +137,8 @@ def _trained(task: Task, parts: Parts, schedule: Schedule, checkpoints: Path, ou
             for start in range(0, len(positions), WINDOW):  # an unreadable image must not stop training midway
                 asked = chat(split, positions[start : start + WINDOW].tolist())
                 rows[part].tokens.update({at: prompt.tokens for at, [prompt] in asked.prompts.items()})
-                cut += [prompt.cut for [prompt] in asked.prompts.values()]
+                cropped = zip(asked.prompts.values(), task.cropped(split, list(asked.prompts)), strict=True)
+                cut += [shortened or prompt.cut for [prompt], shortened in cropped]
                 lacking |= asked.unreadable
             left_out[part], said = task.losses(split, lacking, cut)
             notes += said
@@ -136,12 +155,16 @@ def _scored(store: Store, task: Task, parts: Parts, test: str, folder: Path, rec
     recipe = replace(task.settings.recipe, adapter=adapter_identity(str(folder)))
     task = replace(task, settings=replace(task.settings, adapter=str(folder), recipe=recipe))
     with answered(store, task, *parts["val"]) as val, answered(store, task, test) as rows:
+        answers = val.as_val()
         return rows.save(
             store,
+            trained_on=parts["train"],
+            val=answers,
+            val_split=val.split,
             classifier="finetune, generated" if task.new_tokens else "finetune",
             protocol="splits" if val.split == "val" else "holdout",
             train_split="train",
-            val_macro_f1=score(task.dataset.rows(val.split).labels[list(val.rows)], val.decided()[0]).macro_f1,
+            val_macro_f1=score(answers.labels, answers.predicted).macro_f1,
             settings={name: facts["options"][name] for name in ("lr", "rank")} | {"best_step": record["best_step"]},
             details={"adapter": str(folder), "validated_at": record["validated_at"]},
             **{name: record[name] for name in ("n_train", "n_val", "left_out", "curves")},

@@ -1,7 +1,6 @@
 """What a model is asked about each row, and how its answers become a label."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -14,10 +13,8 @@ from scipy.special import softmax
 from xxhash import xxh3_64_hexdigest
 
 from featurestore.datasets import Dataset, slug
-from featurestore.errors import InputError, suggest
+from featurestore.errors import InputError, suggest, warn
 from featurestore.generative.wordings import VERDICTS, listed, named_in, spelling_in, wordings_for
-
-log = logging.getLogger(__name__)
 
 FIELD = re.compile(r"\{(\w[\w .-]*)\}")
 LABELS = "labels"
@@ -101,7 +98,7 @@ def ask(
     if not (texts or images):
         raise InputError("The prompt shows nothing of a row. Put a text column in it, in braces.")
     if prompt and LABELS not in fields and (unsaid := [w for w in wordings.values() if not spelling_in(prompt, w)]):
-        log.warning("The prompt never offers the answer %r. Put {labels} in it, or see --wording.", unsaid[0])
+        warn(f"The prompt never offers the answer {unsaid[0]!r}. Put {{labels}} in it, or see --wording.")
     return Question(templates, list(dataset.classes), wordings, texts, list(images))
 
 

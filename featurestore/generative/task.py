@@ -104,6 +104,14 @@ class Task:
                 row |= {name: found[0] for name in self.question.texts if (found := first_words.match(row[name]))}
         return rows
 
+    def cropped(self, split: str, positions: Sequence[int]) -> list[bool]:
+        """Whether `max_words` shortens each row."""
+        if not self.max_words:
+            return [False] * len(positions)
+        rows = self.dataset.cells(split, positions, self.question.texts)
+        limit = self.max_words
+        return [any(len(str(text).split(maxsplit=limit)) > limit for text in row.values()) for row in rows]
+
     def losses(self, split: str, lacking: Mapping[int, str], cut: Sequence[bool]) -> tuple[dict[str, int], list[str]]:
         """How many rows each label lost, and notes that say so. `cut` has an entry for each row that is left."""
         reason = Counter(lacking.values()).most_common(1)[0][0].rstrip(".") if lacking else "none has a label"

@@ -36,7 +36,7 @@ def zero_shot(
     if max_new_tokens < 1:
         raise InputError("A reply needs a token or more. Raise --max-new-tokens.")
     tasks = [make_task(store, model, asked, "evidence_image", max_new_tokens * generate, two_step) for model in models]
-    return rank([_run(store, task, split_name(split), reuse) for task in tasks]).log_notes()
+    return rank([_run(store, task, split_name(split), reuse) for task in tasks]).with_warnings()
 
 
 def _run(store: Store, task: Task, split: str, reuse: bool) -> Run:

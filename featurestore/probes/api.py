@@ -81,7 +81,7 @@ def probe(
     epochs: int = 20,
     patience: int = 5,
     seeds: int = 1,
-    standardize: bool = False,
+    standardize: bool | None = None,
     classifier: Any = None,
     device: str | None = None,
     **shared: Unpack[Shared],
@@ -89,7 +89,8 @@ def probe(
     """The paper's MLP, or your own `classifier`: a scikit-learn estimator, a torch module or "FILE.py:NAME".
 
     `grid` is True for the paper's 180 points, a file, or values by setting. A setting that is named replaces the
-    grid's values for it. `halving` alone searches the paper's grid.
+    grid's values for it. `halving` alone searches the paper's grid. Vectors are standardized by default, but not
+    for a scikit-learn estimator.
     """
     from featurestore.probes.custom import load_classifier
 
@@ -98,6 +99,8 @@ def probe(
     chosen = load_classifier(classifier, axes, halving, epochs, patience, device)
     if shared.get("reuse") and not (classifier is None or isinstance(classifier, str)):
         shared["reuse"] = False  # there is no telling whether an object's code has changed
+    if standardize is None:
+        standardize = chosen.stops_on_val  # gradient descent from a fixed start needs numbers near 1
     return _evaluate(store, setups, chosen, standardize, seeds, shared)
 
 

@@ -7,18 +7,18 @@ import numpy as np
 from scipy import special
 
 from featurestore.datasets.dataset import Dataset
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 from featurestore.probes import duplicates
 from featurestore.probes.findings import Alone, Audit, Loss
 from featurestore.probes.fitting import Labelled, Learner
 from featurestore.probes.folds import assign_folds, held_out, make_plan
+from featurestore.probes.groups import groups_of
+from featurestore.probes.intervals import interval
 from featurestore.probes.linear import Logistic
-from featurestore.probes.metrics import count_labels, score
+from featurestore.probes.metrics import count_labels, distinct, score
 from featurestore.probes.neighbours import choose_gpu
-from featurestore.probes.resampling import interval
 from featurestore.probes.runs import Location
-from featurestore.probes.saving import groups_of
-from featurestore.probes.setups import Joined, Setup, side_by_side
+from featurestore.probes.setups import Joined, Setup, count_cut
 from featurestore.store import open as open_store
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def audit(store: Location, dataset: str | None = None, similarity: float = 0.95,
     table, setups = store.dataset(dataset), []
     for feature in store.features(table):
         if feature.stale:
-            log.warning("Skipped %s. %s", feature.name, feature.stale)
+            warn(f"Skipped {feature.name}. {feature.stale}")
         else:
             setups.append(Setup(store, feature.name, table))
     if not setups:
@@ -98,13 +98,15 @@ def _alone(setup: Setup) -> Alone | None:
         fit, scored = _take(plan.train, train), _take(rows, val)
         model = Learner(Logistic([0.01], 1000), True, (fit.vectors.shape[1],)).fit(fit, scored, 0, {"C": 0.01})
     except InputError as error:
-        log.info("%s is not tested alone. %s", setup.name, error)
+        warn(f"{setup.name} is not tested alone. {error}")
         return None
     predicted = model.classes[model.probabilities(scored.vectors).argmax(axis=1)]
-    bounds = interval(scored.labels, predicted, groups_of(table, rows.split, rows.positions[val], setup.columns))
-    chance = 1 / len(np.unique(scored.labels))
-    return Alone(setup.name, kinds.pop(), score(scored.labels, predicted).macro_f1, bounds, chance, bounds[0] > chance)
+    bounds = interval(scored.labels, predicted, groups_of(table, rows.split, rows.positions[val]))
+    chance = 1 / len(distinct(scored.labels))
+    macro_f1 = score(scored.labels, predicted).macro_f1
+    n_cut = count_cut(rows.where(val).selections)
+    return Alone(setup.name, kinds.pop(), macro_f1, bounds, chance, bounds[0] > chance, len(val), n_cut)
 
 
 def _take(rows: Joined, chosen: np.ndarray) -> Labelled:
-    return Labelled(side_by_side([each.subset(chosen) for each in rows.selections]), rows.labels[chosen])
+    return Labelled(rows.where(chosen).vectors(), rows.labels[chosen])

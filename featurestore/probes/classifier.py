@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from featurestore.probes.metrics import macro_f1
+from featurestore.probes.metrics import log_losses, macro_f1
 
 Settings = dict[str, Any]
 Weights = Mapping[str, np.ndarray]
@@ -37,6 +37,7 @@ class Fitted:
     candidates: list[dict[str, Any]] = field(default_factory=list)  # each setting that was tried, with its val score
     curves: dict[str, list[float]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    val_probabilities: np.ndarray | None = None  # given by `fit`
 
 
 class Classifier(Protocol):
@@ -52,12 +53,19 @@ class Classifier(Protocol):
 
 
 def best_on_val(tried: Iterable[Fitted], val: Part) -> Fitted:
-    """The first of the fits with the highest val macro-F1. Only that one is kept in memory."""
-    best, candidates = None, []
+    """The fit with the highest val macro-F1, and among equals the lowest log-loss. Only that one is kept in memory."""
+    best = None
+    best_standing = (-np.inf, -np.inf)
+    candidates = []
     for fitted in tried:
-        score = macro_f1(val.labels, fitted.probabilities(val.vectors).argmax(axis=1))
-        candidates.append({"settings": fitted.settings, "val_macro_f1": score})
-        if best is None or score > best.val_macro_f1:
-            best = replace(fitted, val_macro_f1=score)
+        probabilities = fitted.val_probabilities
+        if probabilities is None:
+            probabilities = fitted.probabilities(val.vectors)
+        score = macro_f1(val.labels, probabilities.argmax(axis=1))
+        loss = float(log_losses(val.labels, probabilities).mean())
+        candidates.append({"settings": fitted.settings, "val_macro_f1": score, "val_loss": loss})
+        if (score, -loss) > best_standing:
+            best_standing = (score, -loss)
+            best = replace(fitted, val_macro_f1=score, val_probabilities=probabilities)
     assert best is not None
     return replace(best, candidates=candidates)

@@ -12,7 +12,7 @@ from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
 from featurestore.probes.arrays import allocate, blocks, fill
 from featurestore.probes.leaks import repeated
-from featurestore.probes.metrics import encode
+from featurestore.probes.metrics import encode, strings
 from featurestore.probes.neighbours import in_space, nearest
 from featurestore.probes.setups import Setup
 from featurestore.store import Selection
@@ -97,7 +97,7 @@ def conflicts(dataset: Dataset) -> list[Conflict]:
         return []
     rows = [dataset.rows(split) for split in dataset.splits]
     ids, labels = np.concatenate([each.ids for each in rows]), np.concatenate([each.labels for each in rows])
-    splits = np.repeat(dataset.splits, [len(each.ids) for each in rows])
+    splits = np.repeat(strings(dataset.splits), [len(each.ids) for each in rows])
     known = np.flatnonzero((labels != "") & np.logical_or.reduce([each != b"" for each in cells]))
     content = np.unique(digests.of_rows(*cells)[known], return_inverse=True)[1]
     classes, (codes,) = encode(labels[known])
@@ -119,7 +119,7 @@ def _shared(
     firsts = np.flatnonzero(found)[:EXAMPLES]
     twins = other_ids[locate(ours[firsts], theirs) % len(other_ids)]
     examples = list(zip(ids[firsts].tolist(), twins.tolist(), strict=True))
-    return Shared(what, split, other, len(np.unique(ours[found])), int(found.sum()), len(found), examples)
+    return Shared(what, split, other, len(set(ours[found].tolist())), int(found.sum()), len(found), examples)
 
 
 def _word_digests(dataset: Dataset, column: str, split: str) -> np.ndarray:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from featurestore.datasets.dataset import Dataset
-from featurestore.errors import FstoreError, InputError, NotFoundError, suggest
+from featurestore.errors import FstoreError, InputError, NotFoundError, suggest, warn
 from featurestore.probes.protocol import Experiment, Method
 from featurestore.probes.ranking import Evaluation, rank
 from featurestore.probes.runs import Location
@@ -42,7 +42,7 @@ def evaluate(
         for experiment in experiments:
             runs.append((reuse and experiment.earlier_run()) or experiment.run())
             bar.update()
-    return rank(runs).log_notes()
+    return rank(runs).with_warnings()
 
 
 def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:
@@ -72,7 +72,7 @@ def _usable(store: Store, table: Dataset, features: Sequence[str], method: Metho
     last = None if experiments else refused.popitem()[1]
     for feature, reason in refused.items():
         if str(reason) != str(last):
-            log.warning("Skipped %s. %s", feature, reason)
+            warn(f"Skipped {feature}. {reason}")
     if last:
         raise last
     return experiments

@@ -29,6 +29,8 @@ class Alone:
     interval: tuple[float, float]
     chance: float  # no guess that ignores the row can expect more
     predicts: bool
+    n_val: int
+    n_cut: int  # of those, the rows whose text was cut to the model's length limit
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import numpy as np
 from featurestore.errors import InputError
 from featurestore.probes.arrays import Scaler, subset
 from featurestore.probes.classifier import Classifier, Fitted, Part, Settings, Task
+from featurestore.probes.metrics import distinct, log_losses
+from featurestore.store.joins import locate
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Model:
     fitted: Fitted
     n_train: int
     n_val: int
+    val_predicted: np.ndarray | None  # by the fit that val chose; None if nothing was chosen
+    val_losses: np.ndarray | None
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         return self.fitted.probabilities(self.scaler(vectors) if self.scaler else vectors)
@@ -46,25 +50,30 @@ class Learner:
             return chosen
         final = self._fit(train, held, seed, chosen.fitted.settings)
         scores = {"val_macro_f1": chosen.fitted.val_macro_f1, "candidates": chosen.fitted.candidates}
-        return replace(final, fitted=replace(final.fitted, **scores))  # type: ignore[arg-type]
+        fitted = replace(final.fitted, **scores)  # type: ignore[arg-type]
+        return replace(final, fitted=fitted, val_predicted=chosen.val_predicted, val_losses=chosen.val_losses)
 
     def _fit(self, train: Labelled, val: Labelled, seed: int, settings: Settings | None) -> Model:
-        classes, codes = np.unique(train.labels, return_inverse=True)
+        classes = distinct(train.labels)
+        codes = locate(train.labels, classes)
         if len(classes) < 2:
             raise InputError(
                 f"Every train row is labelled {str(classes[0])!r}. A classifier needs two classes or more."
             )
-        if not np.isin(val.labels, classes).any():
+        val_codes = locate(val.labels, classes)
+        unknown = val_codes < 0
+        if unknown.all():
             raise InputError(
                 "Train and val have no label in common. Spell the labels alike, and add the dataset again."
             )
-        strangers = np.setdiff1d(val.labels, classes)
-        known = np.searchsorted(classes, val.labels)
-        val_codes = np.where(np.isin(val.labels, classes), known, len(classes) + np.searchsorted(strangers, val.labels))
+        val_codes[unknown] = len(classes) + locate(val.labels[unknown], distinct(val.labels[unknown]))
         scaler = Scaler.fit(train.vectors) if self.standardize else None
         scale = scaler or (lambda vectors: vectors)
         task = Task(
             Part(scale(train.vectors), codes), Part(scale(val.vectors), val_codes), self.widths, len(classes), seed
         )
         fitted = self.classifier.fit(task) if settings is None else self.classifier.refit(task, settings)
-        return Model(classes, scaler, fitted, len(train.labels), len(val.labels))
+        shares = fitted.val_probabilities
+        predicted = None if shares is None else classes[shares.argmax(axis=1)]
+        losses = None if shares is None else log_losses(val_codes, shares)
+        return Model(classes, scaler, fitted, len(train.labels), len(val.labels), predicted, losses)

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.datasets import digests, vocabulary
 from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.families import find_families
 from featurestore.errors import InputError
+from featurestore.probes.groups import FOLDS, families_of
+from featurestore.probes.leaks import copies, enough_without
+from featurestore.probes.metrics import encode, strings
 from featurestore.probes.setups import Joined, Setup
-
-FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def make_plan(setup: Setup) -> Plan:
         raise InputError(f"{setup.name} has no labelled train rows with vectors. {fix}.")
     train, val, test = usable.pop(only), usable.get("val"), usable.get("test")
     if val is not None and test is not None:
-        return Plan(train, val, test, [])
+        return _without_copies(setup, train, val, test)
     if test is not None:
         return Plan(train, None, test, [f"{_lack(setup, 'val')}, so a fifth of train is held out to choose on."])
     if val is not None:
@@ -52,29 +51,42 @@ def make_plan(setup: Setup) -> Plan:
     return Plan(train, None, None, [note])
 
 
+def _without_copies(setup: Setup, train: Joined, val: Joined, test: Joined) -> Plan:
+    """A val row that shows what a train row shows would reward remembering."""
+    copied = copies(setup.dataset, setup.columns, (train.split, train.positions), (val.split, val.positions))
+    if not copied.any():
+        return Plan(train, val, test, [])
+    if enough_without(copied):
+        return Plan(train, val.where(~copied), test, [copies_note(copied)])
+    return Plan(train, None, test, [copies_note(copied)])
+
+
+def copies_note(copied: np.ndarray) -> str:
+    remedy = "they neither choose nor rank" if enough_without(copied) else "a fifth of train is held out to choose on"
+    return f"{copied.sum():,} of {len(copied):,} val rows are copies of train rows, so {remedy}."
+
+
 def assign_folds(dataset: Dataset, split: str, seed: int) -> np.ndarray:
     """A fold for each row of a split: stratified, with related rows together. It is the same for every setup."""
     rows = dataset.rows(split)
-    cells = {name: dataset.cell_digests(name, split) for name in (*dataset.text_columns, *dataset.image_columns)}
-    groups = np.zeros(len(rows.ids), "S16")
-    if rows.groups is not None:
-        groups = np.where(rows.groups == "", groups, digests.of_texts(rows.groups.tolist()))
-    cells = cells or {"id": digests.of_texts(rows.ids.tolist())}
-    families = find_families(groups, cells, {*dataset.image_columns, *vocabulary.TEXT}, 1 / FOLDS)
+    families = families_of(dataset, split)
+    _, (labels,) = encode(rows.labels)
+    labels[rows.labels == ""] = -1  # unlabelled rows are dealt first
     # Each family is known by its first id, so that the order of the table doesn't matter.
-    by_id = np.argsort(rows.ids, kind="stable")
+    by_id = np.argsort(strings(rows.ids), kind="stable")
     _, firsts, sizes = np.unique(families[by_id], return_index=True, return_counts=True)
     lots = np.random.default_rng(seed).permutation(len(by_id))[firsts]
     folds = np.empty(len(sizes), np.int64)
-    folds[np.lexsort((lots, -sizes, rows.labels[by_id[firsts]]))] = np.arange(len(sizes)) % FOLDS
+    folds[np.lexsort((lots, -sizes, labels[by_id[firsts]]))] = np.arange(len(sizes)) % FOLDS
     return folds[families]
 
 
 def held_out(labels: np.ndarray, folds: np.ndarray, after: int = -1) -> np.ndarray:
     """The rows of the next fold that has any to spare. A class that stands there alone is not spared."""
+    _, (codes,) = encode(labels)
     for step in range(1, FOLDS + 1):
         held = folds == (after + step) % FOLDS
-        held &= np.isin(labels, np.unique(labels[~held]))
+        held &= np.isin(codes, codes[~held])
         if held.any():
             return held
     raise InputError("Train has too few rows or groups to hold any out. Add rows, or a val and a test split.")

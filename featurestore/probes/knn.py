@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.probes.classifier import Fitted, Part, Settings, Task
-from featurestore.probes.metrics import macro_f1
+from featurestore.probes.classifier import Fitted, Part, Settings, Task, best_on_val
 from featurestore.probes.neighbours import Neighbours, checked_metric, choose_gpu, distances, in_space, nearest
 
 WEIGHTS = ("uniform", "distance")
@@ -26,12 +25,10 @@ class Knn:
         self.gpu = choose_gpu(device)
 
     def fit(self, task: Task) -> Fitted:
-        voters, ks = self._voters(task), self.options["k"]
-        scores = [macro_f1(task.val.labels, shares.argmax(axis=1)) for shares in voters.vote(task.val.vectors, ks)]
-        candidates = [
-            {"settings": {**self.options, "k": k}, "val_macro_f1": score} for k, score in zip(ks, scores, strict=True)
-        ]
-        return replace(self._fitted(voters, ks[np.argmax(scores)]), val_macro_f1=max(scores), candidates=candidates)
+        voters = self._voters(task)
+        ks = self.options["k"]
+        votes = zip(ks, voters.vote(task.val.vectors, ks), strict=True)
+        return best_on_val((replace(self._fitted(voters, k), val_probabilities=each) for k, each in votes), task.val)
 
     def refit(self, task: Task, settings: Settings) -> Fitted:
         return self._fitted(self._voters(task), settings["k"])

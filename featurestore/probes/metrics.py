@@ -1,10 +1,13 @@
 """F1 and confusion counts, defined as scikit-learn defines them."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 NO_ANSWER = ""
+LEAST_PROBABILITY = 1e-15  # keeps the log-loss of a confident mistake finite
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,29 @@ def macro_f1(truth: np.ndarray, predicted: np.ndarray) -> float:
     return float(np.nanmean(_f1_by_class(truth, predicted, int(max(truth.max(), predicted.max())) + 1)))
 
 
+def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Each row's log-loss. A class number that has no column has no probability."""
+    known = (truth >= 0) & (truth < probabilities.shape[1])
+    given = probabilities[np.arange(len(truth)), truth * known] * known
+    return -np.log(np.nan_to_num(given).clip(min=LEAST_PROBABILITY))
+
+
+def strings(values: Sequence[str] | np.ndarray) -> np.ndarray:
+    """An array of Python strings. NumPy's own would pad each to the longest, and scikit-learn refuses StringDType."""
+    return np.asarray(values, object)
+
+
+def distinct(labels: np.ndarray) -> np.ndarray:
+    """The sorted labels, each once."""
+    return strings(sorted(set(labels.tolist())))
+
+
 def encode(*columns: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted labels, and each column as numbers into them. No answer gets the number after the last label."""
-    labels = np.unique(np.concatenate([np.unique(column) for column in columns]))
-    labels = labels[labels != NO_ANSWER]
-    return labels, [np.where(column == NO_ANSWER, len(labels), np.searchsorted(labels, column)) for column in columns]
+    lists = [column.tolist() for column in columns]
+    labels = sorted(set().union(*lists) - {NO_ANSWER})
+    numbers = {label: number for number, label in enumerate([*labels, NO_ANSWER])}
+    return strings(labels), [np.fromiter(map(numbers.__getitem__, each), np.int64, len(each)) for each in lists]
 
 
 def f1_of_counts(hits: np.ndarray, mentions: np.ndarray) -> np.ndarray:
@@ -46,8 +67,7 @@ def f1_of_counts(hits: np.ndarray, mentions: np.ndarray) -> np.ndarray:
 
 
 def count_labels(labels: np.ndarray) -> dict[str, int]:
-    names, counts = np.unique(labels, return_counts=True)
-    return dict(zip(names.tolist(), counts.tolist(), strict=True))
+    return dict(sorted(Counter(labels.tolist()).items()))
 
 
 def describe_counts(counts: dict[str, int]) -> str:

@@ -3,14 +3,12 @@
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
-from featurestore.devices import choose_device, free_memory
+from featurestore.devices import choose_device, float32_products, free_memory
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Predictor, Settings, Task, Weights
 from featurestore.probes.grid import Point, points
@@ -62,16 +60,22 @@ class MlpProbe:
         return free_memory(self.device) // BYTES_PER_WEIGHT // sum(task.widths)
 
     def _search(self, task: Task, chosen: Sequence[Point]) -> Fitted:
-        with _tensor_cores():
+        with float32_products(tf32=True):
             trials = self._train(task, chosen)
         winner = min((trial for trial in trials.values() if trial.done), key=_rank)
         if not winner.best_epoch:
-            raise InputError("The probe's val loss was never finite. Add --standardize, or lower --lr.")
+            raise InputError("The probe's val loss was never finite. Lower --lr, or leave out --no-standardize.")
         weights = {name: np.asarray(each.cpu()) for name, each in winner.weights.items()}
         candidates = [{"settings": self.settings_of(point), **_scores(trials[point])} for point in chosen]
         predictor = self.predictor(task.widths, task.classes, winner.point, weights)
         return Fitted(
-            predictor, self.settings_of(winner.point), weights, winner.val_macro_f1, candidates, winner.curves
+            predictor,
+            self.settings_of(winner.point),
+            weights,
+            winner.val_macro_f1,
+            candidates,
+            winner.curves,
+            val_probabilities=predictor(task.val.vectors),
         )
 
     def _train(self, task: Task, chosen: Sequence[Point]) -> dict[Point, Trial]:
@@ -132,14 +136,3 @@ def _cut(ordered: Sequence[Point], units: int) -> Iterator[list[Point]]:
         cohort.append(point)
     if cohort:
         yield cohort
-
-
-@contextmanager
-def _tensor_cores() -> Iterator[None]:
-    """TF32 products on CUDA, for this block alone."""
-    matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
-    try:
-        yield
-    finally:
-        matmul.fp32_precision = before

@@ -11,13 +11,16 @@ from featurestore.errors import InputError
 from featurestore.probes.classifier import Classifier, Settings
 from featurestore.probes.fitting import Labelled, Learner, Model
 from featurestore.probes.folds import assign_folds, held_out, make_plan
-from featurestore.probes.leaks import overlap
-from featurestore.probes.metrics import describe_counts, score
-from featurestore.probes.resampling import interval
-from featurestore.probes.runs import WEIGHTS, Run, pack
-from featurestore.probes.saving import find_run, groups_of, run_key, save_predictions
-from featurestore.probes.setups import Joined, Setup
+from featurestore.probes.groups import groups_of, row_contents
+from featurestore.probes.intervals import interval
+from featurestore.probes.leaks import Side, copies, enough_without, overlap, stands_in
+from featurestore.probes.metrics import describe_counts, distinct, score, strings
+from featurestore.probes.runs import WEIGHTS, Run, ValAnswers, pack
+from featurestore.probes.saving import find_run, run_key, save_predictions
+from featurestore.probes.setups import Joined, Setup, count_cut
+from featurestore.store.joins import locate
 
+REVISION = 1  # raised when the protocol changes what would be fitted; answers of generative models then stay valid
 MAX_SEED = 2**31
 
 
@@ -48,9 +51,12 @@ class _Outcome:
     def __init__(self, rows: int, classes: np.ndarray) -> None:
         self.classes, self.probabilities = classes, np.zeros((rows, len(classes)))
         self.settings, self.val_scores, self.warnings = list[Settings](), list[float](), list[str]()
+        self.val_answers = list[tuple[np.ndarray, np.ndarray, np.ndarray]]()  # rows, predicted labels and losses
 
-    def add(self, model: Model, rows: np.ndarray, vectors: np.ndarray) -> None:
-        self.probabilities[np.ix_(rows, np.searchsorted(self.classes, model.classes))] = model.probabilities(vectors)
+    def add(self, model: Model, rows: np.ndarray, vectors: np.ndarray, val_rows: np.ndarray) -> None:
+        self.probabilities[np.ix_(rows, locate(model.classes, self.classes))] = model.probabilities(vectors)
+        if model.val_predicted is not None and model.val_losses is not None:
+            self.val_answers.append((val_rows, model.val_predicted, model.val_losses))
         self.settings.append(model.fitted.settings)
         self.val_scores.append(model.fitted.val_macro_f1)
         self.warnings += model.fitted.warnings
@@ -59,6 +65,12 @@ class _Outcome:
     @property
     def predicted(self) -> np.ndarray:
         return self.classes[self.probabilities.argmax(axis=1)]
+
+    def on_val(self, source: Joined) -> ValAnswers:
+        """A row that stood in for val in two folds counts once."""
+        rows, predicted, losses = map(np.concatenate, zip(*self.val_answers, strict=True))
+        rows, firsts = np.unique(rows, return_index=True)
+        return ValAnswers(source.ids[rows], source.labels[rows], predicted[firsts], losses[firsts])
 
 
 class Experiment:
@@ -69,17 +81,22 @@ class Experiment:
         self.splits = [part.split for part in self.plan.parts]
         self.features = setup.describe(self.splits)
         self.scored = self.plan.test or self.plan.train
-        self.classes = np.unique(self.plan.train.labels)
+        self.classes = distinct(self.plan.train.labels)
         self.learner = Learner(method.classifier, method.standardize, tuple(each["width"] for each in self.features))
 
     @cached_property
     def key(self) -> str:
-        what = [self.setup.name, self.method.classifier.name, self.method.options, self.features]
+        what = [REVISION, self.setup.name, self.method.classifier.name, self.method.options, self.features]
         return run_key(self.setup.dataset, self.splits, what)
 
     @cached_property
     def folds(self) -> np.ndarray:
         return assign_folds(self.setup.dataset, self.plan.train.split, self.method.seed)[self.plan.train.positions]
+
+    @cached_property
+    def contents(self) -> np.ndarray:
+        """A digest of what each train row shows."""
+        return row_contents(self.setup.dataset, self.plan.train.split, self.setup.columns)[self.plan.train.positions]
 
     def earlier_run(self) -> Run | None:
         return find_run(self.setup.store, self.key)
@@ -96,7 +113,7 @@ class Experiment:
             details["seeds"] = _spread([self._macro_f1(outcome), *map(self._macro_f1, repeats)], method.seed)
         if method.control:
             details["control"] = self._control(train, val, test)
-        final = outcome.last if test else self.learner.fit(train, held_out(train.labels, self.folds), method.seed)
+        final = outcome.last if test else self.learner.fit(train, self._held_out(train.labels), method.seed)
         return self._save(outcome, final, details)
 
     def _attempt(
@@ -104,14 +121,26 @@ class Experiment:
     ) -> _Outcome:
         pinned, outcome = iter(settings), _Outcome(len(self.scored), self.classes)
         if test:
-            model = self.learner.fit(train, val or held_out(train.labels, self.folds), seed, next(pinned, None))
-            outcome.add(model, np.arange(len(self.scored)), test.vectors)
+            choosing = val or self._held_out(train.labels)
+            val_rows = np.arange(len(choosing.labels)) if isinstance(choosing, Labelled) else np.flatnonzero(choosing)
+            model = self.learner.fit(train, choosing, seed, next(pinned, None))
+            outcome.add(model, np.arange(len(self.scored)), test.vectors, val_rows)
             return outcome
         for fold, scored in self._each_fold():
-            rest = train.where(~scored)
-            model = self.learner.fit(rest, held_out(rest.labels, self.folds[~scored], fold), seed, next(pinned, None))
-            outcome.add(model, np.flatnonzero(scored), train.where(scored).vectors)
+            rest = np.flatnonzero(~scored)
+            held = self._held_out(train.labels, rest, fold)
+            model = self.learner.fit(train.where(~scored), held, seed, next(pinned, None))
+            outcome.add(model, np.flatnonzero(scored), train.where(scored).vectors, rest[held])
         return outcome
+
+    def _held_out(self, labels: np.ndarray, among: np.ndarray | slice = slice(None), after: int = -1) -> np.ndarray:
+        """Which of some train rows stand in for val. Copies of the rows that fit stay with those."""
+        held = held_out(labels[among], self.folds[among], after)
+        contents = self.contents[among]
+        copied = stands_in(contents[held], contents[~held])
+        if enough_without(copied):
+            held[held] = ~copied
+        return held
 
     def _each_fold(self) -> Iterator[tuple[int, np.ndarray]]:
         return ((fold, self.folds == fold) for fold in np.unique(self.folds).tolist())
@@ -124,7 +153,7 @@ class Experiment:
         shuffle = np.random.default_rng(self.method.seed).permutation
         train, val = Labelled(train.vectors, shuffle(train.labels)), val and Labelled(val.vectors, shuffle(val.labels))
         outcome = self._attempt(train, val, test, self.method.seed)
-        groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions, self.setup.columns)
+        groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions)
         bounds = interval(self.scored.labels, outcome.predicted, groups)
         return {"macro_f1": self._macro_f1(outcome), "interval": bounds}
 
@@ -132,7 +161,7 @@ class Experiment:
         plan, dataset = self.plan, self.setup.dataset
         weights = {f"model.{name}": each for name, each in final.fitted.weights.items()}
         if not weights:  # it is fitted again when it is next needed
-            weights = {"train.ids": plan.train.ids, "train.labels": np.searchsorted(self.classes, plan.train.labels)}
+            weights = {"train.ids": plan.train.ids, "train.labels": locate(plan.train.labels, self.classes)}
         if final.scaler:
             weights |= {"scaler.mean": final.scaler.mean, "scaler.scale": final.scaler.scale}
         return save_predictions(
@@ -147,7 +176,10 @@ class Experiment:
             classes=self.classes.tolist(),
             versions=self.setup.versions(self.splits),
             files={WEIGHTS: pack(weights)},
-            columns=self.setup.columns,
+            copied=self._copies(),
+            val=outcome.on_val(plan.val or plan.train),
+            val_split=(plan.val or plan.train).split,
+            n_cut=count_cut(self.scored.selections),
             key=self.key,
             features=self.features,
             precision="+".join(dict.fromkeys(str(each["precision"]) for each in self.features)),
@@ -161,36 +193,49 @@ class Experiment:
             n_train=final.n_train,
             n_val=final.n_val,
             left_out={part.split: part.left_out for part in plan.parts if part.left_out},
-            overlap=self._overlap(),
+            overlap=overlap(dataset, self.setup.columns, ((fit, held) for _, fit, held in self._sides())),
             notes=[*plan.notes, *self._row_notes(), *dict.fromkeys([*outcome.warnings, *final.fitted.warnings])],
             **details,
         )
 
-    def _overlap(self) -> dict[str, int]:
-        train, test = self.plan.train, self.plan.test
-        if test:
-            sides = [((train.split, train.positions), (test.split, test.positions))]
-        else:
-            rows = train.positions
-            sides = [((train.split, rows[~held]), (train.split, rows[held])) for _, held in self._each_fold()]
-        return overlap(self.setup.dataset, self.setup.columns, sides)
+    def _sides(self) -> Iterator[tuple[np.ndarray | slice, Side, Side]]:
+        """For each fit: which of the scored rows it scores, the rows that it learns from, and those scored rows."""
+        train = self.plan.train
+        if test := self.plan.test:
+            yield slice(None), (train.split, train.positions), (test.split, test.positions)
+            return
+        for _, held in self._each_fold():
+            yield held, (train.split, train.positions[~held]), (train.split, train.positions[held])
+
+    def _copies(self) -> np.ndarray:
+        copied = np.zeros(len(self.scored), bool)
+        for rows, fit, held in self._sides():
+            copied[rows] = copies(self.setup.dataset, self.setup.columns, fit, held)
+        return copied
 
     def _row_notes(self) -> Iterator[str]:
         if lost := [f"{part.split} {describe_counts(part.left_out)}" for part in self.plan.parts if part.left_out]:
             yield f"Rows left out for lack of a vector or a label: {'; '.join(lost)}."
+        counts = [(part, count_cut(part.selections)) for part in self.plan.parts]
+        if cut := [f"{count:,} of {len(part):,} {part.split} rows" for part, count in counts if count]:
+            yield f"Text was cut to fit the model in {', '.join(cut)}. See --max-tokens of `fstore materialize`."
         for part in self.plan.parts[1:]:
-            if len(absent := np.setdiff1d(part.labels, self.classes)):
+            if absent := _lacking(part.labels, self.classes):
                 yield f"Train has no row labelled {_quoted(absent)}, so such {part.split} rows are always missed."
-        if len(absent := np.setdiff1d(self.classes, self.scored.labels)):
+        if absent := _lacking(self.classes, self.scored.labels):
             yield f"No {self.scored.split} row is labelled {_quoted(absent)}. Its F1 counts as 0 if it is predicted."
 
 
 def _read(rows: Joined) -> Labelled:
-    return Labelled(rows.vectors(), rows.labels)
+    return Labelled(rows.vectors(), strings(rows.labels))
 
 
-def _quoted(labels: np.ndarray) -> str:
-    return " or ".join(map(repr, labels[:5].tolist())) + f" or {len(labels) - 5:,} more" * (len(labels) > 5)
+def _lacking(labels: np.ndarray, among: np.ndarray) -> list[str]:
+    return sorted(set(labels.tolist()) - set(among.tolist()))
+
+
+def _quoted(labels: list[str]) -> str:
+    return " or ".join(map(repr, labels[:5])) + f" or {len(labels) - 5:,} more" * (len(labels) > 5)
 
 
 def _spread(scores: list[float], first: int) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Runs side by side: ranked on val, tested against the leader, with what would make the table mislead."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,12 +8,15 @@ from typing import Any, overload
 import numpy as np
 
 from featurestore.datasets.families import linked
+from featurestore.errors import warn
+from featurestore.probes.groups import FEW_GROUPS
+from featurestore.probes.intervals import effective_groups, group_numbers
 from featurestore.probes.resampling import holm, paired_difference
+from featurestore.probes.rescoring import rescored
 from featurestore.probes.runs import Difference, Run
-from featurestore.probes.summary import summary
+from featurestore.probes.summary import describe_rows, summary
+from featurestore.probes.validation import standings
 from featurestore.store.joins import locate
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,20 +45,25 @@ class Evaluation(Sequence[Run]):
     def to_json(self) -> list[dict[str, Any]]:
         return [run.to_json() for run in self.runs]
 
-    def log_notes(self) -> "Evaluation":
+    def with_warnings(self) -> "Evaluation":
+        """Issue each note as a warning."""
         for note in self.notes:
-            log.warning("%s", note)
+            warn(note)
         return self
 
 
 def rank(runs: Iterable[Run]) -> Evaluation:
     """Runs of any kinds. Those with no val score come last, as given: a test score never decides the order."""
-    ordered = sorted(runs, key=lambda run: np.inf if run.val_macro_f1 is None else -run.val_macro_f1)
+    given = [rescored(run) for run in runs]
+    found, val_notes = standings(given)
+    pairs = sorted(zip(given, found, strict=True), key=lambda pair: (-pair[1].macro_f1, pair[1].log_loss))
+    ordered = [replace(run, shared_val_macro_f1=each.macro_f1 if each.shared_rows else None) for run, each in pairs]
     tests = {index: test for index, run in enumerate(ordered) if index and (test := _against(ordered[0], run))}
     corrected = holm([test.p_value for test in tests.values()])
     tests = {index: replace(test, p_value=p) for (index, test), p in zip(tests.items(), corrected, strict=True)}
     ranked = [replace(run, difference=tests.get(index)) for index, run in enumerate(ordered)]
-    return Evaluation(ranked, [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked), *_relabelled(ranked)])
+    notes = [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked), *val_notes, *_relabelled(ranked)]
+    return Evaluation(ranked, notes)
 
 
 def paired_rows(run: Run, other: Run) -> tuple[np.ndarray, np.ndarray]:
@@ -74,13 +81,9 @@ def _common_rows(run: Run, other: Run) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _paired_groups(sides: Sequence[tuple[np.ndarray | None, np.ndarray]]) -> np.ndarray | None:
-    """Rows that either run keeps together. If that chains most rows into one set, the run with fewer sets decides."""
-    if not (each := [groups[rows] for groups, rows in sides if groups is not None]):
-        return None
-    joined = linked(*each)
-    if np.bincount(joined).max() <= len(joined) / 2:
-        return joined
-    return min(each, key=lambda groups: len(np.unique(groups)))
+    """Rows that either run keeps together. Runs of one table agree on those."""
+    each = [groups[rows] for groups, rows in sides if groups is not None]
+    return linked(*each) if each else None
 
 
 def _against(leader: Run, run: Run) -> Difference | None:
@@ -99,10 +102,22 @@ def _own_notes(runs: Sequence[Run]) -> Iterator[str]:
     """Each note once, with the setups that it concerns unless those are all."""
     concerned = defaultdict(list)
     for run in runs:
-        for note in run.notes:
+        for note in (*run.notes, *_few_groups(run)):
             concerned[note].append(run.setup)
     for note, setups in concerned.items():
         yield note if len(setups) == len(runs) else f"{', '.join(dict.fromkeys(setups))}: {note}"
+
+
+def _few_groups(run: Run) -> Iterator[str]:
+    if run.n_groups is not None and run.n_groups < FEW_GROUPS:
+        yield f"The test has {describe_rows(run)}: too few to show anything. Add rows that share nothing with these."
+    elif run.n_groups != run.n_test:
+        group = group_numbers(run.predictions.groups, run.n_test)
+        if effective_groups(group) < FEW_GROUPS - 0.5:
+            yield (
+                f"The test has {describe_rows(run)}, and the largest holds {np.bincount(group).max():,}: too few "
+                "groups carry the score to show anything. Add rows that share nothing with these."
+            )
 
 
 def _leak_note(runs: Sequence[Run]) -> Iterator[str]:

@@ -1,15 +1,14 @@
-"""Intervals and paired tests for macro-F1, which resample whole groups."""
+"""The paired test for macro-F1, which swaps whole groups."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
+from featurestore.probes.intervals import Interval, difference_interval, group_numbers
 from featurestore.probes.metrics import encode, f1_of_counts
 
-RESAMPLES = 2000
 SWAPS = 10_000
-TAIL = 0.025
 MAX_KINDS = 1000
 _CELLS_AT_ONCE = 2**22
 
@@ -21,7 +20,7 @@ class _Tally:
         labels, (true_codes, *predicted) = encode(truth, *predictions)
         self.classes = len(labels)
         self.random = np.random.default_rng(0)
-        group = np.arange(len(truth)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        group = group_numbers(groups, len(truth))
         outcome = np.ravel_multi_index([true_codes, *predicted], [self.classes + 1] * (1 + len(predicted)))
         outcomes, outcome = np.unique(outcome, return_inverse=True)
         # A sum of random words tells one bag of outcomes from another.
@@ -48,33 +47,10 @@ class _Tally:
         step = max(1, _CELLS_AT_ONCE // max(len(self.sizes), 2 * self.classes))
         return np.concatenate([draw(min(step, times - done)) for done in range(0, times, step)])
 
-    def interval(self, signs: Sequence[int]) -> tuple[float, float]:
-        """The bootstrap interval of a signed sum of the predictions' scores."""
-
-        def draw(times: int) -> np.ndarray:
-            weights = self.random.multinomial(self.groups, self.sizes / self.groups, size=times)
-            return np.asarray(signs) @ np.stack([self.macro_f1(weights @ counts) for counts in self.counts])
-
-        # Plain percentiles are too narrow for few groups; this widens them as Student's t does.
-        tail = special.ndtr(special.stdtrit(self.groups - 1, TAIL) * np.sqrt(self.groups / (self.groups - 1)))
-        low, high = np.quantile(self.repeat(RESAMPLES, draw), [tail, 1 - tail])
-        return float(low), float(high)
-
-
-def interval(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
-    """A 95% bootstrap interval for macro-F1."""
-    tally = _Tally(truth, [predicted], groups)
-    if tally.groups == 1:
-        return 0.0, 1.0
-    if np.array_equal(truth, predicted):
-        # Every resample of a faultless test is faultless, so take the exact binomial bound.
-        return TAIL ** (1 / tally.groups), 1.0
-    return tally.interval([1])
-
 
 def paired_difference(
     truth: np.ndarray, predicted: np.ndarray, reference: np.ndarray, groups: np.ndarray | None = None
-) -> tuple[float, tuple[float, float], float]:
+) -> tuple[float, Interval, float]:
     """Macro-F1 minus the reference's, its 95% interval, and the two-sided p-value of swapping the two by group."""
     tally = _Tally(truth, [predicted, reference], groups)
     ours, theirs = (tally.sizes @ counts for counts in tally.counts)
@@ -88,7 +64,8 @@ def paired_difference(
         return tally.macro_f1(ours + moved) - tally.macro_f1(theirs - moved)
 
     as_large = np.count_nonzero(np.abs(tally.repeat(SWAPS, draw)) >= abs(observed) - 1e-12)
-    return observed, tally.interval([1, -1]), float(as_large + 1) / (SWAPS + 1)
+    bounds = difference_interval(truth, predicted, reference, groups)
+    return observed, bounds, float(as_large + 1) / (SWAPS + 1)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

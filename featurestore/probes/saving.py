@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.families import linked
 from featurestore.errors import InputError, StorageError
-from featurestore.probes.metrics import NO_ANSWER, count_labels, score
-from featurestore.probes.resampling import interval
-from featurestore.probes.runs import PREDICTIONS, Predictions, Run, from_record, load_run, pack
+from featurestore.probes.groups import groups_of
+from featurestore.probes.intervals import group_numbers, interval
+from featurestore.probes.metrics import NO_ANSWER, count_labels, score, strings
+from featurestore.probes.runs import PREDICTIONS, VAL, Predictions, Run, ValAnswers, from_record, load_run, pack
 from featurestore.store import Store, Version
 from featurestore.store.joins import examples, locate
 
 REVISION = 2  # raised when our own code changes what would be fitted or predicted
 SCORING = 1  # and this when it scores the same predictions differently; trained adapters then stay valid
-LARGEST_SET = 0.2  # of the rows, that shared cells may link
 
 
 def save_predictions(
@@ -34,23 +32,28 @@ def save_predictions(
     classes: Sequence[str] | None = None,
     versions: Sequence[Version] = (),
     files: Mapping[str, bytes] | None = None,
-    columns: Sequence[str] = (),
+    copied: np.ndarray | None = None,
+    val: ValAnswers | None = None,
     **facts: Any,
 ) -> Run:
     """Score labels that were predicted for some rows of a split, and save the run.
 
     "" is no answer, and counts as a miss. Unlabelled rows are not scored. `facts` are further fields of `Run`;
-    `setup` and `classifier` are needed. `columns` are those that were shown, by default all.
+    `setup` and `classifier` are needed. `copied` marks the rows that show just what a train row shows.
     """
-    rows = _labelled(dataset, split, np.asarray(ids, str), np.asarray(predicted, str), probabilities, columns)
+    rows, kept = _labelled(dataset, split, strings(ids), strings(predicted), probabilities)
     record = facts | _scores(rows) | {"test_split": split, "classes": list(classes or dataset.classes)}
+    if copied is not None:
+        record |= _without_copies(rows, copied[kept])
     record["key"] = facts.get("key") and _as_saved(facts["key"])
     record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels)
     # JSON has no NaN or infinity, and a diverged probe's curves do.
     record = json.loads(json.dumps(record, default=repr), parse_constant=lambda _: None)
     files = {**(files or {}), PREDICTIONS: pack(vars(rows))}
+    if val:
+        files[VAL] = pack(vars(val))
     read = {"dataset": dataset.name, "dataset_version": dataset.version, "versions": [each.path for each in versions]}
-    unsaved = Run(**record, **read, id=None, file=files.__getitem__)  # type: ignore[arg-type]
+    unsaved = Run(**record, **read, id=None, store=store, file=files.__getitem__)  # type: ignore[arg-type]
     try:
         return load_run(store, store.runs.save(record, files, dataset=dataset, versions=versions))
     except StorageError as error:
@@ -74,21 +77,10 @@ def find_run(store: Store, key: str) -> Run | None:
     return next((from_record(store, each) for each in found), None)
 
 
-def groups_of(dataset: Dataset, split: str, positions: np.ndarray, columns: Sequence[str] = ()) -> np.ndarray | None:
-    """A number for each set of rows linked by a group, or by a cell in one of the columns. None if no rows are.
-
-    A column that would chain too many rows into one set links none, since a few huge sets can't be resampled.
-    """
-    cells = [dataset.cell_digests(column, split)[positions] for column in columns or dataset.roles.content]
-    keys = [np.where(np.logical_or.reduce([each != b"" for each in cells]), digests.of_rows(*cells), b"")]
-    if (names := dataset.rows(split).groups) is not None:
-        keys.append(digests.of_texts(names[positions].tolist()))
-    groups = linked(*keys)
-    most = max(np.bincount(groups).max(), LARGEST_SET * len(groups))
-    for by_cell in sorted(map(linked, cells), key=np.max):  # the column that joins the most rows goes first
-        if np.bincount(joined := linked(groups, by_cell)).max() <= most:
-            groups = joined
-    return groups if groups.max() + 1 < len(groups) else None
+def uncertainty(rows: Predictions) -> dict[str, Any]:
+    """The fields of a run that depend on how its rows are grouped."""
+    n_groups = int(group_numbers(rows.groups, len(rows.ids)).max()) + 1
+    return {"interval": list(interval(rows.labels, rows.predicted, rows.groups)), "n_groups": n_groups}
 
 
 def _as_saved(key: str) -> str:
@@ -96,13 +88,9 @@ def _as_saved(key: str) -> str:
 
 
 def _labelled(
-    dataset: Dataset,
-    split: str,
-    ids: np.ndarray,
-    predicted: np.ndarray,
-    probabilities: np.ndarray | None,
-    columns: Sequence[str],
-) -> Predictions:
+    dataset: Dataset, split: str, ids: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None
+) -> tuple[Predictions, np.ndarray]:
+    """The rows that have a label, and which of the given ones those are."""
     rows = dataset.rows(split)
     positions = locate(ids, rows.ids)
     if (positions < 0).any():
@@ -111,8 +99,8 @@ def _labelled(
         raise InputError(f"No {split} row has a label to score against. Choose a labelled split.")
     positions = positions[kept]
     shares = None if probabilities is None else probabilities[kept]
-    groups = groups_of(dataset, split, positions, columns)
-    return Predictions(ids[kept], rows.labels[positions], predicted[kept], groups, shares)
+    groups = groups_of(dataset, split, positions)
+    return Predictions(ids[kept], strings(rows.labels[positions]), predicted[kept], groups, shares), kept
 
 
 def _scores(rows: Predictions) -> dict[str, Any]:
@@ -120,7 +108,17 @@ def _scores(rows: Predictions) -> dict[str, Any]:
     scores = {"n_test": len(answered), "n_answered": int(answered.sum()), **vars(score(rows.labels, rows.predicted))}
     if answered.any() and not answered.all():
         scores["answered_macro_f1"] = score(rows.labels[answered], rows.predicted[answered]).macro_f1
-    return scores | {"interval": interval(rows.labels, rows.predicted, rows.groups)}
+    return scores | uncertainty(rows)
+
+
+def _without_copies(rows: Predictions, copied: np.ndarray) -> dict[str, Any]:
+    found: dict[str, Any] = {"n_copies": int(copied.sum())}
+    if copied.any() and not copied.all():
+        truth = rows.labels[~copied]
+        predicted = rows.predicted[~copied]
+        bounds = interval(truth, predicted, None if rows.groups is None else rows.groups[~copied])
+        found["without_copies"] = {"macro_f1": score(truth, predicted).macro_f1, "interval": bounds}
+    return found
 
 
 def _baseline(dataset: Dataset, train: str, truth: np.ndarray) -> dict[str, Any]:
@@ -128,5 +126,5 @@ def _baseline(dataset: Dataset, train: str, truth: np.ndarray) -> dict[str, Any]
     counts.pop("", None)
     counts = counts or count_labels(truth)
     label = max(sorted(counts), key=counts.__getitem__)
-    scores = score(truth, np.full(len(truth), label))
+    scores = score(truth, np.repeat(strings([label]), len(truth)))
     return {"label": label, "macro_f1": scores.macro_f1, "accuracy": scores.accuracy, "f1": scores.f1}

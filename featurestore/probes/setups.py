@@ -1,7 +1,7 @@
 """A setup: features joined by id into what one classifier sees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ class Joined:
 
     def vectors(self) -> np.ndarray:
         return side_by_side(self.selections)
+
+    def where(self, chosen: np.ndarray) -> "Joined":
+        selections = [each.subset(chosen) for each in self.selections]
+        rows = {name: getattr(self, name)[chosen] for name in ("positions", "ids", "labels")}
+        return replace(self, **rows, selections=selections)
 
 
 class Setup:
@@ -112,6 +117,12 @@ def parse_setup(text: str) -> list[FeatureName]:
     if not isinstance(text, str):
         raise InputError(f"A setup is text such as 'model:claim+model:image', not {text!r}.")
     return [parse_feature(part) for part in text.split("+")]
+
+
+def count_cut(selections: Sequence[Selection]) -> int:
+    """In how many of the selections' common rows a text was cut to a model's length limit."""
+    cut = {name for selection in selections for name in selection.version.cut().tolist()}
+    return len(cut.intersection(selections[0].ids.tolist())) if cut else 0
 
 
 def side_by_side(selections: Sequence[Selection]) -> np.ndarray:

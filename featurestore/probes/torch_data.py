@@ -4,9 +4,11 @@ import numpy as np
 import torch
 
 from featurestore.datasets.names import split_name
+from featurestore.probes.metrics import strings
 from featurestore.probes.runs import Location
 from featurestore.probes.setups import Setup
 from featurestore.store import open as open_store
+from featurestore.store.joins import locate
 
 UNLABELLED = -100  # what torch's cross-entropy ignores
 
@@ -19,9 +21,7 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         self.ids, self.labels, self.vectors = rows.ids, rows.labels, rows.vectors()
         self.widths = tuple(selection.width for selection in rows.selections)
         self.classes = sorted(setup.dataset.classes)
-        self.targets = np.where(
-            rows.labels == "", UNLABELLED, np.searchsorted(np.array(self.classes, str), rows.labels)
-        )
+        self.targets = np.where(rows.labels == "", UNLABELLED, locate(rows.labels, strings(self.classes)))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -40,6 +40,16 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right.T
 
 
+def batched_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right + bias, for each probe.
+
+    On CUDA, torch hands a `bmm` of inner size 1 to a Triton kernel, which needs a C compiler. Broadcasting needs none.
+    """
+    if left.shape[2] == 1:
+        return left * right if bias is None else torch.addcmul(bias, left, right)
+    return torch.bmm(left, right) if bias is None else torch.baddbmm(bias, left, right)
+
+
 class WideMlp:
     """All probes start from the same weights and see the same noise, so none depends on those beside it."""
 
@@ -76,8 +86,9 @@ class WideMlp:
         gradients: dict[str, Tensor] = {}
         error = scores.exp().mul_(targets.sum(dim=0)).sub_(targets)
         for name, inputs, gate in (("out", middle, middle_gate), ("middle", hidden, hidden_gate)):
-            gradients[f"{name}.weight"], gradients[f"{name}.bias"] = torch.bmm(error, inputs.mT), error.sum(dim=2)
-            error = torch.bmm(self.weights[f"{name}.weight"].mT, error).mul_(gate)
+            gradients[f"{name}.weight"] = batched_product(error, inputs.mT)
+            gradients[f"{name}.bias"] = error.sum(dim=2)
+            error = batched_product(self.weights[f"{name}.weight"].mT, error).mul_(gate)
         pieces = zip(error.split(self.hidden, dim=1), vectors.split(self.widths, dim=1), strict=True)
         for index, (part, inputs) in enumerate(pieces):
             slopes = product(part.flatten(0, 1), inputs.T)
@@ -113,7 +124,7 @@ class WideMlp:
         return torch.cat(outputs, dim=1)
 
     def _layer(self, name: str, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.weights[f"{name}.bias"].unsqueeze(2), self.weights[f"{name}.weight"], inputs)
+        return batched_product(self.weights[f"{name}.weight"], inputs, self.weights[f"{name}.bias"].unsqueeze(2))
 
     def _gate(self, units: Tensor) -> Tensor:
         """ReLU and dropout as one factor, which serves the backward pass too."""

@@ -1,6 +1,5 @@
 """From run ids to a file."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +7,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from featurestore.datasets.changes import compare
-from featurestore.errors import DamagedError, InputError, NotFoundError
+from featurestore.errors import DamagedError, InputError, NotFoundError, warn
 from featurestore.probes.ranking import rank
 from featurestore.probes.runs import Location, Run, list_runs, load_run
 from featurestore.reports.contents import Report
@@ -19,8 +18,6 @@ from featurestore.reports.webpage import to_html
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.store.dumping import replacing
-
-log = logging.getLogger(__name__)
 
 FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_csv}
 
@@ -73,7 +70,7 @@ def _newest(store: Store, dataset: str | None) -> list[Run]:
     if not (newest := {(run.setup, run.classifier, run.settings.get("question")): run for run in runs}):
         raise NotFoundError(f"The dataset {name!r} has no runs to report. Make some, as with `fstore logistic`.")
     if older := len(runs) - len(newest):
-        log.info("Left out %d older runs of the same setups and classifiers. `fstore ls --runs` lists them.", older)
+        warn(f"Left out {older:,} older runs of the same setups and classifiers. `fstore ls --runs` lists them.")
     return list(newest.values())
 
 

@@ -28,7 +28,8 @@ class Axis:
 
 
 def score_axis(report: Report) -> Axis:
-    scores = [report.runs[0].baseline["macro_f1"], *(each for each in report.published if each is not None)]
+    scores = [report.runs[0].baseline["macro_f1"], report.runs[0].guessing["macro_f1"]]
+    scores += [each for each in report.published if each is not None]
     for run in report.runs:
         scores += [run.macro_f1, *run.interval, *([run.control["macro_f1"]] if run.control else [])]
     return Axis(scores, 6)

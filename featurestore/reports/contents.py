@@ -52,17 +52,21 @@ class Report:
 
     @property
     def results(self) -> Table:
-        """The evaluators' own table, numbered, with the majority baseline last."""
+        """The evaluators' own table, numbered, with the baselines last."""
         headers, cells = summary(self.runs)
         rows = [dict(zip(headers, row, strict=True)) for row in cells]
         for index, (run, figure) in enumerate(zip(self.runs, self.published, strict=True)):
             scores = {"macro-F1 if answered": number(run.answered_macro_f1), "published": number(figure)}
             rows[index] = _naming(index, run) | _inserted(rows[index], "95% interval", scores)
-        caption = "Ranked by val macro-F1. The other scores are on the test rows, with 95% bootstrap intervals."
+        caption = "Ranked by val macro-F1. The other scores are on the test rows, with 95% intervals."
         if any(run.difference for run in self.runs):
             caption += " Differences are paired with run 1, and p-values have Holm's correction."
         if any(run.n_answered < run.n_test for run in self.runs):
             caption += " A row with no answer counts as a miss."
+        if any(run.n_cut for run in self.runs):
+            caption += " Cut rows had more text than the model reads."
+        if any(run.n_copies for run in self.runs):
+            caption += " Copies are test rows that show just what a train row shows."
         return Table("Results", caption, rows)
 
     @property

@@ -1,13 +1,13 @@
 """The data behind the page's script: test rows with their cells, and what each run made of them."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from featurestore.datasets.cells import Cell, ImageRef
-from featurestore.errors import DamagedError, NotFoundError
+from featurestore.errors import DamagedError, NotFoundError, warn
+from featurestore.probes.metrics import strings
 from featurestore.probes.runs import Run
 from featurestore.reports.contents import clipped
 from featurestore.reports.outcomes import ABSENT, MAP_ROWS, Outcomes, TestRow
@@ -15,8 +15,6 @@ from featurestore.reports.thumbnails import thumbnails
 from featurestore.reports.vector_map import VectorMaps
 from featurestore.store import Store
 from featurestore.store.joins import locate
-
-log = logging.getLogger(__name__)
 
 CELL_LETTERS = 500
 
@@ -31,7 +29,7 @@ def examples(store: Store, runs: Sequence[Run]) -> tuple[dict[str, Any], list[st
     sources = list(dict.fromkeys(map(_source, runs)))
     contents, notes = _contents(store, sources, rows)
     for note in notes:
-        log.warning("%s", note)
+        warn(note)
     return {
         "answers": outcomes.answers,
         "ids": [row.id for row in rows],
@@ -85,7 +83,7 @@ def _cells(store: Store, source: Source, rows: list[TestRow]) -> dict[int, Cells
     name, version, split = source
     table = store.dataset(name, version)
     places = np.flatnonzero([(row.dataset, row.split) == (name, split) for row in rows])
-    positions = locate(np.array([rows[place].id for place in places], str), table.rows(split).ids)
+    positions = locate(strings([rows[place].id for place in places]), table.rows(split).ids)
     found = table.cells(split, positions[positions >= 0])
     return {
         place: tuple((column, _short(cell)) for column, cell in cells.items() if cell)

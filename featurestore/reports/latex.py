@@ -23,14 +23,16 @@ _ESCAPES = str.maketrans(
 )
 _NAMES = ("#", "setup", "classifier")
 _MAIN = ("answered", "val", "macro-F1", "95% interval", "published", "vs best on val", "p")
+_CAVEATS = ("scored on", "cut", "without copies")
 _FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def to_latex(report: Report) -> str:
     results, *others = report.tables
+    shown = [header for header in results.headers if header in _MAIN + _CAVEATS]
     # All the columns in one table would shrink past reading.
-    main = Table(report.title, results.caption, _columns(results, _NAMES + _MAIN))
-    rest = [header for header in results.headers if header not in _MAIN]
+    main = Table(report.title, results.caption, _columns(results, [*_NAMES, *shown]))
+    rest = [header for header in results.headers if header not in shown]
     detail = Table("Results in detail", "The same runs, in the same order.", _columns(results, rest))
     floats = [_float(main, [*report.warnings, *report.notes]), *map(_float, [detail, *others])]
     return "\n\n".join([r"% Needs \usepackage{booktabs,graphicx}", *floats]) + "\n"

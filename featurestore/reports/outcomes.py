@@ -1,6 +1,7 @@
 """Every run's answer to every test row, and which of those rows the page has room for."""
 
 import itertools
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -73,7 +74,8 @@ class Outcomes:
 
     def _read(self, run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
         scored = Predictions(**run.arrays(PREDICTIONS))  # not `run.predictions`, which would keep them all in memory
-        key = (run.dataset, run.test_split, xxh3_128_digest(scored.ids.tobytes() + scored.labels.tobytes()))
+        listed = json.dumps([scored.ids.tolist(), scored.labels.tolist()])
+        key = (run.dataset, run.test_split, xxh3_128_digest(listed.encode()))
         if key not in self._places:
             rows = (TestRow(*key[:2], *row) for row in zip(scored.ids.tolist(), scored.labels.tolist(), strict=True))
             self._places[key] = np.array([self._rows.setdefault(row, len(self._rows)) for row in rows])

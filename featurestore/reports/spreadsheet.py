@@ -2,19 +2,18 @@
 
 import csv
 import io
-import logging
 from typing import Any
 
+from featurestore.errors import warn
+from featurestore.formulas import never_a_formula
 from featurestore.probes.runs import Run
 from featurestore.probes.summary import describe_settings
 from featurestore.reports.contents import Report
 
-log = logging.getLogger(__name__)
-
 
 def to_csv(report: Report) -> str:
     for warning in report.warnings:  # the file has no place for them
-        log.warning("%s", warning)
+        warn(warning)
     labels = sorted({label for run in report.runs for label in run.f1})
     rows = [
         {"rank": place} | _row(run, labels, figure)
@@ -24,11 +23,6 @@ def to_csv(report: Report) -> str:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([list(rows[0]), *([never_a_formula(cell) for cell in row.values()] for row in rows)])
     return file.getvalue()
-
-
-def never_a_formula(cell: Any) -> Any:
-    """Text that a spreadsheet would compute gets an apostrophe before it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]:
@@ -62,4 +56,10 @@ def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]
         "dataset": run.dataset,
         "dataset_version": run.dataset_version,
         "versions": " ".join(run.versions),
+        "guessing_macro_f1": run.guessing["macro_f1"],
+        "shared_val_macro_f1": run.shared_val_macro_f1,
+        "n_groups": run.n_groups,
+        "n_cut": run.n_cut,
+        "n_copies": run.n_copies,
+        "macro_f1_without_copies": run.without_copies and run.without_copies["macro_f1"],
     }

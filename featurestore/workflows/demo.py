@@ -58,5 +58,5 @@ def demo(
         done = materialize(store, model, dataset=DATASET, inputs=input, device=device)
         log.info("%s:%s: %d computed, %d reused.", model, input, done.computed, done.reused)
     # Whether two colours agree is no sum of a text's part and a picture's, so a linear classifier would miss it.
-    evaluation = probe(store, *SETUPS.values(), dataset=DATASET, standardize=True, device=device, reuse=True)
+    evaluation = probe(store, *SETUPS.values(), dataset=DATASET, device=device, reuse=True)
     return Demo(table, store.location, evaluation)

@@ -12,7 +12,7 @@ from typing import Any
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.materialize import Materialized
-from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.errors import InputError, NotFoundError, suggest, warn
 from featurestore.generative.task import Asking, make_task
 from featurestore.probes.ranking import Evaluation, rank
 from featurestore.probes.runs import Location, Run
@@ -125,7 +125,7 @@ def _checked(
     if not steps:
         raise _no_input(table, absent[0])
     if absent:
-        log.warning("Left out the setups with inputs that %r lacks: %s.", table.name, ", ".join(dict.fromkeys(absent)))
+        warn(f"Left out the setups with inputs that {table.name!r} lacks: {', '.join(dict.fromkeys(absent))}.")
     return steps, features
 
 
@@ -169,5 +169,5 @@ def _evaluated(
             if each.id and corpus in (figures := step.setups.get(written, {})):
                 published[each.id] = figures[corpus]
     ranked = rank(runs.values())
-    replace(ranked, notes=[note for note in ranked.notes if note not in said]).log_notes()
+    replace(ranked, notes=[note for note in ranked.notes if note not in said]).with_warnings()
     return ranked, published

@@ -146,3 +146,14 @@ def test_without_val_part_of_train_is_held_out_and_lost_rows_are_counted(tmp_pat
 def test_bad_settings_are_refused_first(tmp_path, options):
     with pytest.raises(InputError, match=next(iter(options))):
         featurestore.finetune(tmp_path, "smollm2", **options)
+
+
+def test_copies_of_train_rows_do_not_choose_and_cropped_rows_are_counted(tmp_path, rows, prompt):
+    for copy in (2, 6):  # a test row and a val row
+        rows[copy].update(claim=rows[10]["claim"], evidence=rows[10]["evidence"])
+    options = QUICK | dict(max_steps=1, precision="fp32", max_words=1)
+    [run] = featurestore.finetune(
+        tables.add(tmp_path, rows), REFERENCES["mistral"]().folder, prompt=prompt, out=tmp_path / "a", **options
+    )
+    assert (run.n_val, run.n_copies, run.n_cut) == (4, 1, 5)
+    assert rows[6]["id"] not in run.arrays("val.npz")["ids"]

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.grid import PlainMlp, as_tensors, simulated, train_plain
 from featurestore.errors import InputError
@@ -85,6 +86,26 @@ def test_saved_weights_predict_what_plain_torch_does():
     plain.load_state_dict({name: torch.from_numpy(each) for name, each in fitted.weights.items()})
     expected = plain(torch.from_numpy(task.val.vectors)).softmax(dim=1).detach()
     np.testing.assert_allclose(fitted.probabilities(task.val.vectors), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("hidden", [1, 8, 32])
+def test_no_batched_product_has_an_inner_size_of_one(hidden):
+    """On CUDA one needs Triton and a C compiler. A last batch of one row would make one, as would a narrow layer."""
+    inner_sizes = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.overloadpacket in (torch.ops.aten.bmm, torch.ops.aten.baddbmm):
+                inner_sizes.add(args[-1].shape[1])
+            return func(*args, **(kwargs or {}))
+
+    task = simulated(33, (6,))
+    assert len(task.train.labels) % 32 == 1
+    point = Point(1e-2, 32, hidden, 0.0)
+    with Watch():
+        fitted = MlpProbe({name: [value] for name, value in point._asdict().items()}, False, 3, 5, "cpu").fit(task)
+    assert min(inner_sizes) > 1
+    assert fitted.curves["val_loss"] == pytest.approx(train_plain(task, as_tensors(task, CPU), point, 3)[1], rel=1e-3)
 
 
 def test_a_diverged_probe_harms_no_other_and_never_wins():

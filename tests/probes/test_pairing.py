@@ -24,7 +24,7 @@ def test_copies_of_a_row_do_not_narrow_an_interval(tmp_path):
     once, copied = (
         featurestore.knn(lab.store, "good:claim", "weak:evidence", k=1) for lab in once_and_copied(tmp_path)
     )
-    assert copied[0].setup == "good:claim" and copied[1].predictions.groups is None
+    assert copied[0].setup == "good:claim" and copied[0].n_groups == copied[1].n_groups == 60
     assert copied[0].interval == pytest.approx(once[0].interval, abs=0.02)
     assert np.ptp(copied[1].difference.interval) == pytest.approx(np.ptp(once[1].difference.interval), abs=0.03)
 
@@ -37,22 +37,54 @@ def test_rows_that_share_one_cell_of_two_are_resampled_together(tmp_path):
     assert widths[1] == pytest.approx(widths[0], rel=0.15)
 
 
-@pytest.mark.parametrize(
-    ("kind", "sets"),
-    [
-        pytest.param(lambda n: n // 12, 10, id="pairs of claims"),
-        pytest.param(lambda n: n // 60, 20, id="two huge sets"),
-        pytest.param(lambda n: n % 23, 20, id="across all claims"),
-    ],
-)
-def test_evidence_links_twenty_claims_unless_it_would_chain_most_rows(tmp_path, kind, sets):
-    rows = [
-        row | {"split": split, "id": f"{split}{n}", "claim": f"{split} {n // 6}", "evidence": f"source {kind(n)}"}
+def with_sources(source):
+    """Train and test each have twenty claims of six rows."""
+    return [
+        row | {"split": split, "id": f"{split}{n}", "claim": f"{split} {n // 6}", "evidence": source(split, n)}
         for split in ("train", "test")
         for n, row in enumerate(make_rows(120))
     ]
-    [run] = featurestore.knn(Lab(tmp_path, rows).store, "good:claim+weak:evidence")
-    assert len(set(run.predictions.groups)) == sets
+
+
+@pytest.mark.parametrize(
+    ("source", "groups"),
+    [
+        pytest.param(lambda split, n: f"{split} source {n // 12}", 10, id="new to the test"),
+        pytest.param(lambda split, n: f"{split} source {n // 60}", 2, id="new and huge"),
+        pytest.param(lambda split, n: f"source {n % 3}", 20, id="a category"),
+        pytest.param(lambda split, n: "none" if n % 2 else f"{split} source {n}", 20, id="a placeholder"),
+        pytest.param(lambda split, n: f"source {n // 30 if split == 'test' or n % 30 == 0 else -n}", 4, id="a leak"),
+        pytest.param(lambda split, n: f"{split} {n // 12 * 2}", 10, id="in another column"),
+    ],
+)
+def test_any_value_but_a_category_links_rows_whatever_a_setup_shows(tmp_path, source, groups):
+    runs = featurestore.knn(Lab(tmp_path, with_sources(source)).store)
+    assert [run.n_groups for run in runs] == [groups, groups]
+
+
+def test_fewer_claims_give_a_wider_interval_and_the_table_says_so(tmp_path, cli):
+    widths = []
+    for count in (8, 5, 4):
+        rows = [row | {"claim": f"{row['split']} {n // 5 % count}"} for n, row in enumerate(make_rows(600))]
+        lab = Lab(tmp_path / str(count), [row | {"label": "ab"[int(row["claim"][-1]) % 2]} for row in rows])
+        shown = [(row["label"] == "b") ^ (row["claim"] == "test 0") for row in lab.rows]
+        lab.put("good:claim", np.outer(shown, np.ones(4, np.float32)))
+        output = cli("svm", "good:claim", "--store", lab.store.location)
+        assert f"120 rows in {count} groups" in output
+        assert ("too few to show anything" in output) == (count < 6)
+        widths.append(np.ptp(featurestore.list_runs(lab.store)[-1].interval))
+    assert 0.4 < widths[0] <= widths[1] <= widths[2]
+
+
+def test_the_name_of_an_import_changes_no_interval_and_no_p_value(tmp_path):
+    lab = Lab(tmp_path, with_sources(lambda split, n: f"{split} evidence {n}"))
+    found = []
+    for name in ("claim", "evidence", "embedding"):
+        lab.put(f"one:{name}", lab.vectors["good:claim"])
+        lab.put(f"two:{name}", lab.vectors["weak:evidence"])
+        first, second = featurestore.knn(lab.store, f"one:{name}", f"two:{name}")
+        found.append((first.interval, second.difference.interval, second.difference.p_value))
+    assert found[0] == found[1] == found[2]
 
 
 def test_a_report_across_a_label_edit_names_the_rows_left_out(tmp_path):

@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
+from benchmarks import coverage
 from featurestore.probes import resampling
+from featurestore.probes.intervals import difference_interval, interval
 from featurestore.probes.metrics import macro_f1, score
-from featurestore.probes.resampling import holm, interval, paired_difference
+from featurestore.probes.resampling import holm, paired_difference
 
 NAMES = np.array(["a", "b", "c"])
 
@@ -41,7 +43,6 @@ def simulate(random, groups, size):
 
 @pytest.mark.parametrize(("groups", "size"), [(168, 1), (56, 3)])
 def test_intervals_cover_the_truth_and_equal_classifiers_seldom_differ(groups, size, monkeypatch):
-    monkeypatch.setattr(resampling, "RESAMPLES", 400)
     monkeypatch.setattr(resampling, "SWAPS", 400)
     random = np.random.default_rng(0)
     truth = score(*simulate(random, 200_000, 1)[:2]).macro_f1
@@ -76,7 +77,7 @@ def test_a_real_difference_is_found():
 
 def test_tests_too_small_to_resample_claim_no_certainty():
     truth = NAMES[np.arange(6) % 3]
-    assert interval(truth, truth) == pytest.approx(stats.binomtest(6, 6).proportion_ci())
+    assert interval(truth, truth)[0] <= stats.binomtest(6, 6).proportion_ci().low
     assert interval(truth, truth[::-1], np.zeros(6)) == (0, 1)
 
 
@@ -86,8 +87,38 @@ def test_holm():
 
 def test_blocks_of_groups_give_what_the_groups_give(monkeypatch):
     trial = simulate(np.random.default_rng(4), 3000, 6)
-    _, bounds, p_value = paired_difference(*trial)
+    p_value = paired_difference(*trial)[2]
     monkeypatch.setattr(resampling, "MAX_KINDS", 300)
-    _, block_bounds, block_p_value = paired_difference(*trial)
-    assert block_bounds != bounds
-    assert (block_bounds, block_p_value) == (pytest.approx(bounds, abs=0.003), pytest.approx(p_value, abs=0.08))
+    block_p_value = paired_difference(*trial)[2]
+    assert block_p_value != p_value
+    assert block_p_value == pytest.approx(p_value, abs=0.08)
+
+
+@pytest.mark.parametrize("column", ["rows", "uneven groups", "pair: uneven groups"])
+@pytest.mark.parametrize(
+    "case", ["3 classes", "77 classes of 2", "100 classes of 3", "50 Zipf classes", "3 positives, mostly found"]
+)
+def test_intervals_cover_the_truth_among_many_or_rare_classes(case, column):
+    """With so few trials the limits are looser than those that benchmarks/coverage.py meets."""
+    result = coverage.simulate(coverage.CASES[case], *coverage.COLUMNS[column], trials=200)
+    assert result.holds_score
+    assert result.coverage >= 0.92
+    assert result.width <= (1.25 if case == "3 classes" else 2.2)
+
+
+def test_the_simulations_true_score_is_that_of_a_huge_test():
+    case = coverage.CASES["50 Zipf classes"]
+    random = np.random.default_rng(0)
+    truth = random.choice(50, 400_000, p=case.shares)
+    predicted = coverage.answers(case, truth, random.random((2, len(truth))), coverage.HANDICAP)
+    assert macro_f1(truth, predicted) == pytest.approx(case.true_macro_f1(coverage.HANDICAP), abs=0.004)
+
+
+@given(st.lists(st.tuples(*map(st.sampled_from, ["abc", ["", *"abd"], "bcd", range(6)])), min_size=1, max_size=20))
+def test_an_interval_always_holds_its_score(rows):
+    truth, first, second, groups = map(np.array, zip(*rows, strict=True))
+    ours = score(truth, first).macro_f1
+    low, high = interval(truth, first, groups)
+    assert 0 <= low <= ours <= high <= 1 and low < high
+    low, high = difference_interval(truth, first, second, groups)
+    assert low <= ours - score(truth, second).macro_f1 <= high

@@ -129,14 +129,15 @@ def test_it_fits_a_laptop_a_phone_and_paper(visit, store, runs):
     assert not page.evaluate(f"parts => {spills}", ".scroll")
 
 
-def test_a_store_without_its_images_says_so_once(visit, tmp_path, caplog):
+def test_a_store_without_its_images_says_so_once(visit, tmp_path, recwarn):
     store = make_store(tmp_path)
     featurestore.knn(store)
     for image in tmp_path.glob("*.png"):
         image.unlink()
     page = visit(store)
     assert page.locator("img").count() == 0 < len(texts(page, "#mistakes bdi"))
-    assert page.inner_text("body").count("no thumbnails") == caplog.text.count("no thumbnails") == 1
+    warned = " ".join(str(each.message) for each in recwarn)
+    assert page.inner_text("body").count("no thumbnails") == warned.count("no thumbnails") == 1
 
 
 def test_after_gc_freed_a_runs_vectors(visit, tmp_path):

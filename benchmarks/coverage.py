@@ -1,0 +1,150 @@
+"""How often the 95% intervals cover the true macro-F1, or the true difference of two, and how wide they are.
+
+    python -m benchmarks.coverage [--trials 1000]
+
+A width is the interval's mean length over the range that holds the middle 95% of the simulated scores.
+"""
+
+import argparse
+from dataclasses import dataclass
+
+import numpy as np
+from tabulate import tabulate
+
+from featurestore.probes.intervals import difference_interval, interval
+from featurestore.probes.metrics import macro_f1
+
+
+@dataclass(frozen=True)
+class Case:
+    """A classifier that knows a row's label with its class's `skill`, and otherwise guesses by the class shares."""
+
+    weights: np.ndarray
+    skill: float | tuple[float, ...]
+    groups: int  # in the test
+
+    @property
+    def shares(self) -> np.ndarray:
+        return self.weights / self.weights.sum()
+
+    def skills(self, handicap: float = 0.0) -> np.ndarray:
+        """A handicap adds that share to each class's chance of having to guess."""
+        return np.clip(1 - (1 - np.broadcast_to(self.skill, len(self.weights))) * (1 + handicap), 0, 1)
+
+    def true_macro_f1(self, handicap: float = 0.0) -> float:
+        known = self.shares * self.skills(handicap)
+        hits = known + (self.shares - known) * self.shares
+        predicted = known + (1 - known.sum()) * self.shares
+        return float(np.mean(2 * hits / (self.shares + predicted)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Rows of a group share their label, and each shares the group's luck with the chance `tie`."""
+
+    sizes: tuple[int, ...]  # a group has one of these at random
+    tie: float
+    stratified: bool = True  # otherwise each group's label is drawn by the class shares
+    mixed: bool = False  # the case's groups become single rows, dealt at random into groups of any labels
+
+
+CASES = {
+    "3 classes": Case(np.ones(3), 0.7, 150),
+    "10 classes": Case(np.ones(10), 0.7, 300),
+    "77 classes of 2": Case(np.ones(77), 0.8, 154),
+    "77 classes of 6": Case(np.ones(77), 0.7, 462),
+    "100 classes of 3": Case(np.ones(100), 0.7, 300),
+    "500 classes of 3": Case(np.ones(500), 0.7, 1500),
+    "1,000 classes of 5": Case(np.ones(1000), 0.7, 5000),
+    "50 Zipf classes": Case(1 / np.arange(1, 51), 0.7, 450),
+    "3 positives, mostly found": Case(np.array([99, 1]), (0.999, 0.8), 300),
+    "3 positives, mostly missed": Case(np.array([99, 1]), (0.999, 0.3), 300),
+    "15 positives": Case(np.array([95, 5]), (0.99, 0.8), 300),
+    "300 classes of 1": Case(np.ones(300), 0.7, 300),
+    "2 classes, nearly faultless": Case(np.ones(2), 0.96, 100),
+    "2 classes of 4": Case(np.ones(2), 0.6, 8),
+    "200 classes of 3, poor": Case(np.ones(200), 0.3, 600),
+    "200 classes of 3, good": Case(np.ones(200), 0.95, 600),
+}
+LAYOUTS = {
+    "rows": Layout((1,), 0.0),
+    "unstratified": Layout((1,), 0.0, stratified=False),
+    "copies": Layout((4,), 1.0),
+    "uneven groups": Layout((1, 2, 3, 6), 0.7),
+    "mixed groups": Layout((1, 2, 3, 6), 0.7, mixed=True),
+}
+HANDICAP = 0.3  # of the second classifier of a pair
+# By title: a layout, and for a pair the share of groups in which both classifiers have the same luck.
+COLUMNS: dict[str, tuple[Layout, float | None]] = {
+    **{name: (layout, None) for name, layout in LAYOUTS.items()},
+    "pair: rows": (LAYOUTS["rows"], 0.0),
+    "pair: uneven groups": (LAYOUTS["uneven groups"], 0.0),
+    "similar pair: rows": (LAYOUTS["rows"], 0.7),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    coverage: float
+    width: float
+    holds_score: bool
+
+
+def simulate(case: Case, layout: Layout, agreement: float | None, trials: int, seed: int = 0) -> Result:
+    random = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(len(case.weights)), np.round(case.shares * case.groups).astype(int))
+    scores = []
+    bounds = []
+    for _ in range(trials):
+        if not layout.stratified:
+            labels = random.choice(len(case.weights), case.groups, p=case.shares)
+        group = np.repeat(np.arange(len(labels)), random.choice(layout.sizes, len(labels)))
+        truth = labels[group]
+        if layout.mixed:
+            truth = random.permutation(labels)
+            group = group[: len(labels)]
+        luck = _luck(random, group, layout)
+        first = answers(case, truth, luck)
+        if agreement is not None:
+            same = (random.random(len(labels)) < agreement)[group]
+            second = answers(case, truth, np.where(same, luck, _luck(random, group, layout)), HANDICAP)
+            scores.append(macro_f1(truth, first) - macro_f1(truth, second))
+            bounds.append(difference_interval(truth, first, second, group))
+        else:
+            scores.append(macro_f1(truth, first))
+            bounds.append(interval(truth, first, group))
+    true = case.true_macro_f1() - (0 if agreement is None else case.true_macro_f1(HANDICAP))
+    low, high = np.transpose(bounds)
+    return Result(
+        coverage=float(np.mean((low <= true) & (true <= high))),
+        width=float(np.mean(high - low) / np.ptp(np.quantile(scores, [0.025, 0.975]))),
+        holds_score=bool(np.all((low <= scores) & (scores <= high))),
+    )
+
+
+def _luck(random: np.random.Generator, group: np.ndarray, layout: Layout) -> np.ndarray:
+    """Two uniform numbers for each row: whether its label is known, and what is guessed if not."""
+    of_group = random.random((2, group.max() + 1))[:, group]
+    return np.where(random.random(len(group)) < layout.tie, of_group, random.random((2, len(group))))
+
+
+def answers(case: Case, truth: np.ndarray, luck: np.ndarray, handicap: float = 0.0) -> np.ndarray:
+    guesses = np.searchsorted(np.cumsum(case.shares)[:-1], luck[1])
+    return np.where(luck[0] < case.skills(handicap)[truth], truth, guesses)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    trials = parser.parse_args().trials
+    rows = []
+    for title, case in CASES.items():
+        results = [simulate(case, layout, agreement, trials) for layout, agreement in COLUMNS.values()]
+        if not all(each.holds_score for each in results):
+            raise SystemExit(f"An interval misses its own score in: {title}")
+        rows.append([title, *(f"{each.coverage:.1%}, {each.width:.2f}" for each in results)])
+    print(tabulate(rows, ["Case", *COLUMNS], tablefmt="github"))
+
+
+if __name__ == "__main__":
+    main()
