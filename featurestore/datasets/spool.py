@@ -72,7 +72,7 @@ class _Batch:
             "id": self._keys("id", roles.id, required=True),
             "split": self._splits(roles.split),
             "label": self._keys("label", roles.label),
-            # Only equality matters, and a long group would widen every cell of a `<U` array.
+            # Only equality matters, and a group may be a whole document.
             "group": [_short(group) for group in self._keys("group", roles.group)],
         }
         for name in roles.text:

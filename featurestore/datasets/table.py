@@ -52,9 +52,9 @@ class Table:
         return self._columns[name]
 
     def strings(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """A column as a `<U` array."""
+        """A column as an array of Python strings, since NumPy's own would pad each to the longest."""
         values, codes = factorize(self.column(name) if rows is None else self.column(name).take(rows))
-        return np.array(values, dtype=str)[codes]
+        return np.array(values, dtype=object)[codes]
 
     def digests(self, column: str) -> np.ndarray:
         values = self.column(f"digest:{column}")

@@ -147,3 +147,10 @@ def test_a_failed_read_is_not_remembered(monkeypatch):
         failing.setattr(files, "_read", lambda path: None)
         assert file_digests([path]) == [None]
     assert file_digests([path]) == [xxh3_128_digest(b"first")]
+
+
+def test_one_long_id_or_label_does_not_widen_the_others():
+    rows = [{"id": n or "x" * 482, "label": n % 2 if n else "y" * 200, "group": n or "z" * 64} for n in range(100)]
+    found = read([row | {"split": "train", "text": "a"} for row in rows]).rows("train")
+    assert found.ids[0] == "x" * 482
+    assert max(column.nbytes for column in (found.ids, found.labels, found.groups)) <= 16 * 100
