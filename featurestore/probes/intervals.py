@@ -1,6 +1,6 @@
 """95% intervals for macro-F1 and for its paired differences, from a jackknife that leaves out whole groups.
 
-Macro-F1 is biased when classes have few rows, so the interval is stretched by the jackknife's estimate of the bias.
+Macro-F1 is biased when classes have few rows, so the interval is stretched to cover two estimates of the bias.
 The jackknife sees only the luck that the test happened to have, so room is added for one more group going the other
 way, as Fay and Feuer (1997) do for weighted counts.
 """
@@ -17,7 +17,8 @@ Interval = tuple[float, float]
 # These were set by the simulations of benchmarks/coverage.py.
 EXTRA_GROUPS = 0.75  # that go the other way, added to the variance
 LEAST_GROUPS = 3  # an outcome that a test never showed may still be due three times in it (the rule of three)
-BIAS_SHARE = 0.7  # the jackknife overstates the bias of a stratified test, whose class sizes don't vary
+BIAS_SHARE = 0.6  # the jackknife overstates the bias of a stratified test, whose class sizes don't vary
+HIDDEN_BIAS = 1.3  # and understates that of classes in one group or none, whose share of the classes adds this
 MARGIN = 0.75  # of its reach, that an interval keeps on the side away from the corrected score
 PRIOR_GROUPS = 0.25  # the weight of the belief that a group's rows go right or wrong together
 
@@ -25,7 +26,7 @@ PRIOR_GROUPS = 0.25  # the weight of the belief that a group's rows go right or 
 @dataclass(frozen=True)
 class _Jackknife:
     score: float
-    bias: float
+    biases: np.ndarray  # if the class sizes vary from test to test, and if they are fixed
     without: np.ndarray  # the score without each group
     fall: np.ndarray  # what the score loses if a group's rows all go wrong
     rise: np.ndarray  # and gains if they all go right
@@ -41,7 +42,7 @@ def interval(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray | None
     together = _share_together(true_codes != codes, group)
     fall = np.max(found.fall * together)
     rise = np.max(found.rise * together)
-    low, high = _bounds(found.score, found.bias, found.without, fall, rise, group)
+    low, high = _bounds(found.score, found.biases, found.without, fall, rise, group)
     return max(low, 0.0), min(high, 1.0)
 
 
@@ -59,7 +60,7 @@ def difference_interval(
     fall = np.max(np.maximum(ours.fall, theirs.rise) * together)
     rise = np.max(np.maximum(ours.rise, theirs.fall) * together)
     gap = ours.score - theirs.score
-    low, high = _bounds(gap, ours.bias - theirs.bias, ours.without - theirs.without, fall, rise, group)
+    low, high = _bounds(gap, ours.biases - theirs.biases, ours.without - theirs.without, fall, rise, group)
     return max(low, -1.0), min(high, 1.0)
 
 
@@ -74,12 +75,14 @@ def effective_groups(group: np.ndarray) -> float:
     return float(sizes.sum() ** 2 / np.square(sizes).sum())
 
 
-def _bounds(value: float, bias: float, without: np.ndarray, fall: float, rise: float, group: np.ndarray) -> Interval:
+def _bounds(
+    value: float, biases: np.ndarray, without: np.ndarray, fall: float, rise: float, group: np.ndarray
+) -> Interval:
     variance = (len(without) - 1) * without.var()
     t = special.stdtrit(max(effective_groups(group) - 1, 1), 0.975)
     below, above = (max(t * np.sqrt(variance + EXTRA_GROUPS * step**2), LEAST_GROUPS * step) for step in (fall, rise))
-    low = value - max(below + bias, MARGIN * below)
-    high = value + max(above - bias, MARGIN * above)
+    low = value - max(below + biases.max(), MARGIN * below)
+    high = value + max(above - biases.min(), MARGIN * above)
     return float(low), float(high)
 
 
@@ -108,13 +111,19 @@ def _jackknife(truth: np.ndarray, predicted: np.ndarray, group: np.ndarray, clas
 
     removal = change(-cell_hits, -cell_mentions)
     vanishes = cell_mentions == mentions[cell_class]
-    # A class that stands in one group or none hides its bias from the jackknife.
     hidden = 1 - np.count_nonzero(np.bincount(cell_class[cell_true > 0]) > 1) / seen
+    bias = (BIAS_SHARE + HIDDEN_BIAS * hidden) * group.max() * by_group(removal * ~vanishes).mean() / seen
+    # With fixed class sizes, only F1's curvature in the hits and in the false alarms biases it.
+    recall = (hits / np.maximum(np.bincount(cell_class, cell_true), 1))[cell_class]
+    extra_hits = cell_hits - recall * cell_true
+    alarms = cell_mentions - cell_true - cell_hits
+    linear = (f1[cell_class] * (extra_hits + alarms) - 2 * extra_hits) / mentions[cell_class]
+    curvature = change(-extra_hits, -extra_hits - alarms) - linear
     # A hit that goes wrong is also a false alarm for another class, which costs this much on average.
     false_alarm = f1.sum() / mentions.sum()
     return _Jackknife(
         score=f1.sum() / seen,
-        bias=(BIAS_SHARE + hidden) * group.max() * by_group(removal * ~vanishes).mean() / seen,
+        biases=np.array([bias, curvature.sum() / seen]),
         without=(f1.sum() + by_group(removal)) / np.maximum(seen - by_group(vanishes), 1),
         fall=by_group(cell_hits * false_alarm - change(-cell_hits, -cell_hits)) / seen,
         rise=by_group(change(cell_true - cell_hits, 2 * cell_true - cell_mentions)) / seen,
@@ -128,10 +137,11 @@ def _share_together(outcomes: np.ndarray, group: np.ndarray) -> np.ndarray:
     """
     sizes = np.bincount(group).astype(float)
     residuals = outcomes - outcomes.mean()
-    pairs = np.sum(sizes * (sizes - 1))
-    if not pairs:
+    several = sizes > 1
+    if not several.any():
         return sizes
-    prior = PRIOR_GROUPS * pairs / np.count_nonzero(sizes > 1)
-    products = np.square(np.bincount(group, residuals)).sum() - np.square(residuals).sum()
-    correlation = np.clip((products + prior) / (pairs * residuals.var() + prior), 0, 1)
+    squares = np.bincount(group, np.square(residuals))[several]
+    products = (np.square(np.bincount(group, residuals))[several] - squares) / (sizes[several] - 1)
+    prior = PRIOR_GROUPS * sizes[several].mean()
+    correlation = np.clip((products.sum() + prior) / (squares.sum() + prior), 0, 1)
     return (1 + (sizes - 1) * correlation) / sizes
