@@ -111,6 +111,7 @@ def _jackknife(truth: np.ndarray, predicted: np.ndarray, group: np.ndarray, clas
 
     removal = change(-cell_hits, -cell_mentions)
     vanishes = cell_mentions == mentions[cell_class]
+    # The jackknife's own estimate of the bias takes the class sizes to vary.
     hidden = 1 - np.count_nonzero(np.bincount(cell_class[cell_true > 0]) > 1) / seen
     bias = (BIAS_SHARE + HIDDEN_BIAS * hidden) * group.max() * by_group(removal * ~vanishes).mean() / seen
     # With fixed class sizes, only F1's curvature in the hits and in the false alarms biases it.

@@ -15,6 +15,7 @@ from featurestore.errors import DamagedError
 from featurestore.probes.metrics import strings
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.store.strings import for_caller
 
 PREDICTIONS = "predictions.npz"
 VAL = "val.npz"
@@ -175,7 +176,7 @@ def _unpack(data: bytes) -> dict[str, np.ndarray]:
     arrays = {}
     for name, array in np.load(io.BytesIO(data), allow_pickle=False).items():
         if name.endswith(AS_JSON) and array.dtype == np.uint8:
-            arrays[name.removesuffix(AS_JSON)] = strings(json.loads(array.tobytes()))
+            arrays[name.removesuffix(AS_JSON)] = for_caller(strings(json.loads(array.tobytes())))
         else:
-            arrays[name] = strings(array) if array.dtype.kind == "U" else array
+            arrays[name] = for_caller(array) if array.dtype.kind == "U" else array
     return arrays

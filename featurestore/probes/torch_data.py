@@ -9,6 +9,7 @@ from featurestore.probes.runs import Location
 from featurestore.probes.setups import Setup
 from featurestore.store import open as open_store
 from featurestore.store.joins import locate
+from featurestore.store.strings import for_caller
 
 UNLABELLED = -100  # what torch's cross-entropy ignores
 
@@ -18,7 +19,9 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
 
     def __init__(self, setup: Setup, split: str) -> None:
         rows = setup.join(split, labelled=False)
-        self.ids, self.labels, self.vectors = rows.ids, rows.labels, rows.vectors()
+        self.ids = for_caller(rows.ids)
+        self.labels = for_caller(rows.labels)
+        self.vectors = rows.vectors()
         self.widths = tuple(selection.width for selection in rows.selections)
         self.classes = sorted(setup.dataset.classes)
         self.targets = np.where(rows.labels == "", UNLABELLED, locate(rows.labels, strings(self.classes)))
