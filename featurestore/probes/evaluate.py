@@ -1,6 +1,5 @@
 """From setups, filters or nothing to a ranked evaluation."""
 
-import logging
 from collections.abc import Sequence
 
 from featurestore.datasets.dataset import Dataset
@@ -12,8 +11,6 @@ from featurestore.probes.setups import Setup
 from featurestore.progress import progress_bar
 from featurestore.store import Store
 from featurestore.store import open as open_store
-
-log = logging.getLogger(__name__)
 
 Names = str | Sequence[str]
 
@@ -57,7 +54,7 @@ def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> lis
         features = [feature for feature in features if not wanted or getattr(feature, kind) in wanted]
     if others := [f"{each.name}:{view}" for each in features for view in each.views if view != each.default_view]:
         listed = ", ".join(others[:3]) + f" and {len(others) - 3:,} more" * (len(others) > 3)
-        log.info("Only default views are scored. To score another, name it as a setup: %s.", listed)
+        warn(f"Only default views are scored. To score another, name it as a setup: {listed}.")
     return [feature.name for feature in features]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import featurestore
+from featurestore.errors import FstoreWarning
 from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store.fakes import add_rows, embed
 from tests.store.fakes import make_rows as claims
@@ -96,10 +97,9 @@ def test_a_report_across_a_label_edit_names_the_rows_left_out(tmp_path):
     assert "leaves out the 2 relabelled of 30 test rows" in text
 
 
-def test_unscored_views_are_named(tmp_path, caplog):
+def test_unscored_views_are_named(tmp_path):
     store = featurestore.open(tmp_path / "store")
     add_rows(store, claims(60), tmp_path)
     embed(store, views=("mean", "cls"))
-    with caplog.at_level("INFO", "featurestore"):
+    with pytest.warns(FstoreWarning, match="fake:claim:cls"):
         featurestore.knn(store)
-    assert "fake:claim:cls" in caplog.text
