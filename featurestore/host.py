@@ -1,6 +1,7 @@
 """The memory and cores that this process may use. Under Slurm or in a container, that is less than the machine has."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,15 @@ def usable_cores() -> int:
 def available_memory() -> int:
     """Bytes that can be taken without swapping, and without being killed for passing a control group's limit."""
     return int(max(0, min([psutil.virtual_memory().available, *(_room(*group) for group in _control_groups())])))
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held at once."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _control_groups() -> Iterator[tuple[str, Path]]:

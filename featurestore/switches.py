@@ -1,12 +1,18 @@
-"""Process-wide settings of other libraries, changed for a while by calls that may overlap on several threads."""
+"""Changing other libraries' settings for a while, also from calls that overlap on several threads."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 
+def swap(undo: ExitStack, owner: object, name: str, value: object) -> None:
+    """Set an attribute until `undo` closes."""
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
 class Switch:
-    """Keeps a setting changed for as long as any call needs it, and restores it when the last call ends.
+    """Keeps a process-wide setting changed for as long as any call needs it, and then restores it.
 
     `change(value)` is a context manager that sets and restores. While calls disagree, the lowest value holds.
     """

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-_JOINERS = "\u200c\u200d"  # part of the spelling in Persian, Indic scripts and emoji
+from featurestore.formulas import printable
 
 store_option = click.option(
     "--store",
@@ -35,12 +35,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
     cells = [[printable(cell) for cell in row] for row in rows]
     return tabulate(cells, [printable(header) for header in headers], disable_numparse=True)
-
-
-def printable(cell: object) -> str:
-    """One line of text that can't steer the terminal."""
-    text = "" if cell is None else str(cell)
-    return "".join(letter if letter.isprintable() or letter in _JOINERS else " " for letter in text)
 
 
 def _plain(value: Any) -> Any:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 )
 @click.option("--workers", type=int, metavar="N", help="Run N models on Ray: one per GPU, or per share of the cores.")
 @click.option("--ray", metavar="ADDRESS", help="Use the running Ray cluster at HOST:PORT, or auto.")
+@click.option("--share-credentials", is_flag=True, help="Send your AWS keys to the cluster, unencrypted without TLS.")
 @click.option("--dry-run", is_flag=True, help="Count rows, tokens and disk, and change nothing.")
 @click.option("--force", is_flag=True, help="Compute again what the store already has.")
 @click.option("--rehash", is_flag=True, help="Read every image and weight file again, whatever its dates say.")

@@ -35,10 +35,11 @@ def models(as_json: bool) -> None:
 
 
 @fstore.command()
-@device_option
+@click.option("--model", help="Check this model's fast path, and time it. A preset, hub id or folder.")
+@model_options
 @json_option
-def doctor(device: str | None, as_json: bool) -> None:
+def doctor(as_json: bool, **options: Any) -> None:
     """Say which devices, precisions and backends work here, and why not."""
-    checks = featurestore.doctor(device)
+    checks = featurestore.doctor(**options)
     rows = [(check.kind, check.name, "yes" if check.works else "no", check.detail) for check in checks]
     emit(as_json, checks, lambda: table(["kind", "name", "works", "detail"], rows))

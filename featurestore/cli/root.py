@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from featurestore.errors import FstoreError, FstoreWarning
+from featurestore.version import __version__
 
 INTERRUPTED = 130
 
@@ -59,7 +60,7 @@ class _Root(click.Group):
 
 
 @click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="fstore")
+@click.version_option(__version__)
 def fstore() -> None:
     """Embed text and images once, keep the vectors in a versioned store, and probe them in seconds.
 

@@ -1,6 +1,5 @@
 """Image files that are away for now. Their rows keep the vectors that the store has, and the others wait for them."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,10 +7,8 @@ import numpy as np
 
 from featurestore.datasets import Dataset
 from featurestore.engine.targets import Target
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 from featurestore.store import Pool
-
-log = logging.getLogger(__name__)
 
 WAITING = "waiting for the file "
 
@@ -26,9 +23,7 @@ def report_absent(dataset: Dataset, away: Away, force: bool) -> None:
     fix = f"If they moved or are gone for good, run `fstore dataset add {dataset.name}` again."
     if force:
         raise InputError(f"{problem} Bring them back, or leave out --force.\n{fix}")
-    log.warning(
-        "%s Their rows keep any stored vectors, and are otherwise skipped until they are back. %s", problem, fix
-    )
+    warn(f"{problem} Their rows keep any stored vectors, and are otherwise skipped until they are back. {fix}")
 
 
 def wait_for_absent(targets: Sequence[Target], away: Away, pool: Pool) -> None:
@@ -41,7 +36,7 @@ def wait_for_absent(targets: Sequence[Target], away: Away, pool: Pool) -> None:
             target.version = None
         if waiting:
             contents = target.contents
-            kept = ~np.isin(contents.ids, list(waiting))
+            kept = np.array([row not in waiting for row in contents.ids], bool)
             rows = {name: getattr(contents, name)[kept] for name in ("ids", "positions", "digests")}
             target.contents = replace(contents, **rows, skipped=contents.skipped | waiting)
     if away:

@@ -1,16 +1,23 @@
 """Attention over packed prompts: flash attention on CUDA, and batches of similar length everywhere else."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from transformers import AttentionInterface
 
+from featurestore.devices import to_device
 from featurestore.engine.dense_attention import attend
 from featurestore.engine.pack import Pack
 from featurestore.models.precision import has_bf16
 
 PACKED = "fstore_packed"
+# transformers hands a tower's windows over in one call only to an implementation with "flash" in its name.
+WINDOWS = {True: "fstore_flash_windows", False: "fstore_flashless_windows"}  # by whether flash attention runs
+LARGEST_FLASH_HEAD = 256
+FLASH_HEAD_STEP = 8  # flash attention takes head sizes that are multiples of this
 BUCKET_CALL = 4096  # the query-key pairs that cost as much as one more call
 
 
@@ -57,19 +64,47 @@ def packed_attention(
     return _bucketed(query, key, value, pack, scaling, sliding_window)[None], None
 
 
+def window_attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    cu_seq_lens_q: torch.Tensor,
+    max_length_q: int,
+    scaling: float,
+    flash: bool,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Two-way attention within each of an image tower's windows: in one flash call, or in one call for each size."""
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    if flash:
+        offsets = cu_seq_lens_q.to(torch.int32)
+        return _flash(query, key, value, Varlen(None, offsets, offsets, max_length_q, False), scaling, None)[None], None
+    sizes = cu_seq_lens_q.diff()
+    output = torch.empty_like(query)
+    for size in sizes.unique().tolist():
+        tokens = cu_seq_lens_q[:-1][sizes == size, None].long() + torch.arange(size, device=query.device)
+        windows = attend(_rows(query, tokens), _rows(key, tokens), _rows(value, tokens), None, scaling)
+        output[tokens] = windows.transpose(1, 2)
+    return output[None], None
+
+
 AttentionInterface.register(PACKED, packed_attention)
+for _flash_runs, _name in WINDOWS.items():
+    AttentionInterface.register(_name, partial(window_attention, flash=_flash_runs))
 
 
-def layout(pack: Pack, causal: bool, device: torch.device, dtype: torch.dtype) -> Varlen | Buckets:
-    has_flash = device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
-    return varlen(pack, causal, device) if has_flash else buckets(pack, causal, device)
+def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether flash attention runs here: in half precision, on cards from the A100 on."""
+    return device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
 
 
 def varlen(pack: Pack, causal: bool, device: torch.device) -> Varlen:
-    query_offsets, key_offsets = (
-        torch.tensor(np.r_[0, sizes.cumsum()], dtype=torch.int32).to(device) for sizes in (pack.new, pack.lengths)
-    )
-    keys = torch.from_numpy(pack.tokens).to(device) if causal else None
+    query_offsets = to_device(np.r_[0, pack.new.cumsum()].astype(np.int32), device)
+    key_offsets = to_device(np.r_[0, pack.lengths.cumsum()].astype(np.int32), device)
+    keys = to_device(pack.tokens, device) if causal else None
     # An upper bound is enough, and few distinct ones keep compiled layers from compiling again.
     longest = next(4**power * 128 for power in range(8) if 4**power * 128 >= pack.lengths.max())
     return Varlen(keys, query_offsets, key_offsets, longest, causal)
@@ -89,8 +124,8 @@ def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
         real = query_steps < new
         order[queries[real]] = offset + np.flatnonzero(real)
         offset += real.size
-        found.append(Bucket(*(torch.from_numpy(array).to(device) for array in (queries, keys, distance))))
-    return Buckets(found, torch.from_numpy(order).to(device), {})
+        found.append(Bucket(*(to_device(array, device) for array in (queries, keys, distance))))
+    return Buckets(found, to_device(order, device), {})
 
 
 def _similar(pack: Pack) -> list[list[int]]:
@@ -114,13 +149,16 @@ def _flash(
 ) -> torch.Tensor:
     if pack.keys is not None:
         key, value = key[pack.keys], value[pack.keys]
+    size = query.shape[-1]
+    if padding := -size % FLASH_HEAD_STEP:  # zeros change no score, and their share of the output is dropped
+        query, key, value = (F.pad(tensor, (0, padding)) for tensor in (query, key, value))
     # Flash aligns the causal mask to the last key, which is what a prompt behind its prefix needs.
     left, right = (window - 1, 0) if window else (None, None)
-    offsets, longest = (pack.query_offsets, pack.key_offsets), (pack.longest, pack.longest)
-    return torch.ops.aten._flash_attention_forward(
-        query, key, value, *offsets, *longest, 0.0, pack.causal, False,
+    output = torch.ops.aten._flash_attention_forward(
+        query, key, value, pack.query_offsets, pack.key_offsets, pack.longest, pack.longest, 0.0, pack.causal, False,
         scale=scale, window_size_left=left, window_size_right=right,
     )[0]  # fmt: skip
+    return output[..., :size]
 
 
 def _bucketed(

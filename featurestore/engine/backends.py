@@ -24,6 +24,8 @@ class Machine:
     backend: str | None = None
     device: str | None = None
     trust_remote_code: bool = False
+    precision_is_default: bool = False  # neither the user nor the store has named one
+    recheck: bool = False  # whether to check a path that has passed here before
 
     def __post_init__(self) -> None:
         if self.backend not in (None, *BACKENDS):
@@ -69,7 +71,10 @@ def make_runner(
     model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device", samples: "Samples"
 ) -> "Runner":
     """The backend that was asked for; else an export that was timed faster here; else torch."""
-    from featurestore.engine.torch_backend import torch_runner
+    from featurestore.engine.check import PathCheck
+    from featurestore.engine.check_rows import check_cases
+    from featurestore.engine.checked_runner import CheckedRunner
+    from featurestore.engine.torch_backend import TorchBackend
 
     if machine.backend in ("onnx", "tensorrt") or settings.recipe.quantization == INT8_SCHEME:
         from featurestore.engine.exports import exported_runner
@@ -80,4 +85,6 @@ def make_runner(
 
         if runner := faster_runner(model, device, samples):
             return runner
-    return torch_runner(model, device, max(tower.width for tower in settings.traits.towers.values()))
+    backend = TorchBackend(model, device, settings.traits)
+    cases = check_cases(model, settings.traits, samples)
+    return CheckedRunner(PathCheck(backend, cases, remember=not machine.recheck))

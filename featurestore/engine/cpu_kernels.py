@@ -4,6 +4,7 @@ On AMD processors they run float32 about twice as fast as the default, and they 
 """
 
 import platform
+from contextlib import ExitStack
 
 import torch
 from torch import nn
@@ -11,6 +12,7 @@ from torch import nn
 from featurestore.engine.dense_attention import DENSE
 from featurestore.models.base import Model
 from featurestore.models.precision import has_bf16
+from featurestore.switches import swap
 
 FUSED_ACTIVATIONS = {
     "GELUTanh": ("gelu", "tanh"),
@@ -41,22 +43,30 @@ class WidenedLinear(nn.Linear):
         return output.to(input.dtype)
 
 
-def tune_for_cpu(model: Model) -> None:
-    if not (torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
-        return
+def has_onednn(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def use_onednn(model: Model, undo: ExitStack) -> None:
+    """Put oneDNN's layers in the place of the model's own, until `undo` closes."""
     native = {torch.bfloat16: has_bf16(model.device), torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported()}
     for module in model.network.modules():
         if type(module) is nn.Linear:
-            module.__class__ = OneDnnLinear if native.get(model.dtype, True) else WidenedLinear
+            swap(undo, module, "__class__", OneDnnLinear if native.get(model.dtype, True) else WidenedLinear)
     for block in model.blocks():
-        block.register_forward_pre_hook(_contiguous)
+        undo.enter_context(block.register_forward_pre_hook(_contiguous))
     # Other code may read a layer's weight, so only those of known blocks are put in oneDNN's own layout.
-    for module in (module for block in model.blocks() for module in block.modules()):
-        _fuse_activation(module)
+    for module in [module for block in model.blocks() for module in block.modules()]:
+        _fuse_activation(module, undo)
         if isinstance(module, OneDnnLinear):
             module.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(module.weight), requires_grad=False)
+            undo.callback(_restore_layout, module)
         if hasattr(module, "is_causal") and module.config._attn_implementation == "sdpa":
-            module.config._attn_implementation = DENSE
+            swap(undo, module.config, "_attn_implementation", DENSE)
+
+
+def _restore_layout(linear: nn.Linear) -> None:
+    linear.weight = nn.Parameter(linear.weight.to_dense(), requires_grad=False)
 
 
 def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
@@ -64,9 +74,9 @@ def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[tor
     return tuple(states.contiguous() for states in inputs[:1]) + inputs[1:]
 
 
-def _fuse_activation(module: nn.Module) -> None:
+def _fuse_activation(module: nn.Module, undo: ExitStack) -> None:
     for linear_name, activation_name in ACTIVATED:
         linear, activation = getattr(module, linear_name, None), getattr(module, activation_name, None)
         if isinstance(linear, OneDnnLinear) and (fused := FUSED_ACTIVATIONS.get(type(activation).__name__)):
-            linear.activation = fused
-            setattr(module, activation_name, nn.Identity())
+            swap(undo, linear, "activation", fused)
+            swap(undo, module, activation_name, nn.Identity())

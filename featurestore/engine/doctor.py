@@ -4,14 +4,18 @@ import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 
-from featurestore.devices import choose_device
+from featurestore.devices import choose_device, free_memory
+from featurestore.engine.model_trial import ModelTrial, try_model
+from featurestore.errors import FstoreError, InputError, ModelError
 from featurestore.models.nf4 import import_bitsandbytes
 from featurestore.models.precision import compute_dtype, has_bf16, native_precision, obstacle
 from featurestore.models.recipe import PRECISIONS
 from featurestore.models.row_scaled import RowScaledLinear
+from featurestore.models.settings import ModelOptions
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,47 @@ class Check:
     detail: str
 
 
-def doctor(device: str | None = None) -> list[Check]:
-    """Precisions and backends are tried on `device`, which defaults to the best one here."""
-    chosen, checks = choose_device(device), []
+def doctor(
+    device: str | None = None,
+    *,
+    model: str | Path | None = None,
+    precision: str | None = None,
+    weights: str | Path | None = None,
+    revision: str | None = None,
+    max_tokens: int | None = None,
+    trust_remote_code: bool = False,
+) -> list[Check]:
+    """Try each device, precision and backend; or, given a model, check and time that model.
+
+    All is tried on `device`, which defaults to the best one here. The other options are those of `materialize`.
+    """
+    options = ModelOptions(weights, revision, precision, None, max_tokens, trust_remote_code)
+    if model is not None:
+        return _model_checks(try_model(model, options, device))
+    if options != ModelOptions():
+        raise InputError("These options are about a model. Name one with --model.")
+    try:
+        chosen = choose_device(device)
+    except ModelError:  # a card that can't start: its own line says why
+        chosen = torch.device("cpu")
+    checks = []
     for kind, name, trial in _trials(chosen):
         try:
             checks.append(Check(kind, name, True, trial()))
         except Exception as error:  # any failure is the answer
-            checks.append(Check(kind, name, False, str(error).strip().partition("\n")[0]))
+            lines = str(error).strip().splitlines()
+            checks.append(Check(kind, name, False, " ".join(lines if isinstance(error, FstoreError) else lines[:1])))
+    return checks
+
+
+def _model_checks(trial: ModelTrial) -> list[Check]:
+    check = trial.check
+    agreement = f"error {check['error']:.1e} against one row at a time, where {check['tolerance']:g} passes"
+    checks = [Check("model", trial.name, True, f"{trial.precision} on {trial.device}")]
+    checks += [Check("path", path, False, "failed the check, as the warning says") for path in check["failed"]]
+    checks.append(Check("path", check["path"], True, agreement))
+    checks += [Check("speed", rows, True, f"{rate:,.1f} rows a second") for rows, rate in trial.rates.items()]
+    checks.append(Check("memory", "peak", True, f"{trial.peak_bytes / 1e9:.1f} GB"))
     return checks
 
 
@@ -50,8 +87,9 @@ def _trials(device: torch.device) -> Iterator[tuple[str, str, Callable[[], str]]
 def _cuda() -> str:
     if not torch.backends.cuda.is_built():
         raise RuntimeError("this build of torch has no CUDA; install one that has")
-    if not torch.cuda.is_available():
-        raise RuntimeError(f"no NVIDIA card with a driver for CUDA {torch.version.cuda}; check nvidia-smi")
+    if not torch.cuda.device_count():
+        raise RuntimeError("torch finds no NVIDIA card; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    free_memory(choose_device("cuda"))
     cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     return "; ".join(f"{card.name}, {card.total_memory / 2**30:.0f} GiB" for card in cards)
 
@@ -88,7 +126,13 @@ def _provider(backend: str) -> str:
 def _faiss() -> str:
     import faiss
 
-    return f"{faiss.__version__} on {'the GPU' if faiss.get_num_gpus() else 'the CPU'}"
+    from featurestore.probes.faiss_gpu import choose_gpu, problem_with
+
+    if (card := choose_gpu(None)) is None:
+        return f"{faiss.__version__} on the CPU"
+    problem = problem_with(card)
+    place = f"the CPU, since the GPU fails: {problem}" if problem else "the GPU"
+    return f"{faiss.__version__} on {place}"
 
 
 def _extra(module: str, extra: str) -> str:

@@ -2,21 +2,25 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import PIL
 import torch
+import transformers
 
-from featurestore.devices import choose_device, float32_products
+from featurestore.devices import choose_device, device_name, float32_products, without_cudnn_attention
+from featurestore.engine.advice import advise_on_device, advise_on_precision
 from featurestore.engine.backends import Machine, make_runner
+from featurestore.engine.pace import Pace
+from featurestore.engine.pending import PendingVectors, Vectors
 from featurestore.engine.plan import Samples, Window
 from featurestore.engine.prepare import Prepared, Preparer, ahead, threads
-from featurestore.engine.runners import Vectors
-from featurestore.engine.torch_backend import compile_if_worthwhile, compiler_settings
+from featurestore.engine.runners import is_out_of_memory
 from featurestore.errors import ModelError
 from featurestore.host import usable_cores
 from featurestore.models.base import Prompt
@@ -36,21 +40,31 @@ class Batch(NamedTuple):
     prepared: Prepared
     prompts: list[Prompt]
     collated: Any
+    tokens_after: float  # about how many the rest of the job has
 
 
 class Embedder:
     """A loaded model that turns windows of rows into vectors."""
 
     def __init__(self, settings: ModelSettings, machine: Machine, samples: Samples) -> None:
-        device = choose_device(machine.device)
+        self.device = choose_device(machine.device)
+        if machine.device is None:
+            advise_on_device(settings, self.device)
         self.model = settings.open(machine.trust_remote_code)
-        self.runner = make_runner(self.model, settings, machine, device, samples)
-        self.provenance = {
+        self.runner = make_runner(self.model, settings, machine, self.device, samples)
+        if machine.precision_is_default:
+            advise_on_precision(settings, self.model)
+        self._pace = Pace()
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """What has computed the vectors so far."""
+        return {
             "backend": self.runner.backend,
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "device": device_name(self.device),
             "torch": torch.__version__,
-            "transformers": version("transformers"),
-            "pillow": version("pillow"),
+            "transformers": transformers.__version__,
+            "pillow": PIL.__version__,
             **self.runner.provenance,
         }
 
@@ -69,6 +83,7 @@ class Embedder:
         decoders = cores if self.model.device.type == "cpu" else min(usable_cores(), 32)
         with (
             float32_products(tf32=False),
+            without_cudnn_attention(),
             threads(decoders) as decoding,
             threads(lanes, max(1, cores // lanes)) as running,
         ):
@@ -82,8 +97,18 @@ class Embedder:
         sink: Sink,
         advance: Callable[[int], Any],
     ) -> None:
-        wanted, depth = [View.parse(view) for view in views], 2 * self.runner.lanes
-        for batch, vectors in ahead(running, lambda batch: self._run(batch, wanted), batches, depth):
+        wanted = [View.parse(view) for view in views]
+
+        def launch(batch: Batch) -> tuple[Batch, PendingVectors, float]:
+            started = time.perf_counter()
+            with torch.inference_mode():
+                return batch, self._within_memory(batch.prompts, batch.collated, wanted), started
+
+        # While this waits for one batch, the next are queued on the card.
+        for batch, pending, started in ahead(running, launch, batches, depth=2 * self.runner.lanes):
+            vectors = pending.result()
+            self._pace.record(sum(prompt.tokens for prompt in batch.prompts), started, time.perf_counter())
+            self.runner.expect(self._pace.seconds_for(batch.tokens_after))
             self._record(batch, vectors, sink)
             advance(len(batch.prompts))
 
@@ -91,27 +116,23 @@ class Embedder:
         self, windows: Iterable[Prepared], sink: Sink, rows: int, advance: Callable[[int], Any]
     ) -> Iterator[Batch]:
         left = rows
-        for number, prepared in enumerate(windows):
+        for prepared in windows:
             for place, reason in prepared.unreadable.items():
                 sink.skip(prepared.window.digests[place : place + 1].tobytes(), reason)
                 advance(1)
-            if number == 0 and prepared.prompts and self.runner.backend == "torch":
-                compile_if_worthwhile(self.model, rows * np.mean([prompt.tokens for prompt in prepared.prompts]))
+            tokens_after = left * sum(prompt.tokens for prompt in prepared.prompts) / len(prepared.window.rows)
             batches: Iterable[list[Prompt]] = self.runner.batches(list(prepared.prompts))
             if (left := left - len(prepared.window.rows)) <= 0:
                 batches = _finishing_together(list(batches), self.runner.lanes)
             for prompts in batches:
-                yield Batch(prepared, prompts, self.runner.collate(prompts))
+                tokens_after -= sum(prompt.tokens for prompt in prompts)
+                yield Batch(prepared, prompts, self.runner.collate(prompts), tokens_after)
 
-    def _run(self, batch: Batch, views: list[View]) -> tuple[Batch, Vectors]:
-        with torch.inference_mode(), compiler_settings(self.model.device):
-            return batch, self._within_memory(batch.prompts, batch.collated, views)
-
-    def _within_memory(self, prompts: list[Prompt], collated: Any, views: list[View]) -> Vectors:
+    def _within_memory(self, prompts: list[Prompt], collated: Any, views: list[View]) -> PendingVectors:
         try:
-            return self.runner.embed(collated, views)
+            return self.runner.launch(collated, views)
         except RuntimeError as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
         # Outside the handler, whose traceback would keep the failed batch's tensors alive.
         if len(prompts) == 1:
@@ -122,8 +143,8 @@ class Embedder:
         self.runner.budget = max(1, min(self.runner.budget, sum(prompt.tokens for prompt in prompts) // 2))
         log.info("Out of memory: going on with batches of %d tokens.", self.runner.budget)
         halves = (prompts[: len(prompts) // 2], prompts[len(prompts) // 2 :])
-        first, second = (self._within_memory(half, self.runner.collate(half), views) for half in halves)
-        return {view: np.concatenate([first[view], second[view]]) for view in first}
+        parts = [self._within_memory(half, self.runner.collate(half), views).result() for half in halves]
+        return PendingVectors.of_parts(parts)
 
     def _record(self, batch: Batch, vectors: Vectors, sink: Sink) -> None:
         window, places = batch.prepared.window, [batch.prepared.prompts[prompt] for prompt in batch.prompts]
@@ -141,9 +162,3 @@ def _finishing_together(batches: list[list[Prompt]], lanes: int) -> Iterator[lis
     for batch in batches[-lanes:]:
         size = math.ceil(len(batch) / lanes)
         yield from (batch[start : start + size] for start in range(0, len(batch), size))
-
-
-def _is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA raises a class of its own."""
-    signs = ("out of memory", "can't allocate memory", "Failed to allocate memory")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)

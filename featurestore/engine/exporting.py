@@ -12,8 +12,9 @@ from featurestore.datasets import Cell
 from featurestore.engine import trials
 from featurestore.engine.backends import in_precision
 from featurestore.engine.onnx_runner import Exported, OnnxRunner
-from featurestore.engine.runners import Runner, Vectors
-from featurestore.engine.torch_backend import torch_runner
+from featurestore.engine.pending import Vectors
+from featurestore.engine.runners import Runner
+from featurestore.engine.torch_backend import TorchBackend
 from featurestore.errors import InputError, ModelError
 from featurestore.export import gate, providers, trt
 from featurestore.export.cache import Export, Shelf
@@ -112,7 +113,7 @@ class Exporter:
     def _torch(self, precision: str) -> Runner:
         _release()
         model = in_precision(self.settings, precision).open(self.trust_remote_code)
-        return torch_runner(model, self.device, max(tower.width for tower in self.settings.traits.towers.values()))
+        return TorchBackend(model, self.device, self.settings.traits).fastest()
 
 
 def _release() -> None:

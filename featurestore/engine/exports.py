@@ -69,6 +69,7 @@ def _runner(model: Model, exports: Mapping[str, Export], device: torch.device) -
     towers = {tower: Exported(export.folder, export.plan, export.may_pad) for tower, export in exports.items()}
     runner, first = OnnxRunner(model, towers, device), next(iter(exports.values()))
     runner.provenance = {"runtime": first.hardware, "exporter": first.exporter}
+    runner.provenance["check"] = {"path": "export", "gate": first.gate["measure"], "figure": first.gate["figure"]}
     if device.type == "cpu":
         runner.provenance["device"] = "cpu"  # whichever device torch would have chosen
     return runner

@@ -14,7 +14,7 @@ from featurestore.engine.ray_cluster import Workers
 from featurestore.engine.ray_driver import embed_on_workers
 from featurestore.engine.sink import CountingSink
 from featurestore.engine.targets import Target
-from featurestore.errors import DamagedError
+from featurestore.errors import DamagedError, warn
 from featurestore.models.settings import ModelSettings
 from featurestore.progress import progress_bar
 from featurestore.store import Pool, Store
@@ -83,7 +83,7 @@ class Job:
         except DamagedError as damage:
             if not any(pool.missing(target.contents.digests, target.views).any() for target in targets):
                 raise
-            log.warning("%s Computing those rows again.", str(damage).partition(". ")[0].rstrip(".") + ".")
+            warn(str(damage).partition(". ")[0].rstrip(".") + ". Computing those rows again.")
             return False
         return True
 
@@ -95,6 +95,7 @@ class Job:
                 windows = (part.window(self.dataset) for part in work.parts())
                 embedder.embed(windows, work.views, sink, len(work), bar.update)
         self.computed += sink.computed
+        self.provenance = embedder.provenance  # the path may have changed on the way
 
     def _distribute(self, works: Sequence[Work], workers: Workers) -> None:
         started = time.perf_counter()
@@ -105,6 +106,7 @@ class Job:
                 if number == 0:
                     self._loaded(report.provenance, time.perf_counter() - started - report.seconds)
                     bar.unpause()  # start-up is no part of the rate
+                self.provenance = max(report.provenance, self.provenance, key=_failed_paths)
                 self.computed += report.computed
                 bar.update(report.rows)
 
@@ -129,6 +131,11 @@ class Job:
             settings=self.settings.to_json(),
             provenance={"fstore": __version__} | (self.provenance or {"backend": "reused"}),
         )
+
+
+def _failed_paths(provenance: dict[str, Any]) -> int:
+    """Of several workers, a version records the one that fell back furthest."""
+    return len(provenance.get("check", {}).get("failed", []))
 
 
 def _mention_other_gpus() -> None:

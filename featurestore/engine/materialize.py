@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,7 @@ def materialize(
     device: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
+    share_credentials: bool = False,
     dry_run: bool = False,
     force: bool = False,
     rehash: bool = False,
@@ -75,10 +76,11 @@ def materialize(
     An input is a name, or "NAME=COL,COL" to define one. `options` are the fields of ModelOptions: weights, revision,
     precision, prompt, max_tokens and trust_remote_code. What is left out stays as the store has it.
     `workers` spreads the work over that many processes on this machine, or on the Ray cluster at the address `ray`.
+    `share_credentials` sends this process's AWS keys to a cluster that has no TLS.
     """
     started, store, asked = time.perf_counter(), open_store(store), ModelOptions(**options)
     machine = Machine(backend, device, asked.trust_remote_code)
-    crew = Workers(workers, ray, device) if ray or workers is not None else None
+    crew = Workers(workers, ray, device, share_credentials) if ray or workers is not None else None
     stored_table = store.dataset(dataset)
     table, input_names = _with_inputs(stored_table, inputs)
     split_names = _splits(table, _listed(splits))
@@ -86,6 +88,8 @@ def materialize(
     here = None if ray and device == "cuda" else device  # a cluster's cards needn't be in this machine
     settings = model_settings(store, table.name, model, asked, name, here, rehash, backend)
     look_seconds = time.perf_counter() - looking
+    if not (asked.precision or store.model_settings(table.name, settings.name)):
+        machine = replace(machine, precision_is_default=True)
     towers = towers_by_input(table, settings, input_names)
     table, away = table.with_changed_images(rehash, inputs=list(towers))
     report_absent(table, away, force)

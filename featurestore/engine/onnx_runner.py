@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from featurestore.engine.runners import Runner, Vectors
+from featurestore.engine.pending import PendingVectors
+from featurestore.engine.runners import Runner
 from featurestore.export.feeds import DTYPES, feed
 from featurestore.export.plans import Plan
 from featurestore.export.sessions import GRAPH, OrtSession, Session
@@ -48,9 +49,9 @@ class OnnxRunner(Runner):
         session = self.sessions[_tower(prompts[0])]
         return session, feed(self.model, prompts, session.inputs)
 
-    def embed(self, batch: tuple[Session, Tensors], views: Sequence[View]) -> Vectors:
+    def launch(self, batch: tuple[Session, Tensors], views: Sequence[View]) -> PendingVectors:
         (session, tensors), names = batch, [str(view) for view in views]
-        return dict(zip(names, session.run(tensors, names), strict=True))
+        return PendingVectors.of_parts([dict(zip(names, session.run(tensors, names), strict=True))])
 
 
 def _tower(prompt: Prompt) -> str:

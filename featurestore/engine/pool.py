@@ -6,15 +6,18 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from featurestore.devices import to_device
+from featurestore.engine.pending import PendingVectors
 from featurestore.models.base import Model, States
 from featurestore.models.views import View
 
 
 def pool(
     model: Model, states: States, views: Sequence[View], tokens: np.ndarray, lengths: np.ndarray
-) -> dict[str, np.ndarray]:
+) -> PendingVectors:
     """`tokens` lists every row's positions in turn, as indices into the flattened states."""
-    indices, ends = torch.from_numpy(tokens).to(model.device), torch.from_numpy(lengths.cumsum()).to(model.device)
+    indices = to_device(tokens, model.device)
+    ends = to_device(lengths.cumsum(), model.device)
     starts = F.pad(ends[:-1], (1, 0))
     vectors = {}
     for view in views:
@@ -30,7 +33,7 @@ def pool(
             vectors[str(view)] = model.sentence_head(padded, (spots < ends[:, None]).long())
         else:
             vectors[str(view)] = flat[indices[starts if view.pooling == "cls" else ends - 1]]
-    return {name: vector.float().cpu().numpy() for name, vector in vectors.items()}
+    return PendingVectors(vectors)
 
 
 def real_positions(states: States) -> tuple[np.ndarray, np.ndarray]:

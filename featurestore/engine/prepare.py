@@ -11,6 +11,7 @@ import torch
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
 from featurestore.engine.plan import Window
 from featurestore.models.base import Model, Picture, Prompt
+from featurestore.switches import Switch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +32,9 @@ class Preparer:
 
     def __call__(self, window: Window) -> Prepared:
         images = dict.fromkeys(cell for row in window.rows for cell in row if isinstance(cell, ImageRef))
-        self.pictures = {image: self.pictures.get(image) or self.threads.submit(self._look, image) for image in images}
+        self.pictures = {
+            image: self.pictures.get(image) or self.threads.submit(prepare_image, self.model, image) for image in images
+        }
         looked = {image: picture.result() for image, picture in self.pictures.items()}
         problems = {image: reason for image, reason in looked.items() if isinstance(reason, str)}
         rows, unreadable = {}, {}
@@ -43,35 +46,47 @@ class Preparer:
         prompts = self.model.prompts(list(rows.values())) if rows else []
         return Prepared(window, dict(zip(prompts, rows, strict=True)), unreadable)
 
-    def _look(self, image: ImageRef) -> Picture | str:
-        try:
-            decoded = open_image(image)
-        except UnreadableImage as problem:
-            return str(problem)
-        try:
-            picture = self.model.picture(decoded)
-        except ValueError as problem:  # such as an aspect ratio that the processor refuses
-            return f"the model's processor refused the image: {problem}"
-        if self.model.device.type == "cuda":
-            picture.pixels = {name: tensor.pin_memory() for name, tensor in picture.pixels.items()}
-        return picture
+
+def prepare_image(model: Model, image: ImageRef) -> Picture | str:
+    """An image as the model takes it, or else the reason why it can't be shown."""
+    try:
+        decoded = open_image(image)
+    except UnreadableImage as problem:
+        return str(problem)
+    try:
+        picture = model.picture(decoded)
+    except ValueError as problem:  # such as an aspect ratio that the processor refuses
+        return f"the model's processor refused the image: {problem}"
+    if model.device.type == "cuda":
+        picture.pixels = {name: tensor.pin_memory() for name, tensor in picture.pixels.items()}
+    return picture
+
+
+@Switch
+@contextmanager
+def _keeping_thread_count(_: int) -> Iterator[None]:
+    """Setting one thread's count also sets that of every thread that starts later."""
+    before = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager
 def threads(count: int, torch_threads: int = 1) -> Iterator[Executor]:
     """A pool whose threads each use `torch_threads` cores, and that drops what is queued when it closes."""
-    before = torch.get_num_threads()
 
     def limit_cores() -> None:
         torch.get_num_threads()  # sets this thread up from the shared count now, so that nothing resets it later
         torch.set_num_threads(torch_threads)
 
-    pool = ThreadPoolExecutor(count, initializer=limit_cores)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(before)
+    with _keeping_thread_count():
+        pool = ThreadPoolExecutor(count, initializer=limit_cores)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def ahead(pool: Executor, task: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:

@@ -25,6 +25,7 @@ class Workers:
     count: int | None
     address: str | None
     device: str | None
+    share_credentials: bool = False
 
     def __post_init__(self) -> None:
         if self.count is not None and self.count < 1:

@@ -28,6 +28,17 @@ log = logging.getLogger(__name__)
 TASKS_PER_WORKER = 16  # at least, so that workers finish close together
 IN_FLIGHT = 2  # on each worker: one task computes while the next is prepared
 RESTARTS = 3  # a worker that dies more often would die for ever
+PUBLIC_VARIABLES = (
+    "AWS_ENDPOINT",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ALLOW_HTTP",
+    "AWS_VIRTUAL_HOSTED_STYLE_REQUEST",
+    "AWS_REQUEST_PAYER",
+    "AWS_SKIP_SIGNATURE",
+)
 
 
 class Report(NamedTuple):
@@ -50,7 +61,7 @@ def embed_on_workers(
     with connected(workers) as layout, at_work(store.backend, proof):
         log.info("Starting %d worker%s on %s.", layout.workers, "s" * (layout.workers > 1), layout.device)
         assignment = Assignment(
-            _shared_variables(),
+            shared_variables(workers.share_credentials),
             store.location,
             proof,
             dataset.name,
@@ -108,18 +119,26 @@ def _reports(results: Iterator[Row]) -> Iterator[Report]:
     heard = set()
     for report in results:
         for level, note in report.pop("notes"):
-            if note not in heard:
-                heard.add(note)
-                log.log(level, "%s", note)
+            if note in heard:
+                continue
+            heard.add(note)
+            if level >= logging.WARNING:
+                errors.warn(note)
+            else:
+                log.info("%s", note)
         if "error" in report:
             raise getattr(errors, report["error"])(report["message"])
         yield Report(**report)
 
 
-def _shared_variables() -> dict[str, str]:
-    """The AWS settings, less those that point at something on this node."""
-    names = (name for name in os.environ if name.startswith("AWS_"))
-    return {name: os.environ[name] for name in names if not (name.endswith("_FILE") or "CONTAINER" in name)}
+def shared_variables(share_credentials: bool) -> dict[str, str]:
+    """The AWS settings that workers are sent. Ray sends them in the clear unless it has TLS, so keys stay here."""
+    if share_credentials or os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+        names = [name for name in os.environ if name.startswith("AWS_")]
+        # The others point at something on this node.
+        return {name: os.environ[name] for name in names if not (name.endswith("_FILE") or "CONTAINER" in name)}
+    # An address can hold a password, before its @.
+    return {name: os.environ[name] for name in PUBLIC_VARIABLES if "@" not in os.environ.get(name, "@")}
 
 
 @contextmanager

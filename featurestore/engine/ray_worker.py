@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from logging.handlers import QueueHandler
@@ -61,6 +62,7 @@ class Worker:
         self.notes: SimpleQueue[logging.LogRecord] = SimpleQueue()
         logging.getLogger("featurestore").addHandler(QueueHandler(self.notes))
         logging.getLogger("featurestore").setLevel(logging.INFO)
+        warnings.showwarning = self._note_warning
         os.environ.update(assignment.variables)
         try:
             store = self._open_store()
@@ -100,6 +102,10 @@ class Worker:
             "provenance": self.embedder.provenance,
         }
 
+    def _note_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if issubclass(category, errors.FstoreWarning):
+            logging.getLogger("featurestore").warning("%s", message)
+
     def _new_notes(self) -> list[tuple[int, str]]:
         notes = []
         with suppress(Empty):
@@ -114,7 +120,10 @@ class Worker:
             if store.backend.walk(self.assignment.proof):
                 return store
         except StorageError as error:
-            raise StorageError(f"{problem} {error}") from None
+            raise StorageError(
+                f"{problem} {error} Workers use their own node's AWS credentials, unless Ray has TLS "
+                "or you pass --share-credentials."
+            ) from None
         raise StorageError(f"{problem} Keep it on S3, or on a disk that every node mounts at that path.")
 
     def _check_model_folder(self) -> None:

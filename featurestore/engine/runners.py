@@ -1,4 +1,4 @@
-"""The two ways through a torch model: packed for the families that a test covers, padded for the rest."""
+"""The ways through a torch model: packed for the families that a test covers, padded for the rest, or row by row."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from featurestore.devices import to_device
 from featurestore.engine import attention, pack
+from featurestore.engine.pending import PendingVectors, Vectors
 from featurestore.engine.pool import pool, real_positions
-from featurestore.engine.residual import widen_residual
 from featurestore.engine.see import features_of
 from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
 from featurestore.models.views import View
 
 Item = TypeVar("Item")
-Vectors = dict[str, np.ndarray]
 MOST_PADDING = 1 / 16  # of the budget: about what one more batch costs
 IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
 
@@ -29,7 +29,7 @@ class Runner(ABC):
 
     def __init__(self, model: Model, budget: int) -> None:
         self.model, self.budget = model, budget
-        self.provenance: dict[str, str] = {}
+        self.provenance: dict[str, Any] = {}
 
     def batches(self, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
         regimes: dict[Hashable, list[Prompt]] = defaultdict(list)
@@ -46,13 +46,21 @@ class Runner(ABC):
         return prompts
 
     @abstractmethod
-    def embed(self, batch: Any, views: Sequence[View]) -> Vectors: ...
+    def launch(self, batch: Any, views: Sequence[View]) -> PendingVectors:
+        """Start computing a collated batch. A card goes on with it after this returns."""
+
+    def embed(self, batch: Any, views: Sequence[View]) -> Vectors:
+        """Compute a collated batch, and wait for its vectors."""
+        return self.launch(batch, views).result()
+
+    def expect(self, seconds: float) -> None:  # noqa: B027 (most runners have no use for it)
+        """Hear how long the model will be busy with the rest of the job."""
 
 
 class PaddedRunner(Runner):
     model: PaddedModel
 
-    def embed(self, batch: Sequence[Prompt], views: Sequence[View]) -> Vectors:
+    def launch(self, batch: Sequence[Prompt], views: Sequence[View]) -> PendingVectors:
         states = self.model.forward(batch, _layers(views))
         return pool(self.model, states, views, *real_positions(states))
 
@@ -60,11 +68,9 @@ class PaddedRunner(Runner):
 class PackedRunner(Runner):
     model: PackedModel
 
-    def __init__(self, model: PackedModel, budget: int) -> None:
+    def __init__(self, model: PackedModel, budget: int, flash: bool = False) -> None:
         super().__init__(model, budget)
-        # On the text model alone: an image tower has no pack to attend by.
-        model.text_model.config._attn_implementation = attention.PACKED
-        self.residual_dtype = widen_residual(model.text_model, model.dtype)
+        self._layout = attention.varlen if flash else attention.buckets
 
     def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
         return pack.batches(self.model, prompts, self.budget)
@@ -72,7 +78,7 @@ class PackedRunner(Runner):
     def collate(self, prompts: Sequence[Prompt]) -> tuple[pack.Pack, Hashable]:
         return pack.pack(self.model, prompts), self.model.regime(prompts[0])
 
-    def embed(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> Vectors:
+    def launch(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> PendingVectors:
         packed, regime = batch
         states = self.states(packed, regime, _layers(views), self.model.causal)
         return pool(self.model, states, views, packed.tokens, packed.lengths)
@@ -82,16 +88,42 @@ class PackedRunner(Runner):
     ) -> States:
         """With a cache, the pack's `tokens` count the cached ones first."""
         model = self.model
-        ids, positions, slots, sources = (
-            torch.from_numpy(array).to(model.device)
-            for array in (packed.ids, packed.positions, packed.slots, packed.slot_sources)
-        )
-        layout = attention.layout(packed, causal, model.device, model.dtype)
-        embeddings = model.text_model.get_input_embeddings()(ids).to(self.residual_dtype)
+        embeddings = model.text_model.get_input_embeddings()(to_device(packed.ids, model.device))
+        embeddings = embeddings.to(model.residual_dtype)
         if packed.pictures:
-            features = features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES))
-            embeddings[slots] = torch.cat(features)[sources].to(embeddings.dtype)
-        return model.forward(embeddings, positions, layers, regime, layout, cache)
+            features = torch.cat(features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES)))
+            features = features[to_device(packed.slot_sources, model.device)]
+            embeddings[to_device(packed.slots, model.device)] = features.to(embeddings.dtype)
+        positions = to_device(packed.positions, model.device)
+        layout = self._layout(packed, causal, model.device)
+        return model.forward(embeddings, positions, layers, regime, pack=layout, cache=cache)
+
+
+class OneRowRunner(Runner):
+    """The plain path: each row alone, under transformers' own attention and masks."""
+
+    def launch(self, batch: Sequence[Prompt], views: Sequence[View]) -> PendingVectors:
+        rows = []
+        for prompt in batch:
+            states = self._states(prompt, _layers(views))
+            rows.append(pool(self.model, states, views, *real_positions(states)).result())
+        return PendingVectors.of_parts(rows)
+
+    def _states(self, prompt: Prompt, layers: Sequence[int]) -> States:
+        model = self.model
+        if isinstance(model, PaddedModel):
+            return model.forward([prompt], layers)
+        assert isinstance(model, PackedModel)
+        ids = to_device(prompt.ids, model.device)
+        slots = to_device(prompt.ids == (model.image_token_id if prompt.pictures else -1), model.device)
+        embeddings = model.text_model.get_input_embeddings()(ids.masked_fill(slots, 0)).to(model.residual_dtype)
+        if prompt.pictures:
+            embeddings[slots] = torch.cat(features_of(model, prompt.pictures, 1)).to(embeddings.dtype)
+        # transformers takes a mask of four axes as it is, and from one of two it makes the model's own.
+        shape = (1, len(ids)) if model.causal else (1, 1, len(ids), len(ids))
+        mask = torch.ones(shape, dtype=torch.bool, device=model.device)
+        positions = to_device(model.positions(prompt), model.device)
+        return model.forward(embeddings, positions, layers, model.regime(prompt), attention_mask=mask)
 
 
 def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
@@ -102,6 +134,12 @@ def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget:
         fitting = lengths[start : start + max(1, budget // lengths[start])]
         size = int(np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget))
         yield ordered[start : (start := start + size)]
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a device or the host ran out of memory. Only CUDA raises a class of its own."""
+    signs = ("out of memory", "can't allocate memory", "Failed to allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def _layers(views: Sequence[View]) -> list[int]:

@@ -9,8 +9,9 @@ import torch
 
 from featurestore.devices import float32_products
 from featurestore.engine.onnx_runner import OnnxRunner
+from featurestore.engine.pending import Vectors
 from featurestore.engine.prepare import threads
-from featurestore.engine.runners import Runner, Vectors
+from featurestore.engine.runners import Runner
 from featurestore.export.rows import Row
 from featurestore.models.base import Model, Prompt
 from featurestore.models.views import View

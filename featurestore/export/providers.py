@@ -41,7 +41,20 @@ def require(provider: str, device: str | None = None) -> torch.device:
     elif provider == "tensorrt":
         tensorrt()
         _load("TensorRT", DRIVER)
-    return choose_device(device or kind)
+    chosen = choose_device(device or kind)
+    if provider == "tensorrt":
+        _check_architecture(chosen)
+    return chosen
+
+
+def _check_architecture(device: torch.device) -> None:
+    """TensorRT for RTX loads on any card, but builds engines only for the architectures that it lists."""
+    library = tensorrt()
+    architecture = "SM{}{}".format(*torch.cuda.get_device_capability(device))
+    if library.__name__ == "tensorrt_rtx" and not hasattr(library.ComputeCapability, architecture):
+        raise ModelError(
+            f"tensorrt-rtx can't build for this card ({architecture}). In the checkout, run: pip install '.[tensorrt]'"
+        )
 
 
 def check(backend: str) -> str:
@@ -58,7 +71,7 @@ def hardware(provider: str, device: torch.device) -> str:
         library = f"onnxruntime {importlib.import_module('onnxruntime').__version__}"
     if device.type == "cuda":
         return f"{library} on {torch.cuda.get_device_name(device)}"
-    return f"{library} on {_processor()}"
+    return f"{library} on {processor_name()}"
 
 
 def tensorrt() -> ModuleType:
@@ -97,7 +110,7 @@ def _load(user: str, library: str) -> None:
         raise ModelError(f"{user} needs {library}, which can't be loaded here. {fix}.") from error
 
 
-def _processor() -> str:
+def processor_name() -> str:
     name = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()

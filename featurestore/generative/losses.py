@@ -31,16 +31,16 @@ def answer_losses(model: Model, examples: Sequence[Example]) -> torch.Tensor:
 
 def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tensor]:
     """Rows are padded on the right, where no real token looks."""
-    model.hold(model.regime(examples[0].prompt))
     rows = [np.r_[prompt.ids, answer[:-1]] for prompt, answer in examples]
     ids = np.stack([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows])
     positions = [model.positions(replace(prompt, ids=row)) for (prompt, _), row in zip(examples, ids, strict=True)]
-    states = model.text_model(
-        inputs_embeds=_embedded(model, torch.from_numpy(ids).to(model.device), examples),
-        position_ids=torch.from_numpy(np.stack(positions, axis=-2)).to(model.device),
-        attention_mask=None if model.causal else _two_way_prompts(examples, ids.shape[1]).to(model.device),
-        use_cache=False,
-    ).last_hidden_state
+    with model.in_regime(model.regime(examples[0].prompt)):
+        states = model.text_model(
+            inputs_embeds=_embedded(model, torch.from_numpy(ids).to(model.device), examples),
+            position_ids=torch.from_numpy(np.stack(positions, axis=-2)).to(model.device),
+            attention_mask=None if model.causal else _two_way_prompts(examples, ids.shape[1]).to(model.device),
+            use_cache=False,
+        ).last_hidden_state
     return [
         -log_probabilities(model, row[len(prompt.ids) - 1 :][: len(answer)], answer[:, None]).mean()
         for row, (prompt, answer) in zip(states, examples, strict=True)

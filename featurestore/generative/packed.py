@@ -29,7 +29,6 @@ class Prefilled:
         # Given no config, a cache keeps all keys in order; attention applies any sliding window itself.
         self.runner, self.cache, model = runner, DynamicCache(), runner.model
         packed, self.regime = runner.collate(prompts)
-        model.hold(self.regime)
         states = runner.states(packed, self.regime, [], model.causal, self.cache).layers[None][0]
         ends = packed.lengths.cumsum()
         self.last = states[packed.tokens[ends - 1]]

@@ -14,7 +14,7 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from featurestore.devices import choose_device
+from featurestore.devices import choose_device, without_cudnn_attention
 from featurestore.engine.runners import padded_batches
 from featurestore.errors import InputError, ModelError
 from featurestore.generative.chat import Chat
@@ -107,7 +107,7 @@ def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Pa
     arguments._n_gpu = min(arguments.n_gpu, 1)  # or the Trainer copies the model to every card
     if resume:
         log.info("Resuming from step %s.", resume.name.removeprefix("checkpoint-"))
-    with quiet(), progress_bar(chat.task.setup, steps, "steps") as bar:
+    with quiet(), without_cudnn_attention(), progress_bar(chat.task.setup, steps, "steps") as bar:
         singly = [(rows.split, [at]) for at in sorted(rows.tokens)]
         batched = [(val.split, some) for some in padded_batches(val.tokens, val.tokens.__getitem__, VALIDATION_TOKENS)]
         trainer = AnswerTrainer(adapted, arguments, _batch, singly, batched, callbacks=[Progress(bar)])

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import transformers
 from PIL.Image import Image
 
+from featurestore.devices import to_device
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_config, load_network
 from featurestore.models.precision import compute_dtype
@@ -121,7 +123,7 @@ class PaddedModel(Model):
         out = np.full((len(rows), max(map(len, rows))), fill, np.int64)
         for line, row in zip(out, rows, strict=True):
             line[: len(row)] = row
-        return torch.from_numpy(out).to(self.device, non_blocking=True)
+        return to_device(out, self.device)
 
     def mask(self, prompts: Sequence[Prompt]) -> torch.Tensor:
         return self.padded([np.ones_like(prompt.ids) for prompt in prompts])
@@ -134,6 +136,7 @@ class PackedModel(Model):
     causal = True
     image_token_id: int | None = None
     first_position = 0
+    residual_dtype: torch.dtype  # of the embeddings that the text model takes, once it is loaded
 
     @property
     def text_model(self) -> Any:
@@ -148,8 +151,13 @@ class PackedModel(Model):
         """The vectors that fill each picture's slots. The pictures are of one shape."""
         raise NotImplementedError
 
-    def hold(self, regime: Hashable) -> None:
-        """Stay in the prompts' regime from now on, however long their answers grow."""
+    def in_regime(self, regime: Hashable) -> AbstractContextManager[object]:
+        """Within it, the text model stays in its prompts' regime, however long their answers grow."""
+        return nullcontext()
+
+    def windowed_tower(self) -> Any:
+        """An image tower that attends within windows, and describes them to flash attention, if it has one."""
+        return None
 
     def forward(
         self,
@@ -157,17 +165,17 @@ class PackedModel(Model):
         positions: torch.Tensor,
         layers: Sequence[int],
         regime: Hashable,
-        pack: Any,
-        cache: Any = None,
+        **attention: Any,
     ) -> States:
-        output = self.text_model(
-            inputs_embeds=embeddings[None],
-            position_ids=positions.unsqueeze(-2),
-            output_hidden_states=list(layers) or False,
-            use_cache=cache is not None,
-            cache=cache,
-            pack=pack,
-        )
+        """Run the text model on one sequence. `attention` holds a `pack` and perhaps a `cache`, or else a mask."""
+        with self.in_regime(regime):
+            output = self.text_model(
+                inputs_embeds=embeddings[None],
+                position_ids=positions.unsqueeze(-2),
+                output_hidden_states=list(layers) or False,
+                use_cache=attention.get("cache") is not None,
+                **attention,
+            )
         return States(states_of(output, layers))
 
 

@@ -23,9 +23,14 @@ def native_precision(device: str | None) -> str:
     return "bf16" if has_bf16(choose_device(device)) else "fp32"
 
 
+def is_large(tower: Tower) -> bool:
+    """Whether a tower is of the 7B class."""
+    return 12 * tower.depth * tower.width**2 > LARGE
+
+
 def default_precision(decoder: Tower) -> str | None:
     """NF4 for a language model so large that half precision wouldn't fit a 12 GB card."""
-    return "nf4" if 12 * decoder.depth * decoder.width**2 > LARGE else None
+    return "nf4" if is_large(decoder) else None
 
 
 def obstacle(precision: str, device: torch.device) -> str | None:

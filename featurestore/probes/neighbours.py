@@ -1,23 +1,23 @@
 """Exact nearest rows. FAISS draws up a shortlist in float32, and direct differences put it in order."""
 
 import logging
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import faiss
 import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.probes.arrays import blocks, build, scattered
+from featurestore.probes.faiss_gpu import GPU_MAX_K, is_tried, search_on_gpu
+from featurestore.probes.faiss_gpu import choose_gpu as choose_gpu
 
 log = logging.getLogger(__name__)
 
 METRICS = ("euclidean", "cosine")
 SPARE = 32  # shortlisted beyond k, for rows that rounding may have put out of order
 ROUNDING = 1e-5  # bounds a float32 product's error, as a share of the squared lengths
-GPU_MAX_K = 2048
+WORTH_A_CARD = 1e11  # multiplications: about as long on a CPU as starting a card takes
 
 Search = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
@@ -47,24 +47,11 @@ def distances(squares: np.ndarray, metric: str) -> np.ndarray:
     return np.sqrt(squares) if metric == "euclidean" else squares / 2
 
 
-def choose_gpu(device: str | None) -> int | None:
-    """The CUDA device that FAISS should use, if any. This does not import torch."""
-    if device is None:
-        return 0 if faiss.get_num_gpus() else None
-    if device == "cpu":
-        return None
-    if not (cuda := re.fullmatch(r"cuda(?::(\d+))?", device)):
-        raise InputError(f"Nearest rows can't be found on {device!r}. Use cpu, cuda or cuda:N.")
-    if int(cuda[1] or 0) >= faiss.get_num_gpus():
-        raise InputError(f"FAISS finds no device {device!r}. Leave out --device, or see why with `fstore doctor`.")
-    return int(cuda[1] or 0)
-
-
 def nearest(rows: np.ndarray, queries: np.ndarray, k: int, gpu: int | None = None) -> Neighbours:
     """The k nearest rows to each query, or all rows if there are fewer. Both matrices are streamed in blocks."""
     k = min(k, len(rows))
     listed = min(k + SPARE, len(rows))
-    search = _searcher(gpu, listed)
+    search = _searcher(gpu, listed, len(queries) * rows.size)
     # Pooled states share a large offset, which would swamp their differences in float32.
     centre = rows[:: max(1, len(rows) // 1024)].mean(axis=0, dtype=np.float64).astype(np.float32)
     positions, squares = np.empty((len(queries), listed), np.int64), np.empty((len(queries), listed))
@@ -80,13 +67,13 @@ def nearest(rows: np.ndarray, queries: np.ndarray, k: int, gpu: int | None = Non
     return Neighbours(positions, squares)
 
 
-def _searcher(gpu: int | None, k: int) -> Search:
-    if gpu is None:
+def _searcher(gpu: int | None, k: int, multiplications: int) -> Search:
+    if gpu is None or (multiplications < WORTH_A_CARD and not is_tried(gpu)):
         return _search_on_cpu
     if k > GPU_MAX_K:
         log.info("FAISS lists at most %d neighbours on a GPU, so the CPU finds these.", GPU_MAX_K)
         return _search_on_cpu
-    return partial(faiss.knn_gpu, faiss.StandardGpuResources(), device=gpu)
+    return lambda queries, rows, k: search_on_gpu(gpu, queries, rows, k) or _search_on_cpu(queries, rows, k)
 
 
 def _search_on_cpu(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from featurestore.formulas import printable
 from featurestore.probes.grid import Point
 from featurestore.probes.runs import Run
 from featurestore.probes.summary import describe_settings, summary
@@ -94,7 +95,7 @@ def clipped(text: str, letters: int) -> str:
 
 
 def one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in " ".join(text.split()))
+    return printable(" ".join(text.split()))
 
 
 def setting(value: object) -> str:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-from importlib.metadata import version
 from importlib.resources import files
 
 import jinja2
@@ -13,6 +12,7 @@ from featurestore.reports import charts
 from featurestore.reports.contents import Report, clipped, number
 from featurestore.reports.examples import examples
 from featurestore.reports.heat_map import heat_map
+from featurestore.version import __version__
 
 RECORD_LETTERS = 4000
 SIGNIFICANT = 0.05
@@ -38,7 +38,7 @@ def to_html(report: Report) -> str:
             style=style,
             script=script,
             script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            version=version("fstore"),
+            version=__version__,
         )
     )
 

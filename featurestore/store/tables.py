@@ -17,7 +17,6 @@ from featurestore.store.table_files import check_files, name_of, open_dataset, r
 
 if TYPE_CHECKING:
     from featurestore.datasets import Change
-    from featurestore.datasets.placements import Placements
 
 
 TABLES = "_fstore/tables"
@@ -104,8 +103,8 @@ class Tables:
                 raise StaleError(f"Another process has just changed the dataset {dataset.name!r}. Run this again.")
             if (past := recall(claims)).lost:
                 warn(f"{past.lost} is damaged, so the splits of rows that have left the table are forgotten.")
-            write = partial(_write, dataset=dataset, earlier=past.placements, after=after)
-            return self.load(publish(self._backend, _line(dataset.name), write))
+            write = partial(write_files, dataset=dataset, earlier=past.placements)
+            return self.load(publish(self._backend, _line(dataset.name), write, after))
 
         return _retry(again_if_removed(attempt), FencedError)
 
@@ -136,16 +135,6 @@ def _change(previous: Dataset | None, dataset: Dataset) -> "Change":
     except DamagedError:
         warn("The last version's rows are damaged, so all rows count as added.")
         return compare(None, dataset)
-
-
-def _write(claim: Claim, dataset: Dataset, earlier: "Placements | None", after: int | None) -> Document:
-    manifest = write_files(claim, dataset, earlier)
-    # Of two writers that started from one version, only one may publish: the other's rows would be lost.
-    if after is not None:
-        rivals = [rival for rival in list_claims(claim.backend, claim.line) if after < rival.number < claim.number]
-        if not all(rival.fence() for rival in rivals):
-            raise FencedError(f"Another process has just changed the dataset {dataset.name!r}. Run this again.")
-    return manifest
 
 
 def _retry(attempt: Callable[[], Any], lost_race: type[Exception]) -> Any:

@@ -14,12 +14,20 @@ def store(tmp_path, rows):
 
 
 @pytest.fixture
-def batches(monkeypatch):
+def unchecked(monkeypatch):
+    """Jobs take their fastest path as checked, so that all that reaches the model is theirs."""
+    from featurestore.engine.check import PathCheck
+
+    monkeypatch.setattr(PathCheck, "remembered", lambda self, path: 0.0)
+
+
+@pytest.fixture
+def batches(monkeypatch, unchecked):
     """Every pack that reaches a packed model."""
     from featurestore.engine.runners import PackedRunner
 
-    seen, embed = [], PackedRunner.embed
+    seen, launch = [], PackedRunner.launch
     monkeypatch.setattr(
-        PackedRunner, "embed", lambda self, batch, views: seen.append(batch[0]) or embed(self, batch, views)
+        PackedRunner, "launch", lambda self, batch, views: seen.append(batch[0]) or launch(self, batch, views)
     )
     return seen

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from featurestore import FstoreError, materialize
+from featurestore import FstoreError, FstoreWarning, materialize
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 
@@ -12,12 +12,13 @@ def embed(store, **options):
     return materialize(store, checkpoint("vit"), precision="fp32", inputs="claim_image", **options)
 
 
-def test_stored_vectors_outlast_a_missing_file_and_gc(store, tmp_path, caplog):
+def test_stored_vectors_outlast_a_missing_file_and_gc(store, tmp_path):
     embed(store)
     before = tables.vectors(store, "vit:claim_image")
     (tmp_path / "0.png").rename(tmp_path / "away")
-    assert not any(feature.new for feature in embed(store).features)
-    assert "0.png" in caplog.text and store.dataset().version == 1
+    with pytest.warns(FstoreWarning, match="0.png"):
+        assert not any(feature.new for feature in embed(store).features)
+    assert store.dataset().version == 1
     with pytest.raises(FstoreError, match="leave out --force"):
         embed(store, force=True)
     Image.new("RGB", (40, 30), "red").save(tmp_path / "1.png")

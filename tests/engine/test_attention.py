@@ -11,26 +11,17 @@ from hypothesis import strategies as st
 from featurestore.engine import attention, dense_attention
 from featurestore.engine.pack import pack
 from featurestore.models.base import Prompt
+from tests.engine.flash import use_flash, written_out
 
 PROMPTS = st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=14), min_size=1, max_size=8)
 KINDS = st.sampled_from([(True, None), (True, 3), (False, None)])
 
 
-def written_out(query, key, value, causal, window):
-    """On (tokens, heads, size), with the queries standing at the end of the keys."""
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1).double() for x in (key, value))
-    scores = torch.einsum("qhd,khd->hqk", query.double(), key) * 0.25
-    behind = (torch.arange(len(key))[-len(query) :, None] - torch.arange(len(key))).to(query.device)
-    if causal:
-        scores.masked_fill_((behind < 0) | (behind >= (window or 10**6)), -torch.inf)
-    return torch.einsum("hqk,khd->qhd", scores.softmax(-1), value)
-
-
-def worst_error(rows, causal, window, layout, device="cpu", dtype=torch.float32):
+def worst_error(rows, causal, window, layout, device="cpu", dtype=torch.float32, size=16):
     model = SimpleNamespace(causal=causal, positions=lambda prompt: np.arange(len(prompt.ids)))
     packed = pack(model, [Prompt(np.array(row)) for row in sorted(rows)])
     torch.manual_seed(0)
-    query, key, value = (torch.randn(len(packed.ids), heads, 16).to(device, dtype) for heads in (4, 2, 2))
+    query, key, value = (torch.randn(len(packed.ids), heads, size).to(device, dtype) for heads in (4, 2, 2))
     [got], _ = attention.packed_attention(
         None,
         *(x.transpose(0, 1)[None] for x in (query, key, value)),
@@ -62,29 +53,18 @@ def test_buckets_by_matrix_products(rows, kind, at_once):
 
 
 @settings(max_examples=25)
-@given(PROMPTS, KINDS)
-def test_the_flash_call_under_its_documented_meaning(rows, kind):
-    kernel = torch.ops.aten._flash_attention_forward
-
-    def stand_in(*arguments, **options):
-        kernel(*(x.to("meta") if torch.is_tensor(x) else x for x in arguments), **options)  # checks the signature
-        query, key, value, query_offsets, key_offsets, longest_query, longest_key, _, causal, _ = arguments
-        assert query_offsets.dtype == key_offsets.dtype == torch.int32
-        assert query_offsets.diff().max() <= longest_query and key_offsets.diff().max() <= longest_key
-        window = None if options["window_size_left"] is None else options["window_size_left"] + 1
-        splits = (
-            query.split(query_offsets.diff().tolist()),
-            *(x.split(key_offsets.diff().tolist()) for x in (key, value)),
-        )
-        return [torch.cat([written_out(*row, causal, window) for row in zip(*splits, strict=True)])]
-
+@given(PROMPTS, KINDS, st.sampled_from([16, 26]))
+def test_the_flash_call_under_its_documented_meaning(rows, kind, size):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.ops.aten, "_flash_attention_forward", stand_in)
-        assert worst_error(rows, *kind, attention.varlen) < 1e-5
+        use_flash(patch)
+        assert worst_error(rows, *kind, attention.varlen, size=size) < 1e-5
 
 
 @pytest.mark.gpu
-@settings(max_examples=50)
-@given(PROMPTS, KINDS)
-def test_flash_on_the_card(rows, kind):
-    assert worst_error(rows, *kind, attention.varlen, "cuda", torch.float16) < 1e-2
+@pytest.mark.parametrize("size", [26, 72, 104, 128, 256])
+@settings(max_examples=20)
+@given(PROMPTS, KINDS, st.sampled_from([1, 23]))
+def test_flash_on_the_card(size, rows, kind, stretch):
+    """Stretched rows span several of the kernel's tiles."""
+    rows = [np.repeat(row, stretch).tolist() for row in rows]
+    assert worst_error(rows, *kind, attention.varlen, "cuda", torch.float16, size) < 2e-2

@@ -6,7 +6,7 @@ import torch
 from featurestore import materialize
 from featurestore.engine import attention, pack
 from featurestore.engine.cpu_kernels import WidenedLinear
-from featurestore.engine.runners import PackedRunner
+from featurestore.engine.torch_backend import ComputePath, TorchBackend
 from featurestore.models.presets import Preset
 from featurestore.models.row_scaled import RowScaledLinear
 from featurestore.models.settings import ModelOptions, settle
@@ -30,8 +30,7 @@ def test_row_scaled_layers_follow_the_float_layer(precision, tolerance, count):
 def test_layers_with_flash_attention_compile_whole_and_once(precision):
     """Tensors without data go through the real flash call's shape rules."""
     model = settle("m", Preset("", str(checkpoint("windowed"))), None, ModelOptions(precision=precision)).open()
-    model.load(torch.device("cpu"))
-    PackedRunner(model, 1024)
+    TorchBackend(model, torch.device("cpu"), model.describe(model.checkpoint)).use(ComputePath("packed", "flash"))
     model.network.to("meta")
     graphs = []
 
@@ -41,13 +40,13 @@ def test_layers_with_flash_attention_compile_whole_and_once(precision):
 
     torch.compiler.reset()
     for block in model.blocks():
-        block.compile(dynamic=True, fullgraph=True, backend=recording)
+        block.forward = torch.compile(block.forward, dynamic=True, fullgraph=True, backend=recording)
     for texts in (["the river " * 20, "the bridge " * 9], ["a storm " * 30, "a storm", "old", "a city " * 5]):
         packed = pack.pack(model, model.prompts([[text] for text in texts]))
         layout = attention.varlen(packed, True, torch.device("meta"))
         with torch.inference_mode():
             embeddings = torch.empty(len(packed.ids), 64, device="meta")
-            states = model.forward(embeddings, torch.from_numpy(packed.positions).to("meta"), [], None, layout)
+            states = model.forward(embeddings, torch.from_numpy(packed.positions).to("meta"), [], None, pack=layout)
         assert states.layers[None].shape == (1, len(packed.ids), 64)
     assert len(graphs) == 1
 

@@ -12,7 +12,7 @@ import torch
 import zarr
 from PIL import Image
 
-from featurestore import FstoreError, materialize
+from featurestore import FstoreError, FstoreWarning, materialize
 from featurestore.engine import embedder, plan, torch_backend
 from featurestore.engine.runners import PackedRunner
 from featurestore.models.vlm import VisionLanguageModel
@@ -74,11 +74,10 @@ def test_new_bytes_at_the_same_path_are_computed_again(store, tmp_path):
 
 
 @pytest.mark.parametrize("change", [{"prompt": "say {text}"}, {"precision": "bf16"}, {"max_tokens": 5}])
-def test_a_changed_recipe_is_named_computed_and_kept(store, change, caplog):
+def test_a_changed_recipe_is_named_computed_and_kept(store, change):
     first = embed(store, inputs="claim")
-    with caplog.at_level("INFO", "featurestore"):
+    with pytest.warns(FstoreWarning, match=next(iter(change)).replace("prompt", "template")):
         assert embed(store, inputs="claim", **change).computed == first.computed
-    assert f"{next(iter(change)).replace('prompt', 'template')} " in caplog.text
     rerun = materialize(store, "llama", inputs="claim")
     assert not any(feature.new for feature in rerun.features)
 
@@ -117,7 +116,7 @@ def test_a_defined_input_is_remembered(store):
 
 
 @pytest.mark.parametrize("window", [4096, 64])
-def test_each_image_is_seen_once(store, monkeypatch, window):
+def test_each_image_is_seen_once(store, monkeypatch, unchecked, window):
     seen, see = [], VisionLanguageModel.see
     monkeypatch.setattr(VisionLanguageModel, "see", lambda self, pictures: seen.extend(pictures) or see(self, pictures))
     monkeypatch.setattr(torch_backend, "CPU_TOKENS", 40)
@@ -158,31 +157,31 @@ def test_tiny_and_thin_images_embed(store, tmp_path, name, size):
     assert embed(store, name, inputs="claim_image").skipped == 0
 
 
-def test_out_of_memory_halves_the_batch(store, monkeypatch):
+def test_out_of_memory_halves_the_batch(store, monkeypatch, unchecked):
     embed(store, inputs="claim")
-    want, run = tables.vectors(store, "llama:claim"), PackedRunner.embed
+    want, run = tables.vectors(store, "llama:claim"), PackedRunner.launch
 
     def tight(self, batch, views):
         if len(batch[0].lengths) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return run(self, batch, views)
 
-    monkeypatch.setattr(PackedRunner, "embed", tight)
+    monkeypatch.setattr(PackedRunner, "launch", tight)
     assert embed(store, inputs="claim", force=True).computed == 6
     assert all(
         tables.relative_error(got, want[row]) < 1e-5 for row, got in tables.vectors(store, "llama:claim").items()
     )
 
 
-def test_nan_names_the_row_and_publishes_nothing(store, monkeypatch):
-    run = PackedRunner.embed
+def test_nan_names_the_row_and_publishes_nothing(store, monkeypatch, unchecked):
+    run = PackedRunner.launch
 
     def poisoned(self, batch, views):
-        vectors = run(self, batch, views)
-        vectors["mean"][batch[0].lengths == 256, 3] = np.nan
-        return vectors
+        pending = run(self, batch, views)
+        pending.result()["mean"][batch[0].lengths == 256, 3] = np.nan
+        return pending
 
-    monkeypatch.setattr(PackedRunner, "embed", poisoned)
+    monkeypatch.setattr(PackedRunner, "launch", poisoned)
     with pytest.raises(FstoreError, match="NaN or infinity for evidence of row 'r1' in train"):
         embed(store, inputs="evidence")
     assert store.features() == []

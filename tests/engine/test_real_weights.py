@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
-from featurestore import materialize, presets
+from featurestore import FstoreWarning, materialize, presets
+from featurestore.devices import choose_device
+from featurestore.models.precision import obstacle
+from featurestore.models.recipe import PRECISIONS
 from tests.engine import reference, tables
+from tests.engine.flash import use_flash
 
 pytestmark = pytest.mark.weights
 
@@ -28,3 +32,23 @@ def test_fp32_equals_the_one_row_result_and_bf16_stays_close(store, rows, tmp_pa
     materialize(store, name, precision="bf16", name="half", inputs="evidence")
     half, full = (np.stack(list(tables.vectors(store, f"{one}:evidence").values())) for one in ("half", name))
     assert tables.centred_cosine(half, full) > 0.999
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("name", ["smolvlm", "smollm2", "siglip-base", "minilm"])
+def test_rounding_passes_the_check(store, name, precision):
+    if problem := obstacle(precision, choose_device()):
+        pytest.skip(problem)
+    inputs = {"smolvlm": ["mm_claim"], "siglip-base": ["claim", "claim_image"]}.get(name, ["claim"])
+    check = materialize(store, name, precision=precision, inputs=inputs, splits="test").provenance["check"]
+    print(name, precision, check)
+    assert check["failed"] == []
+    assert check["path"] != "one-row"
+
+
+@pytest.mark.parametrize("fault", ["misaligned mask", "leak"])
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_faults_fail_the_check_on_real_weights(store, monkeypatch, fault, precision):
+    use_flash(monkeypatch, fault)
+    with pytest.warns(FstoreWarning, match="packed.flash is off by"):
+        materialize(store, "smollm2", precision=precision, inputs="claim")

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -95,6 +95,26 @@ def qwen3():
 @builder
 def bert():
     return tf.BertForMaskedLM(tf.BertConfig(**TEXT, max_position_embeddings=64)), tokenizer("<s> $A </s>")
+
+
+@builder
+def odd_heads():
+    """As in TinyBERT, whose heads have 26 numbers."""
+    return tf.BertModel(tf.BertConfig(**TEXT | dict(hidden_size=104))), tokenizer("<s> $A </s>")
+
+
+@builder
+def huge_heads():
+    return tf.LlamaForCausalLM(tf.LlamaConfig(**DECODER | dict(head_dim=264))), tokenizer()
+
+
+def with_head_size(size):
+    config = tf.MistralConfig(**DECODER | dict(head_dim=size, initializer_range=0.05), sliding_window=100)
+    return tf.MistralForCausalLM(config), tokenizer()
+
+
+HEAD_SIZES = (72, 104, 128, 256)  # of SigLIP, bigG, Mistral and Gemma
+BUILDERS.update({f"head-{size}": partial(with_head_size, size) for size in HEAD_SIZES})
 
 
 @builder

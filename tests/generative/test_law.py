@@ -42,12 +42,12 @@ def test_qwen_answers_in_its_prompt_s_regime(tmp_path, rows, prompt, preset):
 
     @torch.inference_mode()
     def logits(made, answer):
-        model.hold(model.regime(made))
         ids = torch.tensor([*made.ids, *answer])
         embeddings = generator.get_input_embeddings()(ids)
         if sees:
             embeddings[: len(made.ids)][made.ids == model.image_token_id] = model.see(made.pictures)[0]
-        return generator(inputs_embeds=embeddings[None]).logits[0, len(made.ids) - 1 :].log_softmax(-1)
+        with model.in_regime(model.regime(made)):
+            return generator(inputs_embeds=embeddings[None]).logits[0, len(made.ids) - 1 :].log_softmax(-1)
 
     rows[4]["evidence"] += " red" * 100
     rows[2]["evidence"] += " red" * (127 - len(prompt_of(rows[2]).ids))  # its answer crosses a threshold

@@ -59,7 +59,7 @@ def test_predict_asks_about_rows_that_the_run_did_not(cli, rows, prompt, asked, 
 
 def test_replies_are_scored_over_all_rows_and_over_those_that_answer(cli, store, monkeypatch):
     replies = iter(["Supported", "Not supported", "refuted.", "hm", "not enough info"])
-    monkeypatch.setattr(Answerer, "_answers", lambda self, batch: [next(replies) for _ in batch])
+    monkeypatch.setattr(Answerer, "_answers", lambda self, runner, batch: [next(replies) for _ in batch])
     assert "3 of 5 replies name a label" in cli(*MISTRAL, checkpoint("mistral"), "--generate")
     [run] = featurestore.list_runs(store)
     got, named = run.predictions, run.predictions.predicted != ""

@@ -12,7 +12,7 @@ import pytest
 import torch
 from huggingface_hub import HfApi, constants
 
-from featurestore import FstoreError, materialize
+from featurestore import FstoreError, materialize, presets
 from featurestore.models import memory
 from tests.models.tiny import checkpoint, tensors_of
 
@@ -91,3 +91,19 @@ def test_what_cannot_fit_is_not_downloaded(hub, store, monkeypatch):
         materialize(store, "mistral", precision="fp32")
     assert "config.json" in hub.events
     assert not fetched_weights(hub)
+
+
+@pytest.mark.parametrize("preset", ["qwen-vl", "mistral"])
+def test_pickles_that_an_older_client_cached_load_offline(hub, store, tmp_path, monkeypatch, preset):
+    """Such a cache has no listing of the repository. Mistral's also holds the index of weights that it lacks."""
+    repo = tmp_path / "hub" / f"models--{presets()[preset].source.replace('/', '--')}"
+    snapshot = shutil.copytree(checkpoint(preset), repo / "snapshots" / COMMIT)
+    if preset == "mistral":
+        torch.save(tensors_of(snapshot), snapshot / "pytorch_model.bin")
+    for file in snapshot.glob("*.safetensors"):
+        file.unlink()
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text(COMMIT)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert materialize(store, preset, inputs=["claim"], precision="fp32").computed
+    assert hub.events == []

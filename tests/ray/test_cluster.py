@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 import featurestore
 from featurestore.engine import ray_driver
 from featurestore.errors import InputError, ModelError, StorageError
-from tests.engine import tables, tiny
+from tests.engine import reference, tables, tiny
 from tests.ray import watched
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
 
@@ -20,11 +20,12 @@ def test_workers_force_a_version_on_s3_and_no_log_holds_a_key(tmp_path, rows, s3
     first = featurestore.materialize(store, model, inputs="both=evidence,claim", precision="fp32")
     before = store.read("llama:both")
 
-    forced = featurestore.materialize(store, model, inputs="both", force=True, ray=cluster)
+    forced = featurestore.materialize(store, model, inputs="both", force=True, ray=cluster, share_credentials=True)
 
     after = store.read("llama:both")
     assert forced.computed == first.computed == len(rows)
     assert {(version.number, version.provenance["workers"]) for version in store.show("llama:both")} == {(2, 1)}
+    assert forced.provenance["check"]["path"].startswith("packed")
     np.testing.assert_allclose(after.vectors, before.vectors, atol=1e-4)
     logs = [file.read_bytes() for file in ray_home.glob("ray/*/logs/**/*") if file.is_file()]
     stored = [store.backend.read(entry.path) for entry in store.backend.walk("claims") + store.backend.walk("_fstore")]
@@ -50,6 +51,15 @@ def test_a_worker_that_cannot_work_says_why(tmp_path, store, cluster, monkeypatc
         featurestore.materialize(store, model, ray=cluster, workers=1)
     assert "\n" not in str(raised.value)
     assert store.features() == []
+
+
+def test_a_worker_checks_its_path_and_says_when_it_falls_back(tmp_path, store, rows, cluster, monkeypatch):
+    monkeypatch.setattr(ray_driver, "Worker", watched.WithALeakingKernel)
+    with pytest.warns(featurestore.FstoreWarning, match="packed.flash is off by") as warned:
+        featurestore.materialize(store, tiny.checkpoint("llama"), inputs="claim", precision="fp32", ray=cluster)
+    assert len([each for each in warned if each.category is featurestore.FstoreWarning]) == 1
+    assert store.read("llama:claim", "train").version.provenance["check"]["failed"] == ["packed+flash"]
+    reference.assert_equal_rows(store, "llama", tmp_path, rows, reference.Text(tiny.checkpoint("llama"), 256))
 
 
 def test_an_error_while_computing_is_one_line(tmp_path, store, cluster, cli):

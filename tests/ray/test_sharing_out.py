@@ -12,10 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import featurestore
+from featurestore import devices
 from featurestore.engine import embedder, plan
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import model_settings
 from featurestore.engine.ray_cluster import Workers, share_out
+from featurestore.engine.ray_driver import shared_variables
 from featurestore.engine.ray_embedder import SharedEmbedder
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions
@@ -64,7 +66,7 @@ def test_a_window_is_prepared_while_another_computes(store):
     settings = model_settings(store, "claims", tiny.checkpoint("llama"), ModelOptions(precision="fp32"))
     shared = SharedEmbedder(settings, Machine(device="cpu"), {}, torch.get_num_threads())
     computing, prepared, overlapped = threading.Event(), threading.Event(), []
-    prompts, embed = shared.model.prompts, shared.runner.embed
+    prompts, embed = shared.model.prompts, shared.runner.launch
 
     def preparing(rows):
         if computing.is_set():
@@ -76,7 +78,7 @@ def test_a_window_is_prepared_while_another_computes(store):
         overlapped.append(prepared.wait(20))
         return embed(*batch)
 
-    shared.model.prompts, shared.runner.embed = preparing, embedding
+    shared.model.prompts, shared.runner.launch = preparing, embedding
     task = (plan.Window(np.zeros(1, "S16"), [("a red river",)], ["row"]), ["mean"], SimpleNamespace(add=print), 1)
     with shared._for_life, ThreadPoolExecutor(1) as other:
         first = other.submit(shared.embed_window, *task)
@@ -86,9 +88,22 @@ def test_a_window_is_prepared_while_another_computes(store):
     assert overlapped == [True, True]
 
 
+@pytest.mark.parametrize(("tls", "asked", "sent"), [("0", False, False), ("1", False, True), ("0", True, True)])
+def test_keys_cross_the_network_only_under_tls_or_on_request(monkeypatch, tls, asked, sent):
+    secrets = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SSE_CUSTOMER_KEY_BASE64"]
+    for name in secrets:
+        monkeypatch.setenv(name, "dummy")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("RAY_USE_TLS", tls)
+    variables = shared_variables(asked)
+    assert variables["AWS_ENDPOINT_URL"] == "http://127.0.0.1:9"
+    assert [name for name in secrets if name in variables] == (secrets if sent else [])
+
+
 @pytest.mark.parametrize(("gpus", "device", "hinted"), [(4, None, True), (1, None, False), (4, "cuda:2", False)])
 def test_idle_gpus_are_mentioned(store, monkeypatch, caplog, gpus, device, hinted):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(devices, "_check_card", lambda _: None)
     monkeypatch.setattr(embedder, "choose_device", lambda _: torch.device("cpu"))
     with caplog.at_level(logging.INFO, "featurestore"):
         featurestore.materialize(store, tiny.checkpoint("llama"), inputs="claim", precision="fp32", device=device)

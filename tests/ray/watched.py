@@ -58,6 +58,16 @@ class WithoutModel(Worker):
         super().__init__(assignment)
 
 
+class WithALeakingKernel(Worker):
+    def load(self):
+        import pytest
+
+        from tests.engine.flash import use_flash
+
+        use_flash(pytest.MonkeyPatch(), "leak")
+        return super().load()
+
+
 class Dying(Worker):
     def load(self):
         return None

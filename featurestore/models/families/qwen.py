@@ -1,6 +1,7 @@
 """The original Qwen-7B and Qwen-VL, plain or GPTQ, packed."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from featurestore.models.pixels import preprocess
 from featurestore.models.precision import default_precision
 from featurestore.models.prompter import renderer
 from featurestore.models.qwen.config import read_config
-from featurestore.models.qwen.network import QwenNetwork, ntk_alpha
+from featurestore.models.qwen.network import NTK_ALPHA, QwenNetwork, ntk_alpha
 from featurestore.models.qwen.tensors import read_tensors
 from featurestore.models.qwen.tokenizer import CHATML, QwenPrompter, QwenTokenizer
 from featurestore.models.qwen.vision import slot_count
@@ -84,8 +85,13 @@ class Family(PackedModel):
     def regime(self, prompt: Prompt) -> Hashable:
         return ntk_alpha(self.config, len(prompt.ids))
 
-    def hold(self, regime: Hashable) -> None:
-        self.text_model.rotary_emb.held = regime
+    @contextmanager
+    def in_regime(self, regime: Any) -> Iterator[None]:
+        token = NTK_ALPHA.set(regime)
+        try:
+            yield
+        finally:
+            NTK_ALPHA.reset(token)
 
     def see(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
         return self.network.visual(**joined([picture.pixels for picture in pictures], self.device)).unbind()

@@ -46,6 +46,9 @@ class Family(VisionLanguageModel):
             positions[:, mine[-1] + 1 :] += max(grid) - picture.tokens
         return positions
 
+    def windowed_tower(self) -> Any:
+        return self.network.visual
+
     def blocks(self) -> list[torch.nn.Module]:
         return list(self.text_model.layers)
 

@@ -1,6 +1,7 @@
 """Qwen2's decoder, with the two things that the original adds for rows longer than it was trained on."""
 
 import math
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from transformers.models.qwen2.modeling_qwen2 import Qwen2Attention, apply_rotar
 from featurestore.models.qwen.gptq import pack_linears
 from featurestore.models.qwen.vision import Visual
 
+# The alpha of the prompts in hand. Their answers must keep it, and reading it from the positions would stall a card.
+NTK_ALPHA: ContextVar[int | None] = ContextVar("ntk_alpha", default=None)
+
 
 def ntk_alpha(config: Any, length: int) -> int:
     """1 up to the trained length, 3 up to twice that, 7 up to four times, and so on."""
@@ -22,15 +26,13 @@ def ntk_alpha(config: Any, length: int) -> int:
 class NtkRotaryEmbedding(nn.Module):
     """Its base follows the longest row, so the rows of a batch must have one `ntk_alpha`."""
 
-    held: int | None = None  # a prompt's alpha, which its answer must share with the cached keys
-
     def __init__(self, config: Any) -> None:
         super().__init__()
         self.config = config
 
     def forward(self, x: torch.Tensor, position_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         size = self.config.hidden_size // self.config.num_attention_heads
-        alpha = self.held or ntk_alpha(self.config, int(position_ids.max()) + 1)
+        alpha = NTK_ALPHA.get() or ntk_alpha(self.config, int(position_ids.max()) + 1)
         base = self.config.rope_parameters["rope_theta"] * alpha ** (size / (size - 2))
         frequencies = 1.0 / base ** (torch.arange(0, size, 2, device=x.device).float() / size)
         angles = (position_ids[..., None].float() * frequencies).tile(2)
