@@ -3,7 +3,7 @@ BIN := .venv/bin
 # gpu-check also runs from a bare checkout, with whatever Python already has torch.
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: install demo test test-weights lint bench gpu-check
+.PHONY: install demo test test-weights lint bench gpu-wheels gpu-check
 
 install: .venv/installed
 
@@ -29,5 +29,15 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu-check:
-	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m benchmarks.gpu_check $(ARGS)
+gpu-wheels: install
+	$(BIN)/python -m benchmarks.gpu_wheels $(ARGS)
+
+# Wheels that were carried here are installed inside the checkout, and leave the machine's Python as it is.
+WHEELS := $(wildcard wheels/*.whl)
+
+build/site: $(WHEELS)
+	rm -rf $@
+	$(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --target $@ $(WHEELS)
+
+gpu-check: $(if $(wildcard $(BIN)/python),,$(if $(WHEELS),build/site))
+	HF_HUB_OFFLINE=1 PYTHONPATH="$(CURDIR):$(abspath build/site)" $(GPU_PYTHON) -m benchmarks.gpu_check $(ARGS)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 NAMES = ["embedding", "onnx", "zero_shot", "knn", "grid", "store_read", "scale", "tables", "commands", "streaming"]
-NAMES += ["workers"]
+NAMES += ["workers", "coverage"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)

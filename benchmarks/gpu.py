@@ -5,13 +5,15 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
-from tabulate import tabulate
+import transformers
 
+from benchmarks.figures import report
 from benchmarks.peers import Loop
-from benchmarks.race import Race, fastest, release_memory
+from benchmarks.race import Race, compiling, fastest, release_memory
 from benchmarks.trios import mocheg_like
 from benchmarks.true_shapes import tensor_shapes, write_checkpoint
 from featurestore.devices import choose_device
@@ -36,11 +38,12 @@ def matmul_rate(device: torch.device) -> float:
     return 2 * side**3 * calls_a_second(lambda: square @ square, device, 1000)
 
 
-def text(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
-    for precision in ("nf4", "bf16"):
+def text(weights: Path, table: Path, device: torch.device, precisions: list[str]) -> Iterator[Line]:
+    for precision in [each for each in precisions if each in ("nf4", "bf16")]:
         title = f"mistral, evidence, {precision}"
         race = Race(title, "mistral", table, ["evidence"], {"weights": weights, "precision": precision}).run()
-        yield title, f"{fastest(race.peers()) / race.seconds:.2f}× the peer", "1.5×"
+        peers = race.peers()
+        yield title, f"{fastest(peers) / race.seconds:.2f}× the fastest of {', '.join(peers)}", "1.5×"
         model = race.settings.open()
         prompts = model.prompts([[row.text] for row in race.rows["evidence"]])
         shapes = tensor_shapes(model.checkpoint.json("config.json"))
@@ -49,24 +52,23 @@ def text(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
         yield title, f"{share:.0%} of the matmul rate", "85%"
 
 
-def vlm(preset: str, weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
-    peer_seconds = {}
-    for precision in ("nf4", "bf16", "int8", "fp8"):
+def vlm(preset: str, weights: Path, table: Path, device: torch.device, precisions: list[str]) -> Iterator[Line]:
+    for precision in precisions:
         title = f"{preset}, all inputs, {precision}"
         if problem := obstacle(precision, device):
             yield title, f"skipped: {problem}", ""
             continue
         race = Race(title, preset, table, [], {"weights": weights, "precision": precision}).run()
+        ratio = fastest(race.peers()) / race.seconds
         if precision in ("int8", "fp8"):
-            yield title, f"{peer_seconds['bf16'] / race.seconds:.2f}× the peer's bf16", "2.8×" * (precision == "fp8")
-            continue
-        peer_seconds[precision] = fastest(race.peers())
-        yield title, f"{peer_seconds[precision] / race.seconds:.2f}× the peer", "2×"
+            yield title, f"{ratio:.2f}× the peer's bf16", "2.8×" if precision == "fp8" else ""
+        else:
+            yield title, f"{ratio:.2f}× the peer", "2×"
         if precision == "nf4":
             yield title, f"{race.one_at_a_time() / race.seconds:.1f}× one row at a time", "12×"
 
 
-def images(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
+def images(weights: Path, table: Path, device: torch.device, precisions: list[str]) -> Iterator[Line]:
     race = Race("siglip", "siglip", table, ["claim_image"], {"weights": weights, "backend": "torch"}).run()
     peer = Loop(race.settings, device)
     ready = peer.prepare(race.rows["claim_image"][:64]).to(device)
@@ -75,24 +77,40 @@ def images(weights: Path, table: Path, device: torch.device) -> Iterator[Line]:
     yield "siglip, from JPEG files", f"{race.count / race.seconds / rate:.0%} of its rate on ready tensors", "90%"
 
 
+JOBS = {  # by preset: what to run, and on how many rows
+    "mistral": (text, 3000),
+    "siglip": (images, 4000),
+    "idefics2": (partial(vlm, "idefics2"), 500),
+    "qwen-vl": (partial(vlm, "qwen-vl"), 500),
+}
+PRECISIONS = ["nf4", "bf16", "int8", "fp8"]
+
+
+def lines(options: argparse.Namespace, device: torch.device) -> Iterator[Line]:
+    """Layers are compiled, as they are in a job of a real dataset's size. That time counts as loading."""
+    if device.type == "cuda" and not transformers.utils.is_flash_attn_2_available():
+        yield "the peers", "flash-attn is not installed, so they pad their batches", ""
+    for preset in options.only:
+        job, rows = JOBS[preset]
+        with tempfile.TemporaryDirectory() as folder, compiling(True):
+            table = mocheg_like(Path(folder, "rows"), options.rows or (6 if options.tiny else rows))
+            weights = write_checkpoint(preset, Path(folder, preset), options.tiny)
+            yield from job(weights, table, device, options.precisions)
+        release_memory()
+
+
 def main(argv: list[str] | None = None) -> None:
-    jobs = {"mistral": (text, 8000), "siglip": (images, 4000)}
-    jobs |= {name: (lambda *given, name=name: vlm(name, *given), 1500) for name in ("idefics2", "qwen-vl")}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
-    parser.add_argument("--rows", type=int, help="short jobs run uncompiled, and so slower")
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    parser.add_argument("--rows", type=int)
     parser.add_argument("--tiny", "--quick", action="store_true", help="tiny models, which a CPU can run")
-    options, device, lines = parser.parse_args(argv), choose_device(), []
+    options = parser.parse_args(argv)
+    device = choose_device()
     if not (options.tiny or device.type == "cuda"):
         print("Skipped the GPU comparison: true shapes need a CUDA device. --tiny runs on the CPU.")
         return
-    for preset in options.only:
-        job, rows = jobs[preset]
-        with tempfile.TemporaryDirectory() as folder:
-            table = mocheg_like(Path(folder, "rows"), options.rows or (6 if options.tiny else rows))
-            lines += job(write_checkpoint(preset, Path(folder, preset), options.tiny), table, device)
-        release_memory()
-    print(tabulate(lines, ["Work", "Measured", "Target"], "github"))
+    report(lines(options, device), ["Work", "Measured", "Target"])
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from sklearn.metrics import f1_score
-from tabulate import tabulate
 from torch import nn
 
 import featurestore
+from benchmarks.figures import report
 from featurestore.devices import choose_device
 from featurestore.probes.classifier import Part, Task
 from featurestore.probes.grid import PAPER_GRID, Point, points
@@ -136,7 +136,7 @@ def main(argv: list[str] | None = None) -> None:
     shape = f"{len(task.train.labels):,} × {' + '.join(map(str, task.widths))}"
     title = f"{len(points(grid))} probes, {shape}, up to {epochs} epochs, {device}"
     headers = [title, "seconds", "× plain", "× fused", "winner's val macro-F1"]
-    print(tabulate(lines, headers, "github", floatfmt=("", ".1f", ".1f", ".1f", ".3f")))
+    report(lines, headers, floatfmt=("", ".1f", ".1f", ".1f", ".3f"))
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
-from tabulate import tabulate
 from threadpoolctl import threadpool_info
 
+from benchmarks.figures import report
 from featurestore.probes.classifier import Part, Task
 from featurestore.probes.knn import Knn
 
@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> None:
         for name, taken, vote in zip(ways, seconds, votes, strict=True)
     ]
     headers = [f"7-NN, {rows:,} × {width:,}, {count:,} queries", "seconds", "× scikit-learn", "same vote"]
-    print(tabulate(lines, headers, "github", floatfmt=("", ".2f", ".1f", ".2%")))
+    report(lines, headers, floatfmt=("", ".2f", ".1f", ".2%"))
     kernels = {each["architecture"] for each in threadpool_info() if "numpy" in each["filepath"]}
     print(f"\nNumPy's BLAS kernels: {', '.join(kernels) or 'the system’s'}")
 

@@ -4,6 +4,7 @@ import argparse
 import csv
 import os
 import tempfile
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
@@ -12,10 +13,10 @@ import torch
 from tabulate import tabulate
 
 from benchmarks.embedding import distinct_rows
+from benchmarks.figures import report
 from benchmarks.peers import Loop, SentenceTransformers
-from benchmarks.race import Race, note, release_memory
+from benchmarks.race import Race, compiling, release_memory
 from benchmarks.true_shapes import write_checkpoint
-from featurestore.engine import torch_backend
 from featurestore.engine.backends import in_precision
 from featurestore.errors import FstoreError
 from featurestore.export.rows import made_up
@@ -23,6 +24,7 @@ from featurestore.models.precision import native_precision
 
 # Model, input, rows, and the peer whose default is the one to beat.
 CPU_JOBS = [("minilm", "claim", 1500, SentenceTransformers), ("siglip-base", "claim_image", 64, Loop)]
+SHAPES = ["siglip", "vit-bigg"]
 DEFAULT_BATCH = 32  # sentence-transformers' own
 
 
@@ -85,48 +87,41 @@ class QuantizedSentences(SentenceTransformers):
         torch.ao.quantization.quantize_dynamic(self.network, {torch.nn.Linear}, inplace=True)
 
 
-def at_true_shapes(options: argparse.Namespace, scratch: Path) -> None:
+def at_true_shapes(options: argparse.Namespace, scratch: Path) -> Iterator[tuple]:
     """Random weights. A run that can't be made is named with its reason."""
     device, precision = options.device, "fp16" if options.device.startswith("cuda") else "fp32"
     table = generated_table(scratch, "claim_image", 16 if options.tiny else 256 if options.quick else 2048)
     runs = {"torch": "torch", "torch, compiled": "torch", "ONNX Runtime": "onnx", "TensorRT": "tensorrt"}
-    lines = []
-    for model in ("siglip", "vit-bigg"):
+    for model in options.only:
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             flags = dict(weights=write_checkpoint(model, folder, options.tiny), precision=precision, device=device)
             rates = {}
             for name, backend in runs.items():
                 race = Race(f"{model}, {name}", model, table, ["claim_image"], flags | dict(backend=backend))
                 try:
-                    rates[name] = images_per_second(race, compiled="compiled" in name)
-                    lines.append((model, name, f"{rates[name]:,.1f}", f"{rates[name] / rates['torch']:.2f}×", ""))
+                    with compiling("compiled" in name):
+                        rates[name] = race.run().count / race.seconds
+                    yield model, name, f"{rates[name]:,.1f}", f"{rates[name] / rates['torch']:.2f}×", ""
                 except FstoreError as error:
-                    if name == "torch":
+                    if backend == "torch":
                         raise
-                    lines.append((model, name, "", "", str(error).partition("\n")[0]))
+                    yield model, name, "", "", str(error).partition("\n")[0]
                 release_memory()
-    print(tabulate(lines, ["Shape", "Run", "Images/s", "Against torch", "Not run, because"], "github"))
-
-
-def images_per_second(race: Race, compiled: bool) -> float:
-    with patch.object(torch_backend, "WORTH_COMPILING", 0 if compiled else float("inf")):
-        if compiled:
-            note("Compiling, in a run that is not timed.")
-            race.run()
-        return race.run().count / race.seconds
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a CSV file of claim and claim_image, or its folder")
     parser.add_argument("--device", default="cpu", help="cuda compares the providers at true shapes")
+    parser.add_argument("--only", nargs="+", choices=SHAPES, default=SHAPES, help="the shapes of that comparison")
     parser.add_argument("--tiny", action="store_true", help="that comparison, on tiny models")
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(argv)
     if options.tiny or options.device != "cpu":
         # Exports of random weights are of no use later, so they stay out of the user's cache.
         with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, FSTORE_CACHE=scratch):
-            at_true_shapes(options, Path(scratch))
+            headers = ["Shape", "Run", "Images/s", "Against torch", "Not run, because"]
+            report(at_true_shapes(options, Path(scratch)), headers)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             on_the_cpu(options, Path(scratch))

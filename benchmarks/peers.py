@@ -1,13 +1,16 @@
-"""What people use today: a transformers loop with length-sorted padded batches, and sentence-transformers."""
+"""What people use today: a transformers loop with length-sorted padded batches, sentence-transformers, vLLM."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 import torch
 import transformers as tf
 from PIL import Image
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from featurestore.engine.prepare import ahead
 from featurestore.host import usable_cores
@@ -30,6 +33,7 @@ class Peer:
     """Given fstore's checkpoint, prompt, image size, length limit and precision. FP8 and int8 meet bf16."""
 
     name: str
+    batches_itself = False
 
     def __init__(self, settings: ModelSettings, device: torch.device) -> None:
         self.settings, self.recipe, self.device = settings, settings.recipe, device
@@ -56,8 +60,18 @@ class Peer:
     def embed(self, rows: list[Row], batch_size: int) -> np.ndarray:
         raise NotImplementedError
 
+    def attentions(self) -> list[str]:
+        """The attention implementations to try, the likeliest first."""
+        if self.device.type == "cpu":
+            return ["sdpa", "eager"]
+        has_flash = self.dtype != torch.float32 and tf.utils.is_flash_attn_2_available()
+        return ["flash_attention_2", "sdpa"] if has_flash else ["sdpa"]
+
     def attend_by(self, implementation: str) -> None:
         self.network.set_attn_implementation(implementation)
+
+    def close(self) -> None:
+        """Give back what dropping the peer would not."""
 
 
 class Loop(Peer):
@@ -200,6 +214,10 @@ class SentenceTransformers(Peer):
     def embed(self, rows: list[Row], batch_size: int) -> np.ndarray:
         return self.pipeline.encode([self._shown(row) for row in rows], batch_size=batch_size, show_progress_bar=False)
 
+    def attend_by(self, implementation: str) -> None:
+        super().attend_by(implementation)
+        self.pipeline[0].unpad_inputs = None  # it then looks again, and under flash attention leaves out all padding
+
     def _shown(self, row: Row):
         if "joint" not in self.settings.traits.towers:
             return photo(row.images[0]) if row.images else fill(self.recipe.template, row.text)
@@ -211,7 +229,50 @@ class UnpaddedSentences(SentenceTransformers):
     pads_siglip = False
 
 
-def peers_of(settings: ModelSettings) -> tuple[type[Peer], ...]:
-    """The loop, and sentence-transformers where it loads the model."""
+class Vllm(Peer):
+    """vLLM's pooling runner, for language models. It packs and batches by itself."""
+
+    name = "vLLM"
+    batches_itself = True
+
+    def load(self) -> None:
+        os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+        from vllm import LLM
+        from vllm.config import PoolerConfig
+
+        self.model = self.settings.open()
+        self.engine = LLM(
+            self.folder,
+            runner="pooling",
+            convert="embed",
+            pooler_config=PoolerConfig(pooling_type="MEAN"),
+            hf_overrides={"architectures": [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[self.model.config.model_type]]},
+            dtype=str(self.dtype).removeprefix("torch."),
+            quantization="bitsandbytes" if self.recipe.precision == "nf4" else None,
+            max_model_len=self.recipe.max_tokens + 1,
+            enable_prefix_caching=False,  # a mean needs every token's state
+        )
+
+    def attentions(self) -> list[str]:
+        return ["its own attention"]
+
+    def attend_by(self, implementation: str) -> None:
+        pass
+
+    def embed(self, rows: list[Row], batch_size: int) -> np.ndarray:
+        prompts = [{"prompt_token_ids": each.ids.tolist()} for each in self.model.prompts([[row.text] for row in rows])]
+        return np.array([each.outputs.embedding for each in self.engine.embed(prompts, use_tqdm=False)])
+
+    def close(self) -> None:
+        self.engine.llm_engine.engine_core.shutdown()  # its model lives in a process of its own
+
+
+def peers_of(settings: ModelSettings, device: torch.device) -> tuple[type[Peer], ...]:
+    """The loop; sentence-transformers where it loads the model; and on a card vLLM, if it is installed."""
     own_loops = {"qwen": QwenLoop, "paligemma": PromptedLoop, "qwen2_5_vl": PromptedLoop}
-    return (own_loops[family],) if (family := settings.recipe.family) in own_loops else (Loop, SentenceTransformers)
+    family = settings.recipe.family
+    if family in own_loops:
+        return (own_loops[family],)
+    if family == "decoder" and device.type == "cuda" and find_spec("vllm"):
+        return Loop, SentenceTransformers, Vllm
+    return Loop, SentenceTransformers

@@ -2,11 +2,14 @@
 
 import gc
 import itertools
+import math
 import sys
 import tempfile
 import time
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,7 +17,8 @@ import torch
 import featurestore
 from benchmarks.peers import Peer, Row, peers_of
 from featurestore.datasets import ImageRef
-from featurestore.devices import choose_device
+from featurestore.devices import choose_device, without_cudnn_attention
+from featurestore.engine import checked_runner
 from featurestore.models.settings import ModelSettings
 
 TUNING_SECONDS = 1.5  # for each setting
@@ -38,7 +42,11 @@ class Race:
             store = featurestore.open(folder)
             dataset = store.add_dataset("bench", self.table).dataset
             result = featurestore.materialize(store, self.model, inputs=self.inputs, **self.options)
-            self.seconds, self.load_seconds = result.seconds - result.load_seconds, result.load_seconds
+            check = result.provenance.get("check", {})
+            if check.get("failed"):
+                raise RuntimeError(f"{self.title} fell back from {', '.join(check['failed'])}")
+            self.load_seconds = result.load_seconds + check.get("compile_seconds", 0)
+            self.seconds = result.seconds - self.load_seconds
             self.settings = ModelSettings.from_json(store.model_settings("bench", result.model))
             names = dict.fromkeys(feature.feature.partition(":")[2] for feature in result.features)
             self.rows = {name: self._rows(dataset, name) for name in names}
@@ -63,7 +71,7 @@ class Race:
 
     def peers(self, kinds=None) -> dict[str, "Timing"]:
         """Each peer is tuned on a sample of each input. Peers are loaded one at a time, to fit the device."""
-        tuned = {kind: self._with(kind, self._tune) for kind in kinds or peers_of(self.settings)}
+        tuned = {kind: self._with(kind, self._tune) for kind in kinds or peers_of(self.settings, self.device)}
         estimates = {kind: sum(seconds for seconds, _ in plan.values()) for kind, plan in tuned.items()}
         timings = {}
         for kind, plan in tuned.items():
@@ -74,25 +82,29 @@ class Race:
 
     def one_at_a_time(self) -> float:
         """Seconds for the whole job at batch size 1, from a sample."""
-        loop = peers_of(self.settings)[0]
+        loop = peers_of(self.settings, self.device)[0]
         return self._with(loop, lambda peer: sum(_estimate(peer, rows, 1) for rows in self.rows.values()))
 
     def untuned(self, kind, batch_size: int) -> float:
         return self._with(kind, lambda peer: self._time(peer, dict.fromkeys(self.rows, (0, ("sdpa", batch_size)))))
 
     def _with(self, kind, task):
-        result = task(kind(self.settings, self.device))
+        # cuDNN's attention would plan anew for each shape of batch.
+        with without_cudnn_attention(), closing(kind(self.settings, self.device)) as peer:
+            result = task(peer)
+        del peer
         release_memory()
         return result
 
     def _tune(self, peer: Peer) -> dict[str, tuple[float, tuple[str, int]]]:
         plan = {}
         for name, rows in self.rows.items():
-            size, seconds = _best_batch_size(peer, rows, "sdpa")
-            trials = {("sdpa", size): seconds}
-            if self.device.type == "cpu":  # where eager attention can win
-                peer.attend_by("eager")
-                trials["eager", size] = _estimate(peer, rows, size)
+            first, *others = peer.attentions()
+            size, seconds = _best_batch_size(peer, rows, first)
+            trials = {(first, size): seconds}
+            for attention in others:
+                peer.attend_by(attention)
+                trials[attention, size] = _estimate(peer, rows, size)
             best = min(trials, key=trials.get)
             plan[name] = trials[best], best
             note(f"{self.title}: {peer.name} on {name}: {best[0]}, batches of {best[1]}, about {trials[best]:.0f} s")
@@ -128,6 +140,8 @@ def _best_batch_size(peer: Peer, rows: list[Row], attention: str) -> tuple[int, 
     """Double the batch for as long as that helps, and once more."""
     peer.attend_by(attention)
     peer.embed(rows[:1], 1)
+    if peer.batches_itself:
+        return len(rows), _estimate(peer, rows, len(rows))
     first = 8 if peer.device.type == "cuda" else 1 if rows[0].images else 4
     trials = {}
     for size in (first << power for power in itertools.count()):
@@ -168,6 +182,13 @@ def _seconds(peer: Peer, rows: list[Row], size: int) -> float:
 
 def _by_image_count(rows: list[Row]) -> list[list[Row]]:
     return [[row for row in rows if len(row.images) == count] for count in {len(row.images) for row in rows}]
+
+
+def compiling(wanted: bool) -> AbstractContextManager:
+    """Within it, a job on a card compiles its layers at once, as a long one soon does; or else never."""
+    if wanted:
+        return patch.object(checked_runner.CheckedRunner, "compile_next", True)
+    return patch.object(checked_runner, "COMPILE_SECONDS", math.inf)
 
 
 def release_memory() -> None:

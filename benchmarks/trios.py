@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from tabulate import tabulate
 
+from benchmarks.figures import report
 from benchmarks.processes import elsewhere
 from benchmarks.processors import WORDS
 from benchmarks.true_shapes import write_checkpoint
@@ -70,6 +71,24 @@ def measure(preset: str, weights: Path, table: Path, cap: float | None) -> dict[
     return result | {"peak": (torch.cuda.max_memory_allocated() - ballast.nbytes) / 1e9 if on_card else None}
 
 
+def lines(presets: list[str], rows: int, tiny: bool) -> Iterator[tuple]:
+    run = measure if tiny else partial(elsewhere, measure)  # so that no run holds memory for the next
+    caps = {"whole": None} | ({"12 GB": SMALL_CARD} if torch.cuda.is_available() else {})
+    with tempfile.TemporaryDirectory() as home:
+        table = mocheg_like(home, rows)
+        for preset in presets:
+            with tempfile.TemporaryDirectory() as folder:
+                weights = write_checkpoint(preset, folder, tiny)
+                for memory, cap in caps.items():
+                    result = run(preset, weights, table, cap)
+                    check = result["provenance"]["check"]
+                    speed = rows / (result["seconds"] - result["load_seconds"])
+                    costs = (speed, result["load_seconds"], result["peak"])
+                    yield preset, result["precision"], check["path"], memory, *costs
+                    if check["failed"]:
+                        raise RuntimeError(f"{preset} fell back from {', '.join(check['failed'])}")
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trio", action="append", choices=TRIOS, help="repeats; all by default")
@@ -79,21 +98,11 @@ def main(argv: list[str] | None = None) -> None:
     if not (options.tiny or torch.cuda.is_available()):
         print("Skipped the trios: true shapes need a CUDA device. --tiny runs on the CPU.")
         return
-    rows, lines = options.rows or (6 if options.tiny else 200), []
-    run = measure if options.tiny else partial(elsewhere, measure)  # so that no run holds memory for the next
-    caps = {"whole": None} | ({"12 GB": SMALL_CARD} if torch.cuda.is_available() else {})
-    with tempfile.TemporaryDirectory() as home:
-        table = mocheg_like(home, rows)
-        for preset in dict.fromkeys(preset for trio in options.trio or TRIOS for preset in TRIOS[trio]):
-            with tempfile.TemporaryDirectory() as folder:
-                weights = write_checkpoint(preset, folder, options.tiny)
-                for memory, cap in caps.items():
-                    result = run(preset, weights, table, cap)
-                    speed = rows / (result["seconds"] - result["load_seconds"])
-                    lines.append((preset, result["precision"], memory, speed, result["load_seconds"], result["peak"]))
-    headers = ["preset", "precision", "device memory", "rows/s", "loading, s", "peak GPU memory, GB"]
+    rows = options.rows or (6 if options.tiny else 200)
+    presets = list(dict.fromkeys(preset for trio in options.trio or TRIOS for preset in TRIOS[trio]))
+    headers = ["preset", "precision", "path", "device memory", "rows/s", "loading, s", "peak GPU memory, GB"]
     print(f"{rows} rows, each with all of the preset's inputs.\n")
-    print(tabulate(lines, headers, "github", floatfmt=".1f", missingval="no GPU"))
+    report(lines(presets, rows, options.tiny), headers, floatfmt=".1f", missingval="no GPU")
 
 
 if __name__ == "__main__":

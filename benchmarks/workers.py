@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
+import torch
 from tabulate import tabulate
 
 import featurestore
 from benchmarks.generated import WIDTH, write_flat_model, write_table
 from featurestore.engine import ray_driver
+from featurestore.engine.pending import PendingVectors
 from featurestore.engine.ray_worker import Worker
 
 LATENCY = 0.01  # seconds a row
@@ -24,7 +25,7 @@ class FixedLatency(Worker):
 
     def load(self):
         embedder, folder = super().load(), Path(self.assignment.store).parent
-        embedder.runner.collate, embedder.runner.embed = list, self.sleep
+        embedder.runner.collate, embedder.runner.launch = list, self.sleep
         self.device = threading.Lock()
         (folder / f"{os.getpid()}.ready").touch()
         while len(list(folder.glob("*.ready"))) < int(folder.name):
@@ -34,7 +35,7 @@ class FixedLatency(Worker):
     def sleep(self, prompts, views):
         with self.device:
             time.sleep(LATENCY * len(prompts))
-        return {str(view): np.ones((len(prompts), WIDTH), np.float32) for view in views}
+        return PendingVectors({str(view): torch.ones(len(prompts), WIDTH) for view in views})
 
 
 def run(home: Path, workers: int) -> tuple[float, float]:
