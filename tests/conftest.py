@@ -35,6 +35,14 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def unchecked(monkeypatch):
+    """Jobs take their fastest path as checked, so that all that reaches the model is theirs."""
+    from featurestore.engine.check import PathCheck
+
+    monkeypatch.setattr(PathCheck, "remembered", lambda self, path: 0.0)
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch):
     """Run `fstore` in this process, in an empty folder. With --json it returns the parsed document."""
     from featurestore.cli import main

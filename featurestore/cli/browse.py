@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import featurestore
-from featurestore.cli.common import dataset_option, emit, json_option, printable, store_option, table
+from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
+from featurestore.formulas import printable
 
 if TYPE_CHECKING:
     from featurestore.store import FeatureInfo, Store, Version

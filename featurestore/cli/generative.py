@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 import featurestore
-from featurestore.cli.common import dataset_option, emit, json_option, printable, store_option
+from featurestore.cli.common import dataset_option, emit, json_option, store_option
 from featurestore.cli.models import model_options
 from featurestore.cli.results import evaluation_text
 from featurestore.cli.root import fstore
+from featurestore.formulas import printable
 
 
 def asking_options(command: Callable[..., Any]) -> Callable[..., Any]:

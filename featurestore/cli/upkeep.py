@@ -8,8 +8,9 @@ import click
 
 import featurestore
 from featurestore.cli.browse import moment, size, split_option
-from featurestore.cli.common import dataset_option, emit, json_option, printable, store_option, table
+from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
+from featurestore.formulas import printable
 
 if TYPE_CHECKING:
     from featurestore.store.cleanup import Cleanup

@@ -14,14 +14,6 @@ def store(tmp_path, rows):
 
 
 @pytest.fixture
-def unchecked(monkeypatch):
-    """Jobs take their fastest path as checked, so that all that reaches the model is theirs."""
-    from featurestore.engine.check import PathCheck
-
-    monkeypatch.setattr(PathCheck, "remembered", lambda self, path: 0.0)
-
-
-@pytest.fixture
 def batches(monkeypatch, unchecked):
     """Every pack that reaches a packed model."""
     from featurestore.engine.runners import PackedRunner

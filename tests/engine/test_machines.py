@@ -189,7 +189,8 @@ def test_a_programs_own_low_precision_does_not_reach_fp32_vectors():
         torch.set_float32_matmul_precision("highest")
 
 
-def test_a_checkout_that_was_never_installed(store, cli, monkeypatch):
+def test_a_checkout_that_was_never_installed(tmp_path, cli, monkeypatch):
+    store = tables.add(tmp_path, tables.claims(tmp_path, count=40))
     find = importlib.metadata.distribution
     monkeypatch.setattr(importlib.metadata, "distribution", lambda name: find("absent" if name == "fstore" else name))
     materialize(store, checkpoint("llama"), inputs="claim")

@@ -67,7 +67,7 @@ def test_replies_are_scored_over_all_rows_and_over_those_that_answer(cli, store,
     assert sorted(row["replies"][0] for row in saved_rows(run).values())[0] == "Not supported"
 
 
-def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch):
+def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch, unchecked):
     from featurestore.engine.runners import PackedRunner
     from featurestore.models.vlm import VisionLanguageModel
 
