@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from tabulate import tabulate
 
-from featurestore.probes.intervals import difference_interval, interval
-from featurestore.probes.metrics import macro_f1
+from featurestore.scores.intervals import difference_interval, interval
+from featurestore.scores.metrics import macro_f1
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from benchmarks.peers import Loop
 from benchmarks.race import Race, compiling, fastest, release_memory
 from benchmarks.trios import mocheg_like
 from benchmarks.true_shapes import tensor_shapes, write_checkpoint
-from featurestore.devices import choose_device
-from featurestore.engine.pack import pack
+from featurestore.engine.torch.pack import pack
 from featurestore.models.precision import obstacle
+from featurestore.util.devices import choose_device
 
 Line = tuple[str, str, str]  # work, measured, target
 

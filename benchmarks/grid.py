@@ -13,12 +13,12 @@ from torch import nn
 
 import featurestore
 from benchmarks.figures import report
-from featurestore.devices import choose_device
-from featurestore.probes.classifier import Part, Task
+from featurestore.evaluation.setups import Setup
+from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.grid import PAPER_GRID, Point, points
-from featurestore.probes.neural import MlpProbe
-from featurestore.probes.setups import Setup
-from featurestore.probes.training import pace
+from featurestore.probes.mlp.search import MlpProbe
+from featurestore.probes.mlp.training import pace
+from featurestore.util.devices import choose_device
 
 PATIENCE = 5
 # Train rows, the width of each of two features, and epochs. A GPU gets Mocheg's size, where the peer is slow.
@@ -39,7 +39,7 @@ class PlainMlp(nn.Module):
 
 
 def train_plain(
-    task: Task, tensors: Sequence[torch.Tensor], point: Point, epochs: int, fused: bool = False
+    task: Problem, tensors: Sequence[torch.Tensor], point: Point, epochs: int, fused: bool = False
 ) -> tuple[float, list[float], dict[str, torch.Tensor]]:
     """The best epoch's val macro-F1, each epoch's val loss, and the best weights."""
     vectors, labels, val_vectors, val_labels = tensors
@@ -67,29 +67,29 @@ def train_plain(
     return f1_score(task.val.labels, best[2].cpu(), average="macro"), losses, best[3]
 
 
-def as_tensors(task: Task, device: torch.device | str) -> list[torch.Tensor]:
+def as_tensors(task: Problem, device: torch.device | str) -> list[torch.Tensor]:
     return [torch.from_numpy(each).to(device) for part in (task.train, task.val) for each in vars(part).values()]
 
 
-def simulated(rows: int, widths: Sequence[int], seed: int = 0) -> Task:
+def simulated(rows: int, widths: Sequence[int], seed: int = 0) -> Problem:
     """Three overlapping classes of uneven size."""
     random, width = np.random.default_rng(seed), sum(widths)
     centres = (random.standard_normal((3, width)) * 1.5 / width**0.5).astype(np.float32)
 
-    def part(count: int) -> Part:
+    def part(count: int) -> LabelledVectors:
         labels = random.choice(3, count, p=[0.45, 0.35, 0.2])
-        return Part(centres[labels] + random.standard_normal((count, width), np.float32), labels)
+        return LabelledVectors(centres[labels] + random.standard_normal((count, width), np.float32), labels)
 
-    return Task(part(rows), part(rows // 4), tuple(widths), 3, seed)
+    return Problem(part(rows), part(rows // 4), tuple(widths), 3, seed)
 
 
-def stored(location: str, text: str, dataset: str | None, seed: int) -> Task:
+def stored(location: str, text: str, dataset: str | None, seed: int) -> Problem:
     store = featurestore.open(location)
     setup = Setup(store, text, store.dataset(dataset))
     train, val = setup.join("train"), setup.join("val")
     classes = np.unique(train.labels)
-    parts = (Part(rows.vectors(), np.searchsorted(classes, rows.labels)) for rows in (train, val))
-    return Task(*parts, tuple(each.width for each in train.selections), len(classes), seed)
+    parts = (LabelledVectors(rows.vectors(), np.searchsorted(classes, rows.labels)) for rows in (train, val))
+    return Problem(*parts, tuple(each.width for each in train.selections), len(classes), seed)
 
 
 def timed(work: Callable[[], float]) -> tuple[float, float]:

@@ -18,7 +18,7 @@ import numpy as np
 from tabulate import tabulate
 
 import featurestore
-from featurestore.store.claims import list_claims
+from featurestore.store.io.publishing import list_claims
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 
 ROWS, WIDTH = 1600, 512
@@ -55,7 +55,7 @@ def is_right(store, rows, feature, recipe):
 
 
 def open_claims(store):
-    return {claim.path for claim in list_claims(store.backend) if claim.is_open}
+    return {claim.path for claim in list_claims(store.storage) if claim.is_open}
 
 
 def main(argv=None):

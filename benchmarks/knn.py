@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_info
 
 from benchmarks.figures import report
-from featurestore.probes.classifier import Part, Task
+from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.knn import Knn
 
 # Train rows, queries and width.
@@ -29,8 +29,8 @@ def main(argv: list[str] | None = None) -> None:
     knn = Knn([7], "euclidean", "uniform", options.device)
     device = "cpu" if knn.gpu is None else "gpu"
     rows, count, width = SIZES["quick" if options.quick else device]
-    train = Part(pooled_states(rows, width, 1), np.random.default_rng(3).integers(3, size=rows))
-    queries, task = pooled_states(count, width, 2), Task(train, train, (width,), 3)
+    train = LabelledVectors(pooled_states(rows, width, 1), np.random.default_rng(3).integers(3, size=rows))
+    queries, task = pooled_states(count, width, 2), Problem(train, train, (width,), 3)
     ways = {
         "scikit-learn": lambda some: KNeighborsClassifier(7, n_jobs=-1).fit(train.vectors, train.labels).predict(some),
         f"fstore, {device}": lambda some: knn.refit(task, {"k": 7}).probabilities(some).argmax(axis=1),

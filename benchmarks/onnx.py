@@ -18,8 +18,8 @@ from benchmarks.peers import Loop, SentenceTransformers
 from benchmarks.race import Race, compiling, release_memory
 from benchmarks.true_shapes import write_checkpoint
 from featurestore.engine.backends import in_precision
+from featurestore.engine.onnx.rows import made_up
 from featurestore.errors import FstoreError
-from featurestore.export.rows import made_up
 from featurestore.models.precision import native_precision
 
 # Model, input, rows, and the peer whose default is the one to beat.

@@ -13,11 +13,11 @@ from PIL import Image
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from featurestore.engine.prepare import ahead
-from featurestore.host import usable_cores
 from featurestore.models.base import Picture, joined
 from featurestore.models.precision import compute_dtype
+from featurestore.models.prompts.template import fill
 from featurestore.models.settings import ModelSettings
-from featurestore.models.template import fill
+from featurestore.util.host import usable_cores
 
 
 class Row(NamedTuple):
@@ -175,7 +175,7 @@ class QwenLoop(PromptedLoop):
     def states(self, ids: torch.Tensor, pictures: list[Picture], **inputs) -> torch.Tensor:
         embeddings = self.network.get_input_embeddings()(ids.clamp(min=0))
         if pictures:
-            embeddings[ids == self.model.image_token_id] = torch.cat(self.model.see(pictures))
+            embeddings[ids == self.model.image_token_id] = torch.cat(self.model.encode_images(pictures))
         return self.network(inputs_embeds=embeddings, **inputs).last_hidden_state
 
 

@@ -10,9 +10,9 @@ import torch
 from tabulate import tabulate
 
 import featurestore
-from featurestore.devices import choose_device
 from featurestore.models.precision import obstacle
 from featurestore.models.recipe import PRECISIONS
+from featurestore.util.devices import choose_device
 from tests.engine.tables import centred_cosine
 
 FEATURES = ["smollm2:claim", "siglip-base:claim_image", "smolvlm:mm_claim"]

@@ -15,7 +15,7 @@ import numpy as np
 from tabulate import tabulate
 
 import featurestore
-from featurestore import s3
+from featurestore.util import s3
 
 WIDTH = 1024
 FEATURE = "made:claim"
@@ -67,12 +67,12 @@ def whole_reads(folder, rows):
 
     with S3Server(folder / "minio") as server, mock.patch.dict(os.environ, server.environment):
         store = make_store(server.new_url(), table, vectors)
-        client, prefix = s3.locate(store.location)
+        client, prefix = s3.client_for(store.location)
         keys = [item["path"] for item in client.list(f"{prefix}/bench").collect()]
         client.put("whole.npy", vectors)
 
         def download():
-            with ThreadPoolExecutor(store.backend.threads) as threads:
+            with ThreadPoolExecutor(store.storage.threads) as threads:
                 return list(threads.map(lambda key: client.get(key).bytes(), keys))
 
         seconds = best(lambda: cold_read(store))

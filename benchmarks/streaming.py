@@ -14,7 +14,7 @@ from tabulate import tabulate
 import featurestore
 from benchmarks.generated import LABELS, WIDTH
 from benchmarks.processes import elsewhere, fstore
-from featurestore.host import available_memory
+from featurestore.util.host import available_memory
 
 SCORED = 2_000  # rows of val, and of test
 COMMANDS = ["search made:claim --id 7", "knn", "probe --epochs 2"]

@@ -13,9 +13,9 @@ from tabulate import tabulate
 
 import featurestore
 from benchmarks.generated import WIDTH, write_flat_model, write_table
-from featurestore.engine import ray_driver
 from featurestore.engine.pending import PendingVectors
-from featurestore.engine.ray_worker import Worker
+from featurestore.engine.workers import ray_driver
+from featurestore.engine.workers.worker import Worker
 
 LATENCY = 0.01  # seconds a row
 
@@ -24,13 +24,13 @@ class FixedLatency(Worker):
     """A real worker whose network only sleeps. All of them start together, so that start-up can be told apart."""
 
     def load(self):
-        embedder, folder = super().load(), Path(self.assignment.store).parent
-        embedder.runner.collate, embedder.runner.launch = list, self.sleep
+        encoder, folder = super().load(), Path(self.assignment.store).parent
+        encoder.runner.collate, encoder.runner.launch = list, self.sleep
         self.device = threading.Lock()
         (folder / f"{os.getpid()}.ready").touch()
         while len(list(folder.glob("*.ready"))) < int(folder.name):
             time.sleep(0.01)
-        return embedder
+        return encoder
 
     def sleep(self, prompts, views):
         with self.device:

@@ -14,11 +14,11 @@ from tabulate import tabulate
 import featurestore
 from benchmarks.processors import WORDS
 from benchmarks.true_shapes import write_checkpoint
-from featurestore.devices import choose_device
+from featurestore.evaluation.runs.run import Run
 from featurestore.generative.question import Question
 from featurestore.generative.task import NEW_TOKENS
 from featurestore.models.precision import compute_dtype, native_precision
-from featurestore.probes.runs import Run
+from featurestore.util.devices import choose_device
 
 COLUMNS = ("claim", "evidence", "label")
 

@@ -37,7 +37,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def unchecked(monkeypatch):
     """Jobs take their fastest path as checked, so that all that reaches the model is theirs."""
-    from featurestore.engine.check import PathCheck
+    from featurestore.engine.torch.check import PathCheck
 
     monkeypatch.setattr(PathCheck, "remembered", lambda self, path: 0.0)
 

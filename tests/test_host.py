@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from featurestore import host
+from featurestore.util import host
 
 MB = 10**6
 

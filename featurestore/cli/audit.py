@@ -8,10 +8,10 @@ import click
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
-from featurestore.formulas import printable
+from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:
-    from featurestore.probes.findings import Audit
+    from featurestore.auditing.findings import Audit
 
 MOST_COLUMNS = 10
 SHOWN_CONFLICTS = 5

@@ -9,7 +9,7 @@ import click
 import featurestore
 from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
-from featurestore.formulas import printable
+from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:
     from featurestore.store import FeatureInfo, Store, Version

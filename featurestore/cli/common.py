@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from featurestore.formulas import printable
+from featurestore.util.plain_text import printable
 
 store_option = click.option(
     "--store",

@@ -34,7 +34,7 @@ def demo(folder: str, store: str | None, device: str | None, as_json: bool) -> N
 
 
 def _scores(result: "Demo") -> str:
-    from featurestore.probes.summary import describe_rows
+    from featurestore.evaluation.runs.summary import describe_rows
 
     rows = [
         (seen, run.setup, f"{run.macro_f1:.3f}", "[{:.3f}, {:.3f}]".format(*run.interval), describe_rows(run))

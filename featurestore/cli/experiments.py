@@ -12,7 +12,7 @@ from featurestore.cli.root import fstore
 from featurestore.models.recipe import PRECISIONS
 
 if TYPE_CHECKING:
-    from featurestore.workflows.run import Experiment
+    from featurestore.workflows.experiments.run import Experiment
 
 precision_option = click.option("--precision", type=click.Choice(PRECISIONS), help="One precision for all models.")
 
@@ -59,7 +59,7 @@ def run(store: str, inputs: tuple[str, ...], as_json: bool, **options: Any) -> N
 
 
 def _outcome(result: "Experiment") -> str:
-    from featurestore.probes.summary import summary
+    from featurestore.evaluation.runs.summary import summary
 
     headers, rows = summary(result.evaluation)
     ids = [each.id or "" for each in result.evaluation]

@@ -12,7 +12,7 @@ from featurestore.cli.root import fstore
 from featurestore.models.views import POOLINGS
 
 if TYPE_CHECKING:
-    from featurestore.export.cache import Export
+    from featurestore.engine.onnx.cache import Export
 
 
 @fstore.command()

@@ -10,7 +10,7 @@ from featurestore.cli.common import dataset_option, emit, json_option, store_opt
 from featurestore.cli.models import model_options
 from featurestore.cli.results import evaluation_text
 from featurestore.cli.root import fstore
-from featurestore.formulas import printable
+from featurestore.util.plain_text import printable
 
 
 def asking_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,8 +11,8 @@ from featurestore.cli.common import dataset_option, device_option, emit, json_op
 from featurestore.cli.root import fstore
 
 if TYPE_CHECKING:
-    from featurestore.workflows.predicted import Predicted
-    from featurestore.workflows.search import Hit
+    from featurestore.retrieval.search import Hit
+    from featurestore.workflows.prediction.result import Predicted
 
 SHOWN_ROWS = 20
 CELL_WIDTH = 70

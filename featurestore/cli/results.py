@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from featurestore.cli.common import emit, table
 
 if TYPE_CHECKING:
-    from featurestore.probes.ranking import Evaluation
+    from featurestore.evaluation.runs.ranking import Evaluation
 
 
 def print_evaluation(as_json: bool, evaluation: "Evaluation") -> None:
@@ -13,7 +13,7 @@ def print_evaluation(as_json: bool, evaluation: "Evaluation") -> None:
 
 
 def evaluation_text(evaluation: "Evaluation") -> str:
-    from featurestore.probes.summary import by_class, describe_settings, summary
+    from featurestore.evaluation.runs.summary import by_class, describe_settings, summary
 
     saved = [[run.setup, run.id or "not saved", describe_settings(run.settings)] for run in evaluation]
     tables = [summary(evaluation), by_class(evaluation), (["setup", "run", "settings"], saved)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from featurestore.errors import FstoreError, FstoreWarning
+from featurestore.errors import FstoreError, FstoreWarning, on_command_line
 from featurestore.version import __version__
 
 INTERRUPTED = 130
@@ -46,10 +46,11 @@ class _Root(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside the terminal's encoding
         return super().main(*args, **kwargs)
 
+    @on_command_line()
+    @_messages_on_stderr()
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _messages_on_stderr():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when `head` closes the pipe
         except (FstoreError, OSError) as error:

@@ -10,11 +10,11 @@ import featurestore
 from featurestore.cli.browse import moment, size, split_option
 from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
-from featurestore.formulas import printable
+from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:
-    from featurestore.store.cleanup import Cleanup
-    from featurestore.store.verifying import Verification
+    from featurestore.store.upkeep.deleting import Cleanup
+    from featurestore.store.upkeep.verify import Verification
 
 _SHOWN_LINES = 40
 

@@ -1,4 +1,3 @@
-from .build import read_dataset as read_dataset
 from .cells import Cell as Cell
 from .cells import ImageRef as ImageRef
 from .cells import UnreadableImage as UnreadableImage
@@ -7,8 +6,7 @@ from .changes import compare as compare
 from .dataset import Contents as Contents
 from .dataset import Dataset as Dataset
 from .dataset import Rows as Rows
-from .files import file_digests as file_digests
-from .images import image_ref as image_ref
-from .images import open_image as open_image
-from .names import check_name as check_name
-from .names import slug as slug
+from .images.decoding import image_ref as image_ref
+from .images.decoding import open_image as open_image
+from .images.files import file_digests as file_digests
+from .ingest.build import read_dataset as read_dataset

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import digests
-from .dataset import Dataset
+from featurestore.datasets import digests
+from featurestore.datasets.dataset import Dataset
 
 
 @dataclass(frozen=True)

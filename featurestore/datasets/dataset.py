@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from featurestore.datasets import digests, inputs
+from featurestore.datasets.cells import Cell, ImageRef, is_url
+from featurestore.datasets.roles import Roles
 from featurestore.errors import NotFoundError, suggest
-
-from . import digests, inputs
-from .cells import Cell, ImageRef, is_url
-from .names import check_name
-from .roles import Roles
+from featurestore.util.names import check_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from .table import Table
+    from featurestore.datasets.table import Table
 
 Positions = Sequence[int] | np.ndarray
 _FEW_ROWS = 20  # an automatic split of so few may lack val or test
@@ -87,7 +86,7 @@ class Dataset:
 
     @cached_property
     def table(self) -> "Table":
-        from .table import Table
+        from featurestore.datasets.table import Table
 
         return self._source if isinstance(self._source, Table) else Table(self._source)
 
@@ -134,7 +133,7 @@ class Dataset:
 
     def table_positions(self, split: str) -> np.ndarray:
         """Where a split's rows stand in the whole table, which keeps the order of the files that it came from."""
-        from .table import factorize
+        from featurestore.datasets.table import factorize
 
         self._split(split)
         if split not in self._table_positions:
@@ -202,7 +201,7 @@ class Dataset:
         """This dataset with the digests that its image files have now: all, or those that some inputs show."""
         if not (columns := self._images_of(inputs)):
             return self
-        from .locations import check_not_moved, fresh_digests
+        from featurestore.datasets.images.locations import check_not_moved, fresh_digests
 
         table = fresh_digests(self.table, columns, rehash)
         if table is self.table:
@@ -216,7 +215,7 @@ class Dataset:
         """As `with_fresh_images`, but a file that has vanished keeps its digest. Also those rows, by column."""
         if not (columns := self._images_of(inputs)):
             return self, {}
-        from .locations import changed_digests
+        from featurestore.datasets.images.locations import changed_digests
 
         table, away = changed_digests(self.table, columns, rehash)
         return self if table is self.table else self._remade(table, self.inputs), away
@@ -226,7 +225,7 @@ class Dataset:
         return [column for column in self.image_columns if column in wanted]
 
     def _remade(self, table: "Table", defined: Mapping[str, Sequence[str]]) -> "Dataset":
-        from .description import describe
+        from featurestore.datasets.description import describe
 
         return Dataset(describe(table, self.roles, defined, self.left_out, self.origin), table, name=self.name)
 

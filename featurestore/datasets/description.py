@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from . import digests
-from .names import in_split_order
-from .roles import Roles
-from .table import Table, factorize
+from featurestore.datasets import digests
+from featurestore.datasets.roles import Roles
+from featurestore.datasets.table import Table, factorize
+from featurestore.util.names import in_split_order
 
 
 def describe(

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from featurestore.datasets import digests
+from featurestore.datasets.cells import is_url
+from featurestore.datasets.readers.source import Source
+from featurestore.datasets.roles import Roles
+from featurestore.datasets.table import Table
 from featurestore.errors import InputError
-
-from . import digests
-from .cells import is_url
-from .readers.source import Source
-from .roles import Roles
-from .table import Table
 
 _ID_BYTES = 8
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from featurestore.errors import InputError, suggest
-
-from .names import check_name, slug
+from featurestore.util.names import check_name, slug
 
 MULTIMODAL = {
     "mm_claim": ("claim_image", "claim"),

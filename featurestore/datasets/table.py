@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from . import digests
+from featurestore.datasets import digests
 
 DIGEST = pa.binary(digests.SIZE)
 _CACHED_GROUPS = 24

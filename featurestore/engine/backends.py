@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from featurestore.engine.onnx import cache
+from featurestore.engine.onnx.plans import INT8_SCHEME, default_precision
+from featurestore.engine.onnx.support import check_exportable
 from featurestore.errors import InputError
-from featurestore.export import cache
-from featurestore.export.plans import INT8_SCHEME, default_precision
-from featurestore.export.support import check_exportable
 from featurestore.models.settings import ModelOptions, ModelSettings
 
 if TYPE_CHECKING:
     import torch
 
     from featurestore.engine.plan import Samples
-    from featurestore.engine.runners import Runner
+    from featurestore.engine.torch.runners import Runner
     from featurestore.models.base import Model
 
 BACKENDS = ("torch", "onnx", "tensorrt")
@@ -34,11 +34,11 @@ class Machine:
     def require(self, precision: str) -> None:
         """Refuse a device or backend that was asked for and is absent, even if stored vectors would do."""
         if self.backend in ("onnx", "tensorrt"):
-            from featurestore.export import providers
+            from featurestore.engine.onnx.runtime import providers
 
             providers.require(providers.provider_for(self.backend, self.device, precision), self.device)
         elif self.device not in (None, "cpu"):
-            from featurestore.devices import choose_device
+            from featurestore.util.devices import choose_device
 
             choose_device(self.device)
 
@@ -51,7 +51,7 @@ def suited(
     if exported:
         check_exportable(settings)
     if exported and not (stored or asked.precision):
-        from featurestore.export.providers import provider_for
+        from featurestore.engine.onnx.runtime.providers import provider_for
 
         settings = in_precision(settings, default_precision(provider_for(backend, device)))
     kept = backend is None and stored is not None and stored.recipe.quantization == INT8_SCHEME
@@ -71,17 +71,17 @@ def make_runner(
     model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device", samples: "Samples"
 ) -> "Runner":
     """The backend that was asked for; else an export that was timed faster here; else torch."""
-    from featurestore.engine.check import PathCheck
-    from featurestore.engine.check_rows import check_cases
-    from featurestore.engine.checked_runner import CheckedRunner
-    from featurestore.engine.torch_backend import TorchBackend
+    from featurestore.engine.torch.backend import TorchBackend
+    from featurestore.engine.torch.check import PathCheck
+    from featurestore.engine.torch.check_rows import check_cases
+    from featurestore.engine.torch.checked_runner import CheckedRunner
 
     if machine.backend in ("onnx", "tensorrt") or settings.recipe.quantization == INT8_SCHEME:
-        from featurestore.engine.exports import exported_runner
+        from featurestore.engine.onnx.lookup import exported_runner
 
         return exported_runner(model, settings, machine, samples)
     if machine.backend is None and cache.has_any(settings.recipe):
-        from featurestore.engine.exports import faster_runner
+        from featurestore.engine.onnx.lookup import faster_runner
 
         if runner := faster_runner(model, device, samples):
             return runner

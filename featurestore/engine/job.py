@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, Any
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work, plan, samples
-from featurestore.engine.ray_cluster import Workers
-from featurestore.engine.ray_driver import embed_on_workers
 from featurestore.engine.sink import CountingSink
 from featurestore.engine.targets import Target
+from featurestore.engine.workers.ray_cluster import Workers
+from featurestore.engine.workers.ray_driver import embed_on_workers
 from featurestore.errors import DamagedError, warn
 from featurestore.models.settings import ModelSettings
-from featurestore.progress import progress_bar
-from featurestore.store import Pool, Store
+from featurestore.store import ReusableVectors, Store
+from featurestore.util.progress import progress_bar
 from featurestore.version import __version__
 
 if TYPE_CHECKING:
-    from featurestore.engine.embedder import Embedder
+    pass
+
+if TYPE_CHECKING:
+    from featurestore.engine.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -41,27 +44,27 @@ class Job:
     def run(self, targets: Sequence[Target], force: bool) -> None:
         if not targets:
             return self._remember()
-        pool = self.store.pool(self.settings.recipe.fingerprint, fresh=force)
+        reusable = self.store.reusable(self.settings.recipe.fingerprint, fresh=force)
         try:
-            works = plan(targets, pool)
-            while not self._finish(targets, works, pool):
+            works = plan(targets, reusable)
+            while not self._finish(targets, works, reusable):
                 targets = [target for target in targets if not target.version]
-                works = plan(targets, pool)
+                works = plan(targets, reusable)
         except KeyboardInterrupt as stop:
             again = "the same command without --force" if force else "the same command again"
             stop.add_note(f"Finished work is kept: run {again} to go on.")
             raise
-        return pool.release()
+        return reusable.release()
 
-    def _load(self, works: Sequence[Work]) -> "Embedder":
+    def _load(self, works: Sequence[Work]) -> "Encoder":
         started = time.perf_counter()
-        from featurestore.engine.embedder import Embedder
+        from featurestore.engine.encoder import Encoder
 
-        embedder = Embedder(self.settings, self.machine, samples(works, self.dataset))
-        self._loaded(embedder.provenance, time.perf_counter() - started)
+        encoder = Encoder(self.settings, self.machine, samples(works, self.dataset))
+        self._loaded(encoder.provenance, time.perf_counter() - started)
         if self.machine.device in (None, "cuda"):
             _mention_other_gpus()
-        return embedder
+        return encoder
 
     def _loaded(self, provenance: dict[str, Any], seconds: float) -> None:
         self.provenance, self.load_seconds = provenance, self.load_seconds + seconds
@@ -69,33 +72,33 @@ class Job:
         log.info("Embedding with %s in %s, through %s.", self.settings.name, self.settings.recipe.precision, where)
         self._remember()
 
-    def _finish(self, targets: Sequence[Target], works: Sequence[Work], pool: Pool) -> bool:
+    def _finish(self, targets: Sequence[Target], works: Sequence[Work], reusable: ReusableVectors) -> bool:
         """Compute and publish. False when vectors that were to be reused turn out to be damaged."""
         if not works:
             self._remember()
         elif self.workers:
             self._distribute(works, self.workers)
         else:
-            self._compute(works, pool)
+            self._compute(works, reusable)
         try:
             for target in targets:
-                self._publish(target, pool)
+                self._publish(target, reusable)
         except DamagedError as damage:
-            if not any(pool.missing(target.contents.digests, target.views).any() for target in targets):
+            if not any(reusable.missing(target.contents.digests, target.views).any() for target in targets):
                 raise
             warn(str(damage).partition(". ")[0].rstrip(".") + ". Computing those rows again.")
             return False
         return True
 
-    def _compute(self, works: Sequence[Work], pool: Pool) -> None:
-        embedder = self._load(works)
-        with progress_bar(self.settings.name, sum(map(len, works))) as bar, pool.writer() as writer:
+    def _compute(self, works: Sequence[Work], reusable: ReusableVectors) -> None:
+        encoder = self._load(works)
+        with progress_bar(self.settings.name, sum(map(len, works))) as bar, reusable.writer() as writer:
             sink = CountingSink(writer)
             for work in works:
                 windows = (part.window(self.dataset) for part in work.parts())
-                embedder.embed(windows, work.views, sink, len(work), bar.update)
+                encoder.embed(windows, work.views, sink, len(work), bar.update)
         self.computed += sink.computed
-        self.provenance = embedder.provenance  # the path may have changed on the way
+        self.provenance = encoder.provenance  # the path may have changed on the way
 
     def _distribute(self, works: Sequence[Work], workers: Workers) -> None:
         started = time.perf_counter()
@@ -120,8 +123,8 @@ class Job:
             self.stored_dataset = self.store.save_dataset(self.dataset, after=self.stored_dataset.version)
         self.dataset = self.stored_dataset
 
-    def _publish(self, target: Target, pool: Pool) -> None:
-        target.version = pool.publish(
+    def _publish(self, target: Target, reusable: ReusableVectors) -> None:
+        target.version = reusable.publish(
             target.key,
             self.dataset,
             target.contents,

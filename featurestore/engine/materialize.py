@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from featurestore.datasets import Dataset
-from featurestore.datasets.names import split_name
-from featurestore.engine.absent import report_absent, wait_for_absent
 from featurestore.engine.backends import Machine
 from featurestore.engine.estimate import Estimate, estimate
 from featurestore.engine.job import Job
+from featurestore.engine.missing_images import report_absent, wait_for_absent
 from featurestore.engine.naming import model_settings
 from featurestore.engine.plan import plan
-from featurestore.engine.ray_cluster import Workers
 from featurestore.engine.targets import Target, find_targets, towers_by_input
+from featurestore.engine.workers.ray_cluster import Workers
 from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.util.names import split_name
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def materialize(
     table, away = table.with_changed_images(rehash, inputs=list(towers))
     report_absent(table, away, force)
     targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
-    wait_for_absent(targets, away, store.pool(settings.recipe.fingerprint))
+    wait_for_absent(targets, away, store.reusable(settings.recipe.fingerprint))
     pending = [target for target in targets if force or not target.version]
     if pending and not ray:
         machine.require(settings.recipe.precision)
@@ -103,7 +103,7 @@ def materialize(
 
     job, cost = Job(store, stored_table, table, settings, machine, crew), None
     if dry_run:
-        works = plan(pending, store.pool(settings.recipe.fingerprint, fresh=force)) if pending else []
+        works = plan(pending, store.reusable(settings.recipe.fingerprint, fresh=force)) if pending else []
         job.computed, cost = sum(map(len, works)), estimate(settings, machine, table, pending, works)
     else:
         job.run(pending, force)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from featurestore.datasets import check_name, slug
 from featurestore.engine.backends import suited
 from featurestore.errors import warn
-from featurestore.models.checkpoint import locate
+from featurestore.models.checkpoint import resolve_source
 from featurestore.models.presets import Preset, presets
-from featurestore.models.settings import ModelOptions, ModelSettings, settle
+from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings
 from featurestore.store import Store
+from featurestore.util.names import check_name, slug
 
 
 def model_settings(
@@ -29,14 +29,14 @@ def model_settings(
         preset = Preset(known.origin, known.source)
     name = check_name("model", name) if name else own_name
     stored = _stored(store, dataset, name) or known
-    settings = suited(settle(name, preset, stored, options, device, rehash), stored, options, backend, device)
+    settings = suited(resolve_settings(name, preset, stored, options, device, rehash), stored, options, backend, device)
     if stored and (changes := settings.recipe.changes_from(stored.recipe)):
         warn(f"The recipe of {name} changes: {'; '.join(changes)}.")
     return settings
 
 
 def _default_name(source: str) -> str:
-    located = Path(locate(source))
+    located = Path(resolve_source(source))
     return slug(located.name if located.is_absolute() else source)
 
 

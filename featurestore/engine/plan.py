@@ -9,7 +9,7 @@ import numpy as np
 
 from featurestore.datasets import Cell, Dataset
 from featurestore.engine.targets import Target
-from featurestore.store import Pool
+from featurestore.store import ReusableVectors
 
 WINDOW = 4096  # texts that are prepared and sorted together
 IMAGE_WEIGHT = 32  # a prepared image takes the room of this many texts
@@ -72,14 +72,14 @@ def samples(works: Sequence[Work], dataset: Dataset, size: int = 64) -> Samples:
     return {work.tower: (work.sample(size).window(dataset), work.views) for work in works}
 
 
-def plan(targets: Sequence[Target], pool: Pool) -> list[Work]:
+def plan(targets: Sequence[Target], reusable: ReusableVectors) -> list[Work]:
     towers = dict.fromkeys(target.tower for target in targets)
-    works = (_plan_tower([target for target in targets if target.tower == tower], pool) for tower in towers)
+    works = (_plan_tower([target for target in targets if target.tower == tower], reusable) for tower in towers)
     return [work for work in works if work is not None]
 
 
-def _plan_tower(targets: Sequence[Target], pool: Pool) -> Work | None:
-    lacking = [(target, pool.missing(target.contents.digests, target.views)) for target in targets]
+def _plan_tower(targets: Sequence[Target], reusable: ReusableVectors) -> Work | None:
+    lacking = [(target, reusable.missing(target.contents.digests, target.views)) for target in targets]
     if not (lacking := [(target, missing) for target, missing in lacking if missing.any()]):
         return None
     targets = [target for target, _ in lacking]

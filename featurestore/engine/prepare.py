@@ -11,7 +11,7 @@ import torch
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
 from featurestore.engine.plan import Window
 from featurestore.models.base import Model, Picture, Prompt
-from featurestore.switches import Switch
+from featurestore.util.switches import Switch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.store.parts import PartWriter
+from featurestore.store.features.parts import PartWriter
 
 
 @dataclass

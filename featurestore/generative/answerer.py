@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from featurestore.devices import choose_device, float32_products, free_memory, without_cudnn_attention
-from featurestore.engine.check import PathCheck
-from featurestore.engine.check_rows import Case, checked_views
-from featurestore.engine.checked_runner import CheckedRunner
-from featurestore.engine.runners import Runner, is_out_of_memory
-from featurestore.engine.torch_backend import ONE_ROW, TorchBackend
+from featurestore.engine.torch.backend import ONE_ROW, TorchBackend
+from featurestore.engine.torch.check import PathCheck
+from featurestore.engine.torch.check_rows import Case, checked_views
+from featurestore.engine.torch.checked_runner import CheckedRunner
+from featurestore.engine.torch.runners import Runner, is_out_of_memory
 from featurestore.errors import ModelError
 from featurestore.generative import packed, padded
 from featurestore.generative.chat import Chat
 from featurestore.models.base import PackedModel, Prompt
+from featurestore.util.devices import choose_device, float32_products, free_memory, without_cudnn_attention
 
 CHECKED_PROMPTS = 2
 

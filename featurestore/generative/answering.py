@@ -11,15 +11,15 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from featurestore.errors import StorageError
-from featurestore.generative.task import Task
-from featurestore.host import usable_cores
-from featurestore.probes.leaks import Side, copies, overlap
-from featurestore.probes.metrics import log_losses, strings
-from featurestore.probes.runs import Run, ValAnswers
-from featurestore.probes.saving import save_predictions
-from featurestore.progress import progress_bar
+from featurestore.evaluation.leaks import Side, copies, overlap
+from featurestore.evaluation.runs.run import Run, ValAnswers
+from featurestore.evaluation.runs.saving import save_predictions
+from featurestore.generative.task import PromptedModel
+from featurestore.scores.metrics import log_losses, strings
 from featurestore.store import Store
-from featurestore.store.joins import locate
+from featurestore.util.host import usable_cores
+from featurestore.util.joins import positions_of
+from featurestore.util.progress import progress_bar
 
 WINDOW = 128  # rows that are prepared, batched and saved together
 REPLIES = "replies.json"
@@ -29,7 +29,7 @@ Row = dict[str, Any]  # `unreadable`; or `cut`, and for each step `replies` or `
 
 @dataclass(frozen=True)
 class Answered:
-    task: Task
+    task: PromptedModel
     split: str
     rows: dict[int, Row]  # by position, in table order
     lacking: dict[int, str]  # why each other row wasn't asked
@@ -47,7 +47,7 @@ class Answered:
         rows = self.task.dataset.rows(self.split)
         labels = rows.labels[list(self.rows)]
         predicted, shares = self.decided()
-        truth = locate(labels, strings(self.task.question.classes))
+        truth = positions_of(labels, strings(self.task.question.classes))
         losses = np.full(len(labels), np.inf) if shares is None else log_losses(truth, shares)
         return ValAnswers(rows.ids[list(self.rows)], labels, predicted, losses)
 
@@ -81,12 +81,12 @@ class Answered:
         )
 
 
-def answers_key(task: Task, split: str) -> str:
+def answers_key(task: PromptedModel, split: str) -> str:
     return task.key([split], task.setup, task.new_tokens)
 
 
 @contextmanager
-def answered(store: Store, task: Task, split: str, chosen: np.ndarray | None = None) -> Iterator[Answered]:
+def answered(store: Store, task: PromptedModel, split: str, chosen: np.ndarray | None = None) -> Iterator[Answered]:
     """Answers for the `chosen` rows, by default the labelled ones. Their draft goes once the block has ended well."""
     positions, lacking = task.rows(split, chosen)
     draft = store.runs.draft(answers_key(task, split) + xxh3_64_hexdigest(positions.tobytes()))
@@ -104,7 +104,7 @@ def answered(store: Store, task: Task, split: str, chosen: np.ndarray | None = N
         draft.discard()
 
 
-def _computed(task: Task, split: str, windows: dict[str, list[int]]) -> Iterator[tuple[str, list[Row]]]:
+def _computed(task: PromptedModel, split: str, windows: dict[str, list[int]]) -> Iterator[tuple[str, list[Row]]]:
     from featurestore.engine.prepare import ahead, threads
     from featurestore.generative.answerer import Answerer
     from featurestore.generative.chat import Chat
@@ -120,7 +120,7 @@ def _computed(task: Task, split: str, windows: dict[str, list[int]]) -> Iterator
             rows: dict[int, Row] = {at: {"unreadable": why} for at, why in asked.unreadable.items()}
             cropped = task.cropped(split, list(asked.prompts))
             for (at, steps), shortened in zip(asked.prompts.items(), cropped, strict=True):
-                cut = shortened or any(prompt.cut for prompt in steps)
+                cut = shortened or any(prompt.truncated for prompt in steps)
                 rows[at] = {kind: [answers[prompt] for prompt in steps], "cut": cut}
             yield name, [rows[at] for at in window]
             bar.update(len(window))

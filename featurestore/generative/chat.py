@@ -12,9 +12,9 @@ import numpy as np
 from featurestore.engine.plan import Window
 from featurestore.engine.prepare import Preparer
 from featurestore.errors import InputError
-from featurestore.generative.task import Task
+from featurestore.generative.task import PromptedModel
 from featurestore.models.base import Prompt
-from featurestore.models.prompter import NoChatFormatError
+from featurestore.models.prompts.prompter import NoChatFormatError
 
 WITHOUT_CHAT = "{text}\nAnswer:"
 MOST_LETTERS_A_TOKEN = 32  # bounds the search for where to cut
@@ -26,7 +26,7 @@ class Asked(NamedTuple):
 
 
 class Chat:
-    def __init__(self, task: Task, threads: Executor) -> None:
+    def __init__(self, task: PromptedModel, threads: Executor) -> None:
         self.task, self.model = task, _opened(task)
         self.answers = answer_tokens(self.model, task.question.choices)
         if not task.new_tokens:
@@ -52,7 +52,7 @@ class Chat:
         return self.task.question.text(step, {column: row[column][:letters] for column in self.task.question.texts})
 
     def _fits(self, prompt: Prompt) -> bool:
-        return not prompt.cut and len(prompt.ids) <= self.limit
+        return not prompt.truncated and len(prompt.ids) <= self.limit
 
     def _cut(self, step: int, row: Mapping[str, Any]) -> Prompt:
         """The longest cells lose their ends, so the instruction and all that follows a cell stay."""
@@ -69,7 +69,7 @@ class Chat:
                 f"The prompt and its images fill all {self.limit:,} tokens, and leave no room for the row. "
                 "Shorten the prompt, or raise --max-tokens."
             )
-        return replace(within(letters), cut=True)
+        return replace(within(letters), truncated=True)
 
 
 def answer_tokens(model: Any, wordings: Sequence[str]) -> list[np.ndarray]:
@@ -109,7 +109,7 @@ def _check_rivals(wordings: Sequence[str], answers: Sequence[np.ndarray]) -> Non
             raise InputError(f"{other!r} starts with {one!r}, so it can never be likelier. Give one another --wording.")
 
 
-def _opened(task: Task) -> Any:
+def _opened(task: PromptedModel) -> Any:
     try:
         return task.settings.open(task.trust_remote_code)
     except NoChatFormatError:

@@ -11,22 +11,22 @@ from typing import Any, Unpack
 import numpy as np
 from filelock import FileLock
 
-from featurestore.cache import cache_folder
 from featurestore.errors import InputError
+from featurestore.evaluation.folds import assign_folds, copies_note
+from featurestore.evaluation.leaks import copies, enough_without
+from featurestore.evaluation.runs.ranking import Evaluation, rank
+from featurestore.evaluation.runs.run import Location, Run
+from featurestore.evaluation.runs.saving import find_run
 from featurestore.generative.answering import WINDOW, answered
 from featurestore.generative.schedule import Schedule, Tuning
-from featurestore.generative.task import NEW_TOKENS, File, Task, make_task
-from featurestore.host import usable_cores
+from featurestore.generative.task import NEW_TOKENS, File, PromptedModel, make_task
 from featurestore.models.adapters import TRAINING, adapter_identity
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.probes.folds import assign_folds, copies_note
-from featurestore.probes.leaks import copies, enough_without
-from featurestore.probes.metrics import score
-from featurestore.probes.ranking import Evaluation, rank
-from featurestore.probes.runs import Location, Run
-from featurestore.probes.saving import find_run
+from featurestore.scores.metrics import score
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.util.cache import cache_folder
+from featurestore.util.host import usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def finetune(
     return rank([run]).with_warnings()
 
 
-def _plan(task: Task, seed: int) -> tuple[Parts, str, list[str]]:
+def _plan(task: PromptedModel, seed: int) -> tuple[Parts, str, list[str]]:
     """As for the other evaluators, a fifth of train stands in for val, and val for a missing test."""
     table = task.dataset
     labelled = [split for split in ("train", "val", "test") if split in table.splits and any(table.rows(split).labels)]
@@ -94,14 +94,14 @@ def _plan(task: Task, seed: int) -> tuple[Parts, str, list[str]]:
     return {"train": ("train", has_label & ~held), "val": ("train", held)}, test, [note]
 
 
-def _copies_left_out(task: Task, parts: Parts) -> list[int]:
+def _copies_left_out(task: PromptedModel, parts: Parts) -> list[int]:
     """For the adapter's key: how many labelled rows of the val split don't choose, if any."""
     split, chosen = parts["val"]
     count = int(np.count_nonzero(task.dataset.rows(split).labels != "") - chosen.sum())
     return [count] if count and split == "val" else []
 
 
-def _adapter(task: Task, parts: Parts, schedule: Schedule, folder: Path, key: str) -> dict[str, Any]:
+def _adapter(task: PromptedModel, parts: Parts, schedule: Schedule, folder: Path, key: str) -> dict[str, Any]:
     """The record of training. The folder appears once it is whole, and one of the same key is used as it is."""
     checkpoints = cache_folder("finetune") / key
     with FileLock(checkpoints.with_suffix(".lock")):
@@ -123,7 +123,7 @@ def _adapter(task: Task, parts: Parts, schedule: Schedule, folder: Path, key: st
     return record
 
 
-def _trained(task: Task, parts: Parts, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
+def _trained(task: PromptedModel, parts: Parts, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
     from featurestore.engine.prepare import threads
     from featurestore.generative.chat import Chat
     from featurestore.generative.training import Rows, train
@@ -138,7 +138,7 @@ def _trained(task: Task, parts: Parts, schedule: Schedule, checkpoints: Path, ou
                 asked = chat(split, positions[start : start + WINDOW].tolist())
                 rows[part].tokens.update({at: prompt.tokens for at, [prompt] in asked.prompts.items()})
                 cropped = zip(asked.prompts.values(), task.cropped(split, list(asked.prompts)), strict=True)
-                cut += [shortened or prompt.cut for [prompt], shortened in cropped]
+                cut += [shortened or prompt.truncated for [prompt], shortened in cropped]
                 lacking |= asked.unreadable
             left_out[part], said = task.losses(split, lacking, cut)
             notes += said
@@ -150,7 +150,7 @@ def _trained(task: Task, parts: Parts, schedule: Schedule, checkpoints: Path, ou
     return history | sizes | {"left_out": left_out, "notes": notes}
 
 
-def _scored(store: Store, task: Task, parts: Parts, test: str, folder: Path, record: Any, facts: Any) -> Run:
+def _scored(store: Store, task: PromptedModel, parts: Parts, test: str, folder: Path, record: Any, facts: Any) -> Run:
     """Through the saved adapter, so that the score is that of the files."""
     recipe = replace(task.settings.recipe, adapter=adapter_identity(str(folder)))
     task = replace(task, settings=replace(task.settings, adapter=str(folder), recipe=recipe))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from featurestore.engine.see import features_of
+from featurestore.engine.torch.image_features import features_of
 from featurestore.generative.packed import log_probabilities
 from featurestore.generative.padded import likelihoods
 from featurestore.models.base import Model, PackedModel, Prompt
@@ -23,10 +23,10 @@ def answer_losses(model: Model, examples: Sequence[Example]) -> torch.Tensor:
     """One for each example, in no fixed order."""
     if not isinstance(model, PackedModel):
         return -torch.cat([likelihoods(model, prompt, [answer]) / len(answer) for prompt, answer in examples])
-    regimes = defaultdict(list)
+    by_key = defaultdict(list)
     for example in examples:
-        regimes[model.regime(example.prompt)].append(example)
-    return torch.stack([loss for alike in regimes.values() for loss in _losses(model, alike)])
+        by_key[model.batch_key(example.prompt)].append(example)
+    return torch.stack([loss for alike in by_key.values() for loss in _losses(model, alike)])
 
 
 def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tensor]:
@@ -34,7 +34,7 @@ def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tenso
     rows = [np.r_[prompt.ids, answer[:-1]] for prompt, answer in examples]
     ids = np.stack([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows])
     positions = [model.positions(replace(prompt, ids=row)) for (prompt, _), row in zip(examples, ids, strict=True)]
-    with model.in_regime(model.regime(examples[0].prompt)):
+    with model.fixed_batch_key(model.batch_key(examples[0].prompt)):
         states = model.text_model(
             inputs_embeds=_embedded(model, torch.from_numpy(ids).to(model.device), examples),
             position_ids=torch.from_numpy(np.stack(positions, axis=-2)).to(model.device),

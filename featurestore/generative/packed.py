@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from featurestore.engine.pack import KEYS_PER_TOKEN, Pack
-from featurestore.engine.runners import PackedRunner
+from featurestore.engine.torch.pack import KEYS_PER_TOKEN, Pack
+from featurestore.engine.torch.runners import PackedRunner
 from featurestore.models.base import Model, Prompt
 
 LOGITS_AT_ONCE = 256  # rows of the vocabulary's width
@@ -28,8 +28,8 @@ class Prefilled:
     def __init__(self, runner: PackedRunner, prompts: Sequence[Prompt]) -> None:
         # Given no config, a cache keeps all keys in order; attention applies any sliding window itself.
         self.runner, self.cache, model = runner, DynamicCache(), runner.model
-        packed, self.regime = runner.collate(prompts)
-        states = runner.states(packed, self.regime, [], model.causal, self.cache).layers[None][0]
+        packed, self.batch_key = runner.collate(prompts)
+        states = runner.states(packed, self.batch_key, [], model.causal, self.cache).layers[None][0]
         ends = packed.lengths.cumsum()
         self.last = states[packed.tokens[ends - 1]]
         keys = np.split(packed.tokens, ends[:-1])
@@ -43,7 +43,7 @@ class Prefilled:
         positions = [tail.position + np.arange(1, count + 1) for tail, count in zip(tails, new, strict=True)]
         joined = (np.concatenate(arrays, axis=-1) for arrays in (tokens, positions, keys))
         packed = Pack(*joined, new, np.array([len(own) for own in keys]), [], NONE, NONE)  # type: ignore[call-arg, arg-type]
-        states = self.runner.states(packed, self.regime, [], True, self.cache).layers[None][0]
+        states = self.runner.states(packed, self.batch_key, [], True, self.cache).layers[None][0]
         return [Tail(own, steps[..., -1:]) for own, steps in zip(keys, positions, strict=True)], states
 
 

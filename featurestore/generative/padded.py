@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from featurestore.engine.runners import PaddedRunner
+from featurestore.engine.torch.runners import PaddedRunner
 from featurestore.models.base import Prompt
 
 

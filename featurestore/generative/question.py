@@ -12,9 +12,10 @@ import numpy as np
 from scipy.special import softmax
 from xxhash import xxh3_64_hexdigest
 
-from featurestore.datasets import Dataset, slug
+from featurestore.datasets import Dataset
 from featurestore.errors import InputError, suggest, warn
 from featurestore.generative.wordings import VERDICTS, listed, named_in, spelling_in, wordings_for
+from featurestore.util.names import slug
 
 FIELD = re.compile(r"\{(\w[\w .-]*)\}")
 LABELS = "labels"

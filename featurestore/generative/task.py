@@ -10,17 +10,18 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from featurestore.datasets import Dataset, slug
+from featurestore.datasets import Dataset
 from featurestore.engine.naming import model_settings
 from featurestore.errors import InputError, suggest
+from featurestore.evaluation.runs.saving import run_key
 from featurestore.generative.question import Question, ask, read_prompt
 from featurestore.models.adapters import TRAINING
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.presets import Preset
 from featurestore.models.recipe import CHAT, MOST_TOKENS
-from featurestore.models.settings import ModelOptions, ModelSettings, settle
-from featurestore.probes.saving import run_key
+from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings
 from featurestore.store import Store
+from featurestore.util.names import slug
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Asking(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Task:
+class PromptedModel:
     dataset: Dataset
     settings: ModelSettings  # never saved as the model's own, so its embedding recipe stays as it is
     question: Question
@@ -75,7 +76,9 @@ class Task:
         return {"question": asdict(self.question), "model": self.settings.to_json(), **limits}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any], dataset: Dataset, device: str | None, trust_remote_code: bool) -> "Task":
+    def from_json(
+        cls, saved: dict[str, Any], dataset: Dataset, device: str | None, trust_remote_code: bool
+    ) -> "PromptedModel":
         settings, question = ModelSettings.from_json(saved["model"]), Question(**saved["question"])
         return cls(dataset, settings, question, device, trust_remote_code, saved["new_tokens"], saved["max_words"])
 
@@ -125,7 +128,7 @@ class Task:
 
 def make_task(
     store: Store, model: File, asked: Asking, usual_image: str, new_tokens: int, two_step: bool = False
-) -> Task:
+) -> PromptedModel:
     if unknown := [name for name in asked if name not in Asking.__annotations__]:
         raise InputError(f"Unknown option {unknown[0]!r}. {suggest(unknown[0], Asking.__annotations__)}")
     prompt, images = read_prompt(asked.get("prompt")), asked.get("images")
@@ -149,7 +152,7 @@ def make_task(
     if fresh is not table:
         table = store.save_dataset(fresh, after=table.version)
     device, trusted = asked.get("device"), asked.get("trust_remote_code", False)
-    return Task(table, settings, question, device, trusted, new_tokens, away=away)
+    return PromptedModel(table, settings, question, device, trusted, new_tokens, away=away)
 
 
 def _settings(store: Store, dataset: str, model: File, asked: Any) -> ModelSettings:
@@ -162,4 +165,4 @@ def _settings(store: Store, dataset: str, model: File, asked: Any) -> ModelSetti
         raise InputError(f"{known.name} is an encoder, and can't answer a question. Choose a generative model.")
     limit = min(known.traits.token_limit, MOST_TOKENS) if asked.get("max_tokens") is None else asked["max_tokens"]
     chat = ModelOptions(precision=asked.get("precision"), prompt=CHAT, max_tokens=limit)
-    return settle(known.name, Preset(known.origin, known.source), known, chat, asked.get("device"))
+    return resolve_settings(known.name, Preset(known.origin, known.source), known, chat, asked.get("device"))

@@ -14,8 +14,7 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from featurestore.devices import choose_device, without_cudnn_attention
-from featurestore.engine.runners import padded_batches
+from featurestore.engine.torch.runners import padded_batches
 from featurestore.errors import InputError, ModelError
 from featurestore.generative.chat import Chat
 from featurestore.generative.losses import Example, answer_losses
@@ -23,9 +22,10 @@ from featurestore.generative.schedule import WARMUP, Schedule
 from featurestore.models import families
 from featurestore.models.base import PackedModel
 from featurestore.models.loading import quiet
-from featurestore.models.nf4 import import_bitsandbytes
+from featurestore.models.quantization.nf4 import import_bitsandbytes
 from featurestore.models.traits import VISION_SIDE
-from featurestore.progress import progress_bar
+from featurestore.util.devices import choose_device, without_cudnn_attention
+from featurestore.util.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -2,15 +2,15 @@
 
 from typing import Unpack
 
-from featurestore.datasets.names import split_name
 from featurestore.errors import InputError
+from featurestore.evaluation.runs.ranking import Evaluation, rank
+from featurestore.evaluation.runs.run import Location, Run
+from featurestore.evaluation.runs.saving import find_run
 from featurestore.generative.answering import answered, answers_key
-from featurestore.generative.task import NEW_TOKENS, Asking, File, Task, make_task
-from featurestore.probes.ranking import Evaluation, rank
-from featurestore.probes.runs import Location, Run
-from featurestore.probes.saving import find_run
+from featurestore.generative.task import NEW_TOKENS, Asking, File, PromptedModel, make_task
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.util.names import split_name
 
 
 def zero_shot(
@@ -39,7 +39,7 @@ def zero_shot(
     return rank([_run(store, task, split_name(split), reuse) for task in tasks]).with_warnings()
 
 
-def _run(store: Store, task: Task, split: str, reuse: bool) -> Run:
+def _run(store: Store, task: PromptedModel, split: str, reuse: bool) -> Run:
     key = answers_key(task, split)
     if reuse and (run := find_run(store, key)):
         return run

@@ -37,7 +37,7 @@ def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> Non
     """Every tensor must find its place, but for those of a task's head that isn't loaded."""
     import torch
 
-    from featurestore.models.nf4 import import_bitsandbytes
+    from featurestore.models.quantization.nf4 import import_bitsandbytes
 
     import_bitsandbytes()
     import peft

@@ -12,12 +12,12 @@ import torch
 import transformers
 from PIL.Image import Image
 
-from featurestore.devices import to_device
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_config, load_network
 from featurestore.models.precision import compute_dtype
 from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Traits
+from featurestore.util.devices import to_device
 
 Tensors = dict[str, torch.Tensor]
 
@@ -42,7 +42,7 @@ class Prompt:
 
     ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     pictures: tuple[Picture, ...] = ()
-    cut: bool = False
+    truncated: bool = False
     extras: dict[str, Any] = field(default_factory=dict)  # whatever else the family's `forward` needs
 
     @property
@@ -104,7 +104,7 @@ class Model(ABC):
     @abstractmethod
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]: ...
 
-    def regime(self, prompt: Prompt) -> Hashable:
+    def batch_key(self, prompt: Prompt) -> Hashable:
         """Prompts may share a batch only where this is equal."""
         return None
 
@@ -147,11 +147,11 @@ class PackedModel(Model):
         """Each token's position, along the last axis."""
         return np.arange(self.first_position, self.first_position + len(prompt.ids))
 
-    def see(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
+    def encode_images(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
         """The vectors that fill each picture's slots. The pictures are of one shape."""
         raise NotImplementedError
 
-    def in_regime(self, regime: Hashable) -> AbstractContextManager[object]:
+    def fixed_batch_key(self, batch_key: Hashable) -> AbstractContextManager[object]:
         """Within it, the text model stays in its prompts' regime, however long their answers grow."""
         return nullcontext()
 
@@ -164,11 +164,11 @@ class PackedModel(Model):
         embeddings: torch.Tensor,
         positions: torch.Tensor,
         layers: Sequence[int],
-        regime: Hashable,
+        batch_key: Hashable,
         **attention: Any,
     ) -> States:
         """Run the text model on one sequence. `attention` holds a `pack` and perhaps a `cache`, or else a mask."""
-        with self.in_regime(regime):
+        with self.fixed_batch_key(batch_key):
             output = self.text_model(
                 inputs_embeds=embeddings[None],
                 position_ids=positions.unsqueeze(-2),

@@ -94,7 +94,7 @@ class Checkpoint:
             return Path(snapshot_download(self.source, **wanted))
 
 
-def locate(source: str) -> str:
+def resolve_source(source: str) -> str:
     """A hub id as it is, or a folder's absolute path."""
     path = Path(source).expanduser()
     return str(path.resolve()) if path.is_dir() or not HUB_ID.fullmatch(source) else source

@@ -12,12 +12,12 @@ from featurestore.errors import ModelError
 from featurestore.models.adapters import apply_adapter
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.memory import check_fit
-from featurestore.models.nf4 import import_bitsandbytes, nf4_config
 from featurestore.models.precision import compute_dtype, obstacle
-from featurestore.models.quantizer import RowScaledConfig
+from featurestore.models.quantization.nf4 import import_bitsandbytes, nf4_config
+from featurestore.models.quantization.quantizer import RowScaledConfig
 from featurestore.models.recipe import MOST_TOKENS, Recipe
 from featurestore.models.traits import Tower
-from featurestore.switches import Switch
+from featurestore.util.switches import Switch
 
 # Parts that no view reads, which checkpoints of other tasks leave out.
 UNREAD = ("pooler.", "embeddings.mask_token")

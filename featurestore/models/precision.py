@@ -2,8 +2,8 @@
 
 import torch
 
-from featurestore.devices import choose_device
 from featurestore.models.traits import Tower
+from featurestore.util.devices import choose_device
 
 LARGE = 4e9  # 12 × depth × width² passes this from the 7B models on
 

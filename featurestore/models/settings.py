@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from featurestore.errors import InputError, ModelError
 from featurestore.models import families
 from featurestore.models.adapters import CONFIG, TRAINING, adapter_identity, is_adapter
-from featurestore.models.checkpoint import Checkpoint, locate
+from featurestore.models.checkpoint import Checkpoint, resolve_source
 from featurestore.models.presets import Preset, presets
+from featurestore.models.prompts.template import check_template
 from featurestore.models.recipe import MOST_TOKENS, PRECISIONS, SCHEMES, Recipe
-from featurestore.models.template import check_template
 from featurestore.models.traits import Traits
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class ModelSettings:
             return family(checkpoint, self.recipe)
 
 
-def settle(
+def resolve_settings(
     name: str,
     preset: Preset,
     stored: ModelSettings | None,
@@ -77,7 +77,7 @@ def settle(
     rehash: bool = False,
 ) -> ModelSettings:
     """The settings to compute with. With nothing new to look at, this touches neither torch nor the network."""
-    origin = preset.name or locate(preset.source)
+    origin = preset.name or resolve_source(preset.source)
     same_model = stored is not None and stored.origin == origin
     source, folder = _places(preset, stored if same_model else None, options)
     adapter, revision = folder and adapter_identity(folder, rehash), options.revision
@@ -120,21 +120,21 @@ def settle(
 
 def _places(preset: Preset, stored: ModelSettings | None, options: ModelOptions) -> tuple[str, str | None]:
     """Where the weights are, and the adapter if there is one. --weights moves whichever of the two it is."""
-    source, adapter = (stored.source, stored.adapter) if stored else (locate(preset.source), None)
+    source, adapter = (stored.source, stored.adapter) if stored else (resolve_source(preset.source), None)
     adapter = source if is_adapter(source) else adapter
-    given = locate(str(options.weights)) if options.weights else source
+    given = resolve_source(str(options.weights)) if options.weights else source
     return (source, given) if is_adapter(given) else (given, adapter)
 
 
 def _is_base(weights: str | Path | None) -> bool:
-    return bool(weights) and not is_adapter(locate(str(weights)))
+    return bool(weights) and not is_adapter(resolve_source(str(weights)))
 
 
 def _adapted(preset: Preset, folder: str, source: str, revision: str | None) -> tuple[Preset, str | None]:
     """A new adapter's base, with the defaults of that base's preset and the precision that it was trained in."""
     adapter = Checkpoint(folder)
     config = adapter.json(CONFIG)
-    named = locate(config.get("base_model_name_or_path") or folder)
+    named = resolve_source(config.get("base_model_name_or_path") or folder)
     if is_adapter(source := named if is_adapter(source) else source):
         raise ModelError(f"The adapter {folder} doesn't say which model it adapts. Name that with --weights.")
     usual = preset if preset.name else next((each for each in presets().values() if each.source == source), preset)

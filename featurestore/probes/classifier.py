@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from featurestore.probes.metrics import log_losses, macro_f1
+from featurestore.scores.metrics import log_losses, macro_f1
 
 Settings = dict[str, Any]
 Weights = Mapping[str, np.ndarray]
@@ -14,15 +14,15 @@ Predictor = Callable[[np.ndarray], np.ndarray]  # joined vectors -> one probabil
 
 
 @dataclass(frozen=True)
-class Part:
+class LabelledVectors:
     vectors: np.ndarray
     labels: np.ndarray  # class numbers; in val, a label that train lacks has a number past the last class
 
 
 @dataclass(frozen=True)
-class Task:
-    train: Part
-    val: Part
+class Problem:
+    train: LabelledVectors
+    val: LabelledVectors
     widths: tuple[int, ...]  # of the features that are joined in a vector
     classes: int
     seed: int = 0
@@ -45,14 +45,14 @@ class Classifier(Protocol):
     options: Settings  # all that decides the result besides the task, as JSON
     stops_on_val: bool  # if so, it can't be fitted again with the val rows among its train rows
 
-    def fit(self, task: Task) -> Fitted:
+    def fit(self, task: Problem) -> Fitted:
         """Fit on train, choosing the settings on val."""
 
-    def refit(self, task: Task, settings: Settings) -> Fitted:
+    def refit(self, task: Problem, settings: Settings) -> Fitted:
         """Fit on train with settings that were chosen before."""
 
 
-def best_on_val(tried: Iterable[Fitted], val: Part) -> Fitted:
+def best_on_val(tried: Iterable[Fitted], val: LabelledVectors) -> Fitted:
     """The fit with the highest val macro-F1, and among equals the lowest log-loss. Only that one is kept in memory."""
     best = None
     best_standing = (-np.inf, -np.inf)

@@ -20,7 +20,7 @@ def load_classifier(
 ) -> Classifier:
     """With no source, the paper's MLP."""
     if source is None:
-        from featurestore.probes.neural import MlpProbe
+        from featurestore.probes.mlp.search import MlpProbe
 
         return MlpProbe(axes, halving, epochs, patience, device)
     name, thing, code = _from_file(source) if isinstance(source, str) else (_name_of(source), source, None)
@@ -36,7 +36,7 @@ def load_classifier(
             raise InputError("--halving prunes by epoch, so it needs a torch module. Leave it out.")
         classifier = Estimator(name, thing, axes)
     elif callable(thing):
-        from featurestore.probes.modules import ModuleProbe
+        from featurestore.probes.mlp.modules import ModuleProbe
 
         classifier = ModuleProbe(name, thing, axes, halving, epochs, patience, device)
     else:

@@ -8,11 +8,11 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from featurestore.errors import InputError, suggest
-from featurestore.probes.arrays import by_blocks
-from featurestore.probes.classifier import Fitted, Settings, Task, best_on_val
+from featurestore.probes.classifier import Fitted, Problem, Settings, best_on_val
 from featurestore.probes.custom import blamed_on
 from featurestore.probes.grid import combinations
 from featurestore.probes.linear import fit_converged
+from featurestore.util.matrices import by_blocks
 
 
 class Estimator:
@@ -27,10 +27,10 @@ class Estimator:
             raise InputError(f"{name} has no parameter {setting!r} for a grid. {suggest(setting, self.parameters)}")
         self.options: Settings = {"grid": axes}
 
-    def fit(self, task: Task) -> Fitted:
+    def fit(self, task: Problem) -> Fitted:
         return best_on_val((self.refit(task, settings) for settings in self.grid), task.val)
 
-    def refit(self, task: Task, settings: Settings) -> Fitted:
+    def refit(self, task: Problem, settings: Settings) -> Fitted:
         unseeded = [name for name, value in self.parameters.items() if name.endswith("random_state") and value is None]
         with blamed_on(self.name):
             estimator = clone(self.estimator, safe=False)

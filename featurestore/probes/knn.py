@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.probes.classifier import Fitted, Part, Settings, Task, best_on_val
+from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
 from featurestore.probes.neighbours import Neighbours, checked_metric, choose_gpu, distances, in_space, nearest
 
 WEIGHTS = ("uniform", "distance")
@@ -24,16 +24,16 @@ class Knn:
         self.options: Settings = {"k": sorted(set(map(int, k))), "metric": checked_metric(metric), "weights": weights}
         self.gpu = choose_gpu(device)
 
-    def fit(self, task: Task) -> Fitted:
+    def fit(self, task: Problem) -> Fitted:
         voters = self._voters(task)
         ks = self.options["k"]
         votes = zip(ks, voters.vote(task.val.vectors, ks), strict=True)
         return best_on_val((replace(self._fitted(voters, k), val_probabilities=each) for k, each in votes), task.val)
 
-    def refit(self, task: Task, settings: Settings) -> Fitted:
+    def refit(self, task: Problem, settings: Settings) -> Fitted:
         return self._fitted(self._voters(task), settings["k"])
 
-    def _voters(self, task: Task) -> "_Voters":
+    def _voters(self, task: Problem) -> "_Voters":
         return _Voters(task.train, task.classes, self.options["metric"], self.options["weights"], self.gpu)
 
     def _fitted(self, voters: "_Voters", k: int) -> Fitted:
@@ -43,7 +43,7 @@ class Knn:
 
 
 class _Voters:
-    def __init__(self, train: Part, classes: int, metric: str, weights: str, gpu: int | None) -> None:
+    def __init__(self, train: LabelledVectors, classes: int, metric: str, weights: str, gpu: int | None) -> None:
         self.train, self.classes, self.metric, self.weights, self.gpu = train, classes, metric, weights, gpu
         self.rows = in_space(train.vectors, metric)
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import softmax
 
-from featurestore.probes.arrays import by_blocks
 from featurestore.probes.classifier import Weights
+from featurestore.util.matrices import by_blocks
 
 
 def linear_probabilities(weights: Weights, vectors: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from featurestore.errors import InputError
-from featurestore.probes.classifier import Fitted, Part, Settings, Task, best_on_val
+from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
 from featurestore.probes.layers import linear_probabilities
 from featurestore.probes.whitened import (
     LINEAR_SVC,
@@ -43,20 +43,20 @@ class Linear:
     def estimator(self, c: float) -> Any:
         raise NotImplementedError
 
-    def fit(self, task: Task) -> Fitted:
+    def fit(self, task: Problem) -> Fitted:
         return best_on_val(self._fits(task.train, self.options["C"]), task.val)
 
-    def refit(self, task: Task, settings: Settings) -> Fitted:
+    def refit(self, task: Problem, settings: Settings) -> Fitted:
         return next(self._fits(task.train, [settings["C"]]))
 
-    def _fits(self, train: Part, costs: Sequence[float]) -> Iterator[Fitted]:
+    def _fits(self, train: LabelledVectors, costs: Sequence[float]) -> Iterator[Fitted]:
         rows, width = train.vectors.shape
         large = rows * width > self.large and min(rows, width) <= MAX_WHITENED
         whitened = Whitened(train, self.objective) if large else None
         for c in costs:
             yield self._fitted(c, *(whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)))
 
-    def _solve(self, train: Part, c: float) -> Solution:
+    def _solve(self, train: LabelledVectors, c: float) -> Solution:
         with one_scipy_thread():
             converged = fit_converged(estimator := self.estimator(c), train)
         return estimator.coef_, estimator.intercept_, converged
@@ -85,7 +85,7 @@ class Svm(Linear):
         return LinearSVC(C=c, dual=False, tol=1e-6, max_iter=self.max_iter)
 
 
-def fit_converged(estimator: Any, train: Part) -> bool:
+def fit_converged(estimator: Any, train: LabelledVectors) -> bool:
     """Fit a scikit-learn estimator, and tell whether it converged."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)

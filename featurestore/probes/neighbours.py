@@ -8,9 +8,9 @@ import faiss
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.probes.arrays import blocks, build, scattered
 from featurestore.probes.faiss_gpu import GPU_MAX_K, is_tried, search_on_gpu
 from featurestore.probes.faiss_gpu import choose_gpu as choose_gpu
+from featurestore.util.matrices import blocks, build, scattered
 
 log = logging.getLogger(__name__)
 

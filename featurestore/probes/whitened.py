@@ -11,8 +11,8 @@ import numpy as np
 from scipy import linalg, optimize, special
 from threadpoolctl import ThreadpoolController
 
-from featurestore.probes.arrays import blocks
-from featurestore.probes.classifier import Part
+from featurestore.probes.classifier import LabelledVectors
+from featurestore.util.matrices import blocks
 
 Solution = tuple[np.ndarray, np.ndarray, bool]  # coefficients, intercepts, and whether the solver converged
 
@@ -53,7 +53,7 @@ def one_scipy_thread() -> AbstractContextManager[object]:
 class Whitened:
     """The train rows and their scatter matrix, which serves every C."""
 
-    def __init__(self, train: Part, objective: Objective) -> None:
+    def __init__(self, train: LabelledVectors, objective: Objective) -> None:
         self.vectors, self.objective, self.basis = train.vectors, objective, None
         if train.vectors.shape[1] > len(train.vectors):
             # The best weights lie in the span of the rows, and rotating into it changes neither scores nor penalty.

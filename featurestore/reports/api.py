@@ -8,8 +8,8 @@ from pathlib import Path
 
 from featurestore.datasets.changes import compare
 from featurestore.errors import DamagedError, InputError, NotFoundError, warn
-from featurestore.probes.ranking import rank
-from featurestore.probes.runs import Location, Run, list_runs, load_run
+from featurestore.evaluation.runs.ranking import rank
+from featurestore.evaluation.runs.run import Location, Run, list_runs, load_run
 from featurestore.reports.contents import Report
 from featurestore.reports.latex import to_latex
 from featurestore.reports.markdown import to_markdown
@@ -17,7 +17,7 @@ from featurestore.reports.spreadsheet import to_csv
 from featurestore.reports.webpage import to_html
 from featurestore.store import Store
 from featurestore.store import open as open_store
-from featurestore.store.dumping import replacing
+from featurestore.store.transfer.dumping import replacing
 
 FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_csv}
 

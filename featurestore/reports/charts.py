@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from featurestore.probes.metrics import NO_ANSWER
-from featurestore.probes.runs import Run
+from featurestore.evaluation.runs.run import Run
 from featurestore.reports.contents import Report, winner
+from featurestore.scores.metrics import NO_ANSWER
 
 MAX_CLASSES = 12  # in a confusion matrix; more are folded into one row and column
 OTHERS = None

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from featurestore.formulas import printable
+from featurestore.evaluation.runs.run import Run
+from featurestore.evaluation.runs.summary import describe_settings, summary
 from featurestore.probes.grid import Point
-from featurestore.probes.runs import Run
-from featurestore.probes.summary import describe_settings, summary
 from featurestore.store import Store
+from featurestore.util.plain_text import printable
 
 SETTING_LETTERS = 80
 _WORDS = {"setup", "classifier", "precision", "settings", "run", "table", "feature", "recipe", "versions", "read by"}

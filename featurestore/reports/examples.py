@@ -7,14 +7,14 @@ import numpy as np
 
 from featurestore.datasets.cells import Cell, ImageRef
 from featurestore.errors import DamagedError, NotFoundError, warn
-from featurestore.probes.metrics import strings
-from featurestore.probes.runs import Run
+from featurestore.evaluation.runs.run import Run
 from featurestore.reports.contents import clipped
 from featurestore.reports.outcomes import ABSENT, MAP_ROWS, Outcomes, TestRow
 from featurestore.reports.thumbnails import thumbnails
 from featurestore.reports.vector_map import VectorMaps
+from featurestore.scores.metrics import strings
 from featurestore.store import Store
-from featurestore.store.joins import locate
+from featurestore.util.joins import positions_of
 
 CELL_LETTERS = 500
 
@@ -53,8 +53,8 @@ def _answers(outcomes: Outcomes, index: int, run: Run, maps: VectorMaps) -> dict
     return {
         "predicted": predicted[outcomes.shown].tolist(),
         "percent": None if np.isnan(confidence).all() else np.nan_to_num(confidence * 100).round().astype(int).tolist(),
-        "mistakes": locate(outcomes.mistakes[index], outcomes.shown).tolist(),
-        "mapped": locate(mapped, outcomes.shown).tolist(),
+        "mistakes": positions_of(outcomes.mistakes[index], outcomes.shown).tolist(),
+        "mapped": positions_of(mapped, outcomes.shown).tolist(),
         "map": maps.of(run, [outcomes.rows[row].id for row in mapped.tolist()]),
     }
 
@@ -83,7 +83,7 @@ def _cells(store: Store, source: Source, rows: list[TestRow]) -> dict[int, Cells
     name, version, split = source
     table = store.dataset(name, version)
     places = np.flatnonzero([(row.dataset, row.split) == (name, split) for row in rows])
-    positions = locate(strings([rows[place].id for place in places]), table.rows(split).ids)
+    positions = positions_of(strings([rows[place].id for place in places]), table.rows(split).ids)
     found = table.cells(split, positions[positions >= 0])
     return {
         place: tuple((column, _short(cell)) for column, cell in cells.items() if cell)

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from featurestore.probes.runs import Run
+from featurestore.evaluation.runs.run import Run
 from featurestore.reports.contents import setting, winner
 
 MAX_VALUES, MAX_CELLS = 20, 400

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from featurestore.probes.metrics import NO_ANSWER
-from featurestore.probes.runs import PREDICTIONS, Predictions, Run
+from featurestore.evaluation.runs.run import PREDICTIONS, Predictions, Run
+from featurestore.scores.metrics import NO_ANSWER
 
 MAX_ROWS = 3000
 MISTAKES, MAP_ROWS, PER_PAIR = 12, 600, 3

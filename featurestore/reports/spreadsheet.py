@@ -5,10 +5,10 @@ import io
 from typing import Any
 
 from featurestore.errors import warn
-from featurestore.formulas import never_a_formula
-from featurestore.probes.runs import Run
-from featurestore.probes.summary import describe_settings
+from featurestore.evaluation.runs.run import Run
+from featurestore.evaluation.runs.summary import describe_settings
 from featurestore.reports.contents import Report
+from featurestore.util.plain_text import never_a_formula
 
 
 def to_csv(report: Report) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from featurestore.datasets.cells import ImageRef
-from featurestore.datasets.images import open_image
+from featurestore.datasets.images.decoding import open_image
 from featurestore.errors import FstoreError
 
 MAX_THUMBNAILS = 600

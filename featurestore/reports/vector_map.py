@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from featurestore.errors import DamagedError, NotFoundError
-from featurestore.probes.prediction import pinned_selections
-from featurestore.probes.runs import Run
+from featurestore.evaluation.runs.run import Run
+from featurestore.evaluation.runs.saved_classifier import pinned_selections
 from featurestore.store import Store
 
 MIN_ROWS = 3

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import jinja2
 
-from featurestore.probes.runs import Run
+from featurestore.evaluation.runs.run import Run
 from featurestore.reports import charts
 from featurestore.reports.contents import Report, clipped, number
 from featurestore.reports.examples import examples

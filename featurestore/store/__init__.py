@@ -1,14 +1,14 @@
 """The store: versioned tables and vectors, as plain Zarr in a folder or on S3."""
 
-from featurestore.store.current import FeatureInfo
+from featurestore.store.catalog.runs import Draft, Runs
+from featurestore.store.catalog.tables import DatasetAdded
+from featurestore.store.features.current import FeatureInfo
+from featurestore.store.features.parts import PartWriter
+from featurestore.store.features.reuse import ReusableVectors
+from featurestore.store.features.selection import Features, Selection
+from featurestore.store.features.versions import Version
 from featurestore.store.keys import FeatureName, Key, parse_feature
-from featurestore.store.parts import PartWriter
-from featurestore.store.pool import Pool
-from featurestore.store.runs import Draft, Runs
-from featurestore.store.selection import Features, Selection
 from featurestore.store.store import Store, open
-from featurestore.store.tables import DatasetAdded
-from featurestore.store.versions import Version
 
 __all__ = [
     "DatasetAdded",
@@ -18,7 +18,7 @@ __all__ = [
     "Features",
     "Key",
     "PartWriter",
-    "Pool",
+    "ReusableVectors",
     "Runs",
     "Selection",
     "Store",

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from featurestore.datasets.names import check_name
 from featurestore.errors import InputError
+from featurestore.util.names import check_name
 
 _FEATURE = re.compile(r"([^:@]+):([^:@]+)(?::([^:@]+))?(?:@([^:@]+))?")
 

@@ -5,36 +5,36 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from featurestore import s3
 from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.names import split_name
 from featurestore.errors import InputError
-from featurestore.store import reading
-from featurestore.store.backend import Backend
-from featurestore.store.bucket import Bucket
-from featurestore.store.claims import again_if_removed
-from featurestore.store.cleanup import Cleanup, Confirm, carry_out
-from featurestore.store.current import FeatureInfo, find_feature, list_features
-from featurestore.store.documents import Document
-from featurestore.store.folder import Folder
-from featurestore.store.garbage import plan_gc
-from featurestore.store.history import Event, history
+from featurestore.store.catalog.history import Event, history
+from featurestore.store.catalog.runs import Runs
+from featurestore.store.catalog.settings import all_model_settings, model_settings, save_model_settings
+from featurestore.store.catalog.tables import DatasetAdded, Tables
+from featurestore.store.catalog.tags import Tag, list_tags, make_tag, read_tag
+from featurestore.store.features import reading
+from featurestore.store.features.current import FeatureInfo, find_feature, list_features
+from featurestore.store.features.reuse import ReusableVectors
+from featurestore.store.features.selection import Features, Ids, Selection
+from featurestore.store.features.versions import Version, published, version_reservations
+from featurestore.store.io.bucket import Bucket
+from featurestore.store.io.documents import Document
+from featurestore.store.io.folder import Folder
+from featurestore.store.io.publishing import again_if_removed
+from featurestore.store.io.root import check_format
+from featurestore.store.io.storage import Storage
 from featurestore.store.keys import FeatureName, Key, parse_feature, version_number
-from featurestore.store.pool import Pool
-from featurestore.store.removal import Removal, tidy
-from featurestore.store.root import check_format
-from featurestore.store.runs import Runs
-from featurestore.store.selection import Features, Ids, Selection
-from featurestore.store.settings import all_model_settings, model_settings, save_model_settings
-from featurestore.store.tables import DatasetAdded, Tables
-from featurestore.store.tags import Tag, list_tags, make_tag, read_tag
-from featurestore.store.verifying import Verification, Verifier
-from featurestore.store.versions import Version, published, version_claims
+from featurestore.store.upkeep.deleting import Cleanup, Confirm, carry_out
+from featurestore.store.upkeep.gc import plan_gc
+from featurestore.store.upkeep.rm import Removal, tidy
+from featurestore.store.upkeep.verify import Verification, Verifier
+from featurestore.util import s3
+from featurestore.util.names import split_name
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from featurestore.store.dumping import Dumped
+    from featurestore.store.transfer.dumping import Dumped
 
 File = str | os.PathLike[str]
 Feature = str | FeatureName
@@ -46,10 +46,10 @@ class Store:
     """Datasets, features and runs in a folder or on S3. Each call sees what other processes have published."""
 
     def __init__(self, location: File = "store") -> None:
-        self.backend = _backend_for(os.fspath(location))
-        self.location = self.backend.location
-        self.tables, self.runs = Tables(self.backend), Runs(self.backend)
-        check_format(self.backend)
+        self.storage = _backend_for(os.fspath(location))
+        self.location = self.storage.location
+        self.tables, self.runs = Tables(self.storage), Runs(self.storage)
+        check_format(self.storage)
 
     def __repr__(self) -> str:
         return f"<Store {self.location}>"
@@ -70,7 +70,7 @@ class Store:
         name = self.tables.pick(name)
         number = None if ref is None else version_number(ref)
         if isinstance(ref, str) and number is None:
-            number = read_tag(self.backend, name, ref).dataset_version
+            number = read_tag(self.storage, name, ref).dataset_version
         return self.tables.get(name, number)
 
     def datasets(self) -> list[str]:
@@ -100,21 +100,21 @@ class Store:
         name = parse_feature(feature)
         table = dataset if isinstance(dataset, Dataset) else self.tables.pick(dataset)
         if split is None or isinstance(split, str):
-            selection = reading.resolve(self.backend, self.tables, name, split, table)
+            selection = reading.resolve(self.storage, self.tables, name, split, table)
         else:
-            selection = reading.resolve_splits(self.backend, self.tables, name, split, table)
+            selection = reading.resolve_splits(self.storage, self.tables, name, split, table)
         return selection if ids is None else selection.with_ids(ids)
 
     @again_if_removed
     def features(self, dataset: Which = None) -> list[FeatureInfo]:
         """The stored features of one dataset, or of all."""
         tables = self.datasets() if dataset is None else [dataset]
-        return [feature for table in tables for feature in list_features(self.backend, self._table(table))]
+        return [feature for table in tables for feature in list_features(self.storage, self._table(table))]
 
     @again_if_removed
     def latest(self, key: Key) -> Version | None:
         """A key's newest version, damaged or not."""
-        return next(published(version_claims(self.backend, key.path)), None)
+        return next(published(version_reservations(self.storage, key.path)), None)
 
     def import_vectors(
         self,
@@ -133,10 +133,10 @@ class Store:
         An array stands for a .npy file, and a sequence for a file of ids.
         Rows that the file doesn't name keep their vectors, unless `replace` is set.
         """
-        from featurestore.store.importing import import_vectors
+        from featurestore.store.transfer.importing import import_vectors
 
         return import_vectors(
-            self.backend,
+            self.storage,
             self._table(dataset),
             parse_feature(feature),
             file,
@@ -151,36 +151,36 @@ class Store:
         self, feature: Feature, out: File, split: Splits = None, dataset: Which = None, *, ids: File | None = None
     ) -> "Dumped":
         """Write a feature as .npz, .parquet or .npy. The ids of a .npy go to the file `ids`, or to NAME.ids.txt."""
-        from featurestore.store.dumping import dump
+        from featurestore.store.transfer.dumping import dump
 
         return dump(self.resolve(feature, split, dataset), Path(out), Path(ids) if ids else None)
 
     @again_if_removed
     def tag(self, name: str, dataset: Which = None) -> Tag:
         """Pin the dataset and its current features, so that FEATURE@name reads them for ever."""
-        return make_tag(self.backend, self._table(dataset), name.removeprefix("@"))
+        return make_tag(self.storage, self._table(dataset), name.removeprefix("@"))
 
     def tags(self, dataset: str | None = None) -> list[Tag]:
         """The tags of one dataset, or of all."""
         names = [self.tables.pick(dataset)] if dataset else self.datasets()
-        return [tag for name in names for tag in list_tags(self.backend, name)]
+        return [tag for name in names for tag in list_tags(self.storage, name)]
 
     def show(self, feature: Feature, split: str | None = None, dataset: str | None = None) -> list[Version]:
         """The version behind a feature on each split, even where a read would refuse it."""
-        return reading.versions_behind(self.backend, self.dataset(dataset), parse_feature(feature), split)
+        return reading.versions_behind(self.storage, self.dataset(dataset), parse_feature(feature), split)
 
     @again_if_removed
     def log(self, feature: Feature | None = None, split: str | None = None, dataset: str | None = None) -> list[Event]:
         """Each version of a dataset and its features, or of one feature, with what changed and why."""
         name = self.tables.pick(dataset)
         folder = self._folder(name, feature) if feature else None
-        return history(self.backend, self.tables, name, folder, split and split_name(split))
+        return history(self.storage, self.tables, name, folder, split and split_name(split))
 
     def verify(self, *features: Feature, dataset: str | None = None) -> Verification:
         """Check every digest, and record the damage so that the next `materialize` recomputes just that."""
         name = self.tables.pick(dataset) if dataset or features or not self.datasets() else None
         folders = [self._folder(str(name), feature) for feature in features]
-        return Verifier(self.backend, self.tables).verify(name, folders)
+        return Verifier(self.storage, self.tables).verify(name, folders)
 
     def rm(
         self,
@@ -197,10 +197,10 @@ class Store:
         """
 
         def plan() -> Cleanup:
-            return Removal(self.backend, self.tables, dataset, split).plan(targets, runs)
+            return Removal(self.storage, self.tables, dataset, split).plan(targets, runs)
 
-        cleanup = carry_out(self.backend, plan, dry_run=dry_run, confirm=confirm)
-        tidy(self.backend, cleanup)
+        cleanup = carry_out(self.storage, plan, dry_run=dry_run, confirm=confirm)
+        tidy(self.storage, cleanup)
         return cleanup
 
     def gc(
@@ -220,27 +220,27 @@ class Store:
 
         @again_if_removed
         def plan() -> Cleanup:
-            return plan_gc(self.backend, self.tables, dataset and self.tables.pick(dataset), keep_last, parts)
+            return plan_gc(self.storage, self.tables, dataset and self.tables.pick(dataset), keep_last, parts)
 
-        return carry_out(self.backend, plan, dry_run=dry_run, confirm=confirm, runs_count=keep_last is None)
+        return carry_out(self.storage, plan, dry_run=dry_run, confirm=confirm, runs_count=keep_last is None)
 
     def model_settings(self, dataset: str, model: str) -> Document | None:
-        return model_settings(self.backend, dataset, model)
+        return model_settings(self.storage, dataset, model)
 
     def all_model_settings(self) -> list[Document]:
         """The settings that each model was last run with on each dataset, newest first."""
-        return all_model_settings(self.backend)
+        return all_model_settings(self.storage)
 
     def save_model_settings(self, dataset: str, model: str, settings: Document) -> None:
-        save_model_settings(self.backend, dataset, model, settings)
+        save_model_settings(self.storage, dataset, model, settings)
 
-    def pool(self, fingerprint: str, fresh: bool = False) -> Pool:
-        return Pool(self.backend, fingerprint, fresh)
+    def reusable(self, fingerprint: str, fresh: bool = False) -> ReusableVectors:
+        return ReusableVectors(self.storage, fingerprint, fresh)
 
     def _folder(self, dataset: str, feature: Feature) -> str:
         name = parse_feature(feature)
-        if not version_claims(self.backend, folder := f"{dataset}/{name.model}/{name.input}"):
-            find_feature(self.backend, self.dataset(dataset), name)  # raises, naming the nearest
+        if not version_reservations(self.storage, folder := f"{dataset}/{name.model}/{name.input}"):
+            find_feature(self.storage, self.dataset(dataset), name)  # raises, naming the nearest
         return folder
 
     def _table(self, dataset: Which) -> Dataset:
@@ -252,7 +252,7 @@ def open(location: File | Store = "store") -> Store:
     return location if isinstance(location, Store) else Store(location)
 
 
-def _backend_for(location: str) -> Backend:
+def _backend_for(location: str) -> Storage:
     if location.startswith(s3.SCHEME):
         return Bucket(location)
     if "://" in location or location.startswith("s3:") or not location:

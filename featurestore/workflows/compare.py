@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from featurestore.datasets import Dataset, slug
+from featurestore.datasets import Dataset
 from featurestore.engine.materialize import materialize
 from featurestore.engine.naming import model_settings
 from featurestore.errors import InputError, suggest
-from featurestore.models.checkpoint import locate
+from featurestore.evaluation.api import logistic
+from featurestore.evaluation.runs.ranking import Evaluation
+from featurestore.evaluation.runs.run import Location
+from featurestore.models.checkpoint import resolve_source
 from featurestore.models.presets import presets
 from featurestore.models.settings import ModelOptions, ModelSettings
-from featurestore.probes.api import logistic
-from featurestore.probes.ranking import Evaluation
-from featurestore.probes.runs import Location
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
+from featurestore.util.names import slug
 
 ALL_COLUMNS = "mm_all"
 Inputs = dict[str, tuple[str, ...]]
@@ -91,25 +92,25 @@ def _settings(
     store: Store, dataset: str, model: str | Path, models: Sequence[str | Path], asked: ModelOptions, device: str | None
 ) -> ModelSettings:
     """A folder whose name another model has, here or in the store, takes its parents' names too: `a/best` is a-best."""
-    settle = partial(model_settings, store, dataset, model, asked, device=device)
+    resolve_settings = partial(model_settings, store, dataset, model, asked, device=device)
     if not (names := _folder_names(model)):
-        return settle()
+        return resolve_settings()
     stored = {name: settings for name in names if (settings := store.model_settings(dataset, name))}
     for name, settings in stored.items():
-        if ModelSettings.from_json(settings).origin == locate(str(model)):
-            return settle(name)
+        if ModelSettings.from_json(settings).origin == resolve_source(str(model)):
+            return resolve_settings(name)
     rivals = [_folder_names(other) or [slug(str(other))] for other in models]
     taken = {name for others in rivals if others != names for name in others}
     *shorter, longest = [name for name in names if name not in taken] or names
     for name in shorter:
         with suppress(InputError):  # the store has another model of that name; any other fault is raised below
-            return settle(name)
-    return settle(longest)
+            return resolve_settings(name)
+    return resolve_settings(longest)
 
 
 def _folder_names(model: str | Path) -> list[str]:
     """What a model's folder could be called, the shortest first."""
-    if str(model) in presets() or not (path := Path(locate(str(model)))).is_absolute():
+    if str(model) in presets() or not (path := Path(resolve_source(str(model)))).is_absolute():
         return []
     return [slug("/".join(path.parts[-count:])) for count in range(1, len(path.parts))]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from featurestore.engine.materialize import materialize
 from featurestore.errors import InputError
-from featurestore.probes.api import probe
-from featurestore.probes.ranking import Evaluation
-from featurestore.probes.runs import Location, Run
+from featurestore.evaluation.api import probe
+from featurestore.evaluation.runs.ranking import Evaluation
+from featurestore.evaluation.runs.run import Location, Run
 from featurestore.store import open as open_store
 from featurestore.workflows.shapes import TABLE, write_shapes
 

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from xxhash import xxh3_128_digest
 
-from featurestore.datasets import Change, Dataset, compare, file_digests, files, read_dataset
+from featurestore.datasets import Change, Dataset, compare, file_digests, read_dataset
+from featurestore.datasets.images import files
 from featurestore.errors import InputError, NotFoundError
 from tests.datasets.files import picture, read, reloaded, saved, write
 

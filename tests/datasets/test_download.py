@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import featurestore
-from featurestore.datasets import download, limits, open_image, read_dataset
+from featurestore.datasets import limits, open_image, read_dataset
+from featurestore.datasets.ingest import download
 from featurestore.errors import FstoreWarning, InputError
 from tests.datasets.files import as_csv, column, picture, read, split_of, write
 from tests.datasets.test_published import factify

@@ -1,7 +1,8 @@
 import pytest
 
-from featurestore.datasets import Change, check_name, compare, read_dataset, slug
+from featurestore.datasets import Change, compare, read_dataset
 from featurestore.errors import FstoreWarning, InputError
+from featurestore.util.names import check_name, slug
 from tests.datasets.files import column, picture, read, rows_of, write
 
 

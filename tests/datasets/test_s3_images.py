@@ -1,8 +1,9 @@
 import pytest
 
-from featurestore import s3
-from featurestore.datasets import image_ref, open_image, s3_images
+from featurestore.datasets import image_ref, open_image
+from featurestore.datasets.images import s3 as s3_images
 from featurestore.errors import StaleError, StorageError
+from featurestore.util import s3
 from tests.datasets.files import picture, read, write
 from tests.s3_server import s3_server, s3_url  # noqa: F401
 
@@ -15,7 +16,7 @@ def folder(s3_url):  # noqa: F811
 
 
 def put(url, data):
-    bucket, key = s3.locate(url)
+    bucket, key = s3.client_for(url)
     bucket.put(key, data)
 
 

@@ -16,7 +16,7 @@ def store(tmp_path, rows):
 @pytest.fixture
 def batches(monkeypatch, unchecked):
     """Every pack that reaches a packed model."""
-    from featurestore.engine.runners import PackedRunner
+    from featurestore.engine.torch.runners import PackedRunner
 
     seen, launch = [], PackedRunner.launch
     monkeypatch.setattr(

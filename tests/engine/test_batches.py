@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featurestore.engine.runners import padded_batches
+from featurestore.engine.torch.runners import padded_batches
 
 
 @settings(derandomize=True, max_examples=100)

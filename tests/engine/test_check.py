@@ -9,9 +9,11 @@ import torch
 from PIL import Image
 
 from featurestore import FstoreError, FstoreWarning, materialize
-from featurestore.engine import attention, checked_runner, cpu_kernels, embedder, torch_backend
+from featurestore.engine import encoder
 from featurestore.engine.pace import Pace
-from featurestore.engine.runners import OneRowRunner, PackedRunner
+from featurestore.engine.torch import attention, checked_runner, cpu_kernels
+from featurestore.engine.torch import backend as torch_backend
+from featurestore.engine.torch.runners import OneRowRunner, PackedRunner
 from tests.engine import reference
 from tests.engine.flash import use_flash
 from tests.engine.tiny import checkpoint
@@ -124,7 +126,7 @@ def test_a_compile_that_raises_or_is_wrong_is_dropped(job, compiler, broken):
 
 def test_a_short_job_is_not_compiled(job, compiler, monkeypatch):
     compiler(lambda forward: raising)
-    monkeypatch.setattr(embedder.Pace, "seconds_for", lambda self, tokens: 10.0)
+    monkeypatch.setattr(encoder.Pace, "seconds_for", lambda self, tokens: 10.0)
     monkeypatch.setattr(checked_runner, "COMPILE_SECONDS", 20)
     assert job()[1] == []
 
@@ -166,7 +168,7 @@ def test_a_pass_is_remembered_for_its_recipe_and_libraries_and_a_failure_is_not(
         return bool(plain_runs)
 
     assert [checks(precision="fp32"), checks(), checks(precision="bf16"), checks()] == [True, False, True, False]
-    monkeypatch.setattr("featurestore.engine.check._installed", lambda library: "99")
+    monkeypatch.setattr("featurestore.engine.torch.check._installed", lambda library: "99")
     assert [checks(), checks()] == [True, False]
     use_flash(monkeypatch, "leak")
     for _ in range(2):
@@ -201,8 +203,8 @@ def test_a_windowed_tower_attends_once_a_layer(store, tmp_path, monkeypatch, unc
 
 
 def test_doctor_checks_and_times_a_model(cli, monkeypatch):
-    monkeypatch.setattr("featurestore.engine.model_trial.TEXTS", 16)
-    monkeypatch.setattr("featurestore.engine.model_trial.PHOTOS", 8)
+    monkeypatch.setattr("featurestore.engine.diagnosis.model_trial.TEXTS", 16)
+    monkeypatch.setattr("featurestore.engine.diagnosis.model_trial.PHOTOS", 8)
     command = ["doctor", "--model", checkpoint("idefics3"), "--precision", "fp32", "--json"]
     lines = cli(*command)
     assert [line["kind"] for line in lines] == ["model", "path", "speed", "speed", "memory"]

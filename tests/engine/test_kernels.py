@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from featurestore import materialize
-from featurestore.engine import attention, pack
-from featurestore.engine.cpu_kernels import WidenedLinear
-from featurestore.engine.torch_backend import ComputePath, TorchBackend
+from featurestore.engine.torch import attention, pack
+from featurestore.engine.torch.backend import ComputePath, TorchBackend
+from featurestore.engine.torch.cpu_kernels import WidenedLinear
 from featurestore.models.presets import Preset
-from featurestore.models.row_scaled import RowScaledLinear
-from featurestore.models.settings import ModelOptions, settle
+from featurestore.models.quantization.row_scaled import RowScaledLinear
+from featurestore.models.settings import ModelOptions, resolve_settings
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
 
@@ -29,7 +29,9 @@ def test_row_scaled_layers_follow_the_float_layer(precision, tolerance, count):
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_layers_with_flash_attention_compile_whole_and_once(precision):
     """Tensors without data go through the real flash call's shape rules."""
-    model = settle("m", Preset("", str(checkpoint("windowed"))), None, ModelOptions(precision=precision)).open()
+    model = resolve_settings(
+        "m", Preset("", str(checkpoint("windowed"))), None, ModelOptions(precision=precision)
+    ).open()
     TorchBackend(model, torch.device("cpu"), model.describe(model.checkpoint)).use(ComputePath("packed", "flash"))
     model.network.to("meta")
     graphs = []
@@ -52,7 +54,7 @@ def test_layers_with_flash_attention_compile_whole_and_once(precision):
 
 
 def test_two_lanes_give_the_one_row_vectors_and_restore_the_thread_count(store, rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("featurestore.engine.torch_backend.CPU_TOKENS", 50)
+    monkeypatch.setattr("featurestore.engine.torch.backend.CPU_TOKENS", 50)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from featurestore import materialize
-from featurestore.engine import plan, torch_backend
+from featurestore.engine import plan
+from featurestore.engine.torch import backend as torch_backend
 from featurestore.models import families
 from tests.engine import reference, tables
 from tests.engine.reference import assert_equal_rows

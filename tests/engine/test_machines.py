@@ -15,12 +15,13 @@ import transformers
 from scipy.spatial.distance import cdist
 
 import featurestore
-from featurestore import FstoreError, FstoreWarning, devices, materialize
+from featurestore import FstoreError, FstoreWarning, materialize
 from featurestore.engine import advice
-from featurestore.engine.runners import PackedRunner
-from featurestore.export import providers
+from featurestore.engine.onnx.runtime import providers
+from featurestore.engine.torch.runners import PackedRunner
 from featurestore.models import precision
 from featurestore.probes import faiss_gpu, neighbours
+from featurestore.util import devices
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 from tests.models import tiny as presets

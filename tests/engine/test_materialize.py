@@ -13,9 +13,10 @@ import zarr
 from PIL import Image
 
 from featurestore import FstoreError, FstoreWarning, materialize
-from featurestore.engine import embedder, plan, torch_backend
-from featurestore.engine.runners import PackedRunner
-from featurestore.models.vlm import VisionLanguageModel
+from featurestore.engine import encoder, plan
+from featurestore.engine.torch import backend as torch_backend
+from featurestore.engine.torch.runners import PackedRunner
+from featurestore.models.families.vlm_base import VisionLanguageModel
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 
@@ -117,8 +118,10 @@ def test_a_defined_input_is_remembered(store):
 
 @pytest.mark.parametrize("window", [4096, 64])
 def test_each_image_is_seen_once(store, monkeypatch, unchecked, window):
-    seen, see = [], VisionLanguageModel.see
-    monkeypatch.setattr(VisionLanguageModel, "see", lambda self, pictures: seen.extend(pictures) or see(self, pictures))
+    seen, see = [], VisionLanguageModel.encode_images
+    monkeypatch.setattr(
+        VisionLanguageModel, "encode_images", lambda self, pictures: seen.extend(pictures) or see(self, pictures)
+    )
     monkeypatch.setattr(torch_backend, "CPU_TOKENS", 40)
     monkeypatch.setattr(plan, "WINDOW", window)
     embed(store, "idefics3", inputs=["mm_claim", "mm_evidence", "claim_image"])
@@ -189,7 +192,7 @@ def test_nan_names_the_row_and_publishes_nothing(store, monkeypatch, unchecked):
 
 def test_ctrl_c_keeps_finished_work(store, cli, monkeypatch):
     monkeypatch.setattr(torch_backend, "CPU_TOKENS", 1)
-    recorded, record = [], embedder.Embedder._record
+    recorded, record = [], encoder.Encoder._record
 
     def interrupted(self, *arguments):
         if len(recorded) == 3:
@@ -197,7 +200,7 @@ def test_ctrl_c_keeps_finished_work(store, cli, monkeypatch):
             raise KeyboardInterrupt
         recorded.append(record(self, *arguments))
 
-    monkeypatch.setattr(embedder.Embedder, "_record", interrupted)
+    monkeypatch.setattr(encoder.Encoder, "_record", interrupted)
     command = ["materialize", "--model", checkpoint("llama"), "--input", "evidence"]
     assert "run the same command again" in cli(*command, "--precision", "fp32", fails=True)
     resumed = cli(*command, "--json")

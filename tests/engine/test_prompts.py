@@ -35,15 +35,15 @@ def test_any_text_comes_back_whole_from_its_tokens(text):
     model = opened("llama")
     [prompt] = model.prompts([[text]])
     assert controls(prompt.ids) == [0]
-    assert prompt.cut or prompt.ids.tolist() == model.tokenizer.encode(text, split_special_tokens=True)
-    assert prompt.cut or model.tokenizer.decode(prompt.ids[1:]) == text
+    assert prompt.truncated or prompt.ids.tolist() == model.tokenizer.encode(text, split_special_tokens=True)
+    assert prompt.truncated or model.tokenizer.decode(prompt.ids[1:]) == text
 
 
 @pytest.mark.parametrize("name", ["idefics3", "tiny-llava"])
 def test_a_long_text_is_cut_and_the_image_and_ending_stay(name):
     model = opened(name, max_tokens=70)
     long, short = model.prompts([[picture(model), "river " * 50_000], [picture(model), "river"]])
-    assert (len(long.ids), long.cut, short.cut) == (70, True, False)
+    assert (len(long.ids), long.truncated, short.truncated) == (70, True, False)
     assert controls(long.ids) == controls(short.ids)
     assert model.tokenizer.decode(long.ids).endswith("<end_of_utterance>\nAssistant:")
 
@@ -88,5 +88,5 @@ def test_a_huge_text_is_cut_as_if_it_were_tokenized_whole(monkeypatch, name, sta
         model.prompter, "_encode", lambda rows: read.extend(len(row[0]) for row in rows) or encode(rows)
     )
     [prompt] = model.prompts([[text]])
-    assert (prompt.ids.tolist(), prompt.cut) == (want, True)
+    assert (prompt.ids.tolist(), prompt.truncated) == (want, True)
     assert max(read) < len(text) / 10

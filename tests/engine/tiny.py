@@ -10,7 +10,7 @@ import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from featurestore.models.presets import Preset
-from featurestore.models.settings import ModelOptions, settle
+from featurestore.models.settings import ModelOptions, resolve_settings
 from tests.engine.tables import WORDS
 
 HOME = tempfile.TemporaryDirectory(prefix="fstore-tiny-")
@@ -45,7 +45,7 @@ def checkpoint(name):
 def opened(name, **options):
     """A tiny model that can prepare rows; its weights are not loaded."""
     asked = ModelOptions(**{"precision": "fp32"} | options)
-    return settle(name, Preset("", str(checkpoint(name))), None, asked).open()
+    return resolve_settings(name, Preset("", str(checkpoint(name))), None, asked).open()
 
 
 def builder(build):

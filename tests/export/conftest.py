@@ -11,5 +11,5 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("featurestore.engine.exporting._release", lambda: None)
-    monkeypatch.setattr("featurestore.engine.trials.SHORTEST_TIMING", 0)
+    monkeypatch.setattr("featurestore.engine.onnx.exporter._release", lambda: None)
+    monkeypatch.setattr("featurestore.engine.onnx.trials.SHORTEST_TIMING", 0)

@@ -5,8 +5,8 @@ import warnings
 import torch
 import transformers as tf
 
-from featurestore.export.graph import Part, write_graph
-from featurestore.export.plans import read_plan
+from featurestore.engine.onnx.graph.build import Part, write_graph
+from featurestore.engine.onnx.plans import read_plan
 from tests.engine.tiny import TEXT, builder, checkpoint, opened, tokenizer
 
 

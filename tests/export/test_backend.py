@@ -10,8 +10,8 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 import featurestore
+from featurestore.engine.onnx.plans import INT8_SCHEME
 from featurestore.errors import InputError, ModelError
-from featurestore.export.plans import INT8_SCHEME
 from featurestore.models import base
 from tests.engine import reference, tables
 from tests.engine.tiny import checkpoint

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import featurestore
+from featurestore.engine.onnx.gate import judge
 from featurestore.errors import InputError, ModelError
-from featurestore.export.gate import judge
 from tests.engine import reference, tables
 from tests.engine.tiny import checkpoint
 from tests.export.graphs import foreign_graph

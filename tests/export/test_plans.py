@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import featurestore
+from featurestore.engine.onnx.plans import Plan, Range, read_plan, shipped_plans
+from featurestore.engine.onnx.runtime.trt import profiles
 from featurestore.errors import InputError
-from featurestore.export.plans import Plan, Range, read_plan, shipped_plans
-from featurestore.export.trt import profiles
 from tests.engine.tiny import checkpoint
 
 

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import featurestore
-from featurestore.engine import trials
-from featurestore.engine.onnx_runner import Exported, OnnxRunner
+from featurestore.engine.onnx import trials
+from featurestore.engine.onnx.graph.build import row_shape
+from featurestore.engine.onnx.runner import Exported, OnnxRunner
+from featurestore.engine.onnx.runtime import providers, sessions, trt
 from featurestore.errors import ModelError
-from featurestore.export import providers, sessions, trt
-from featurestore.export.graph import row_shape
 from featurestore.models.views import View
 from tests.engine import reference, tables
 from tests.engine.tiny import checkpoint

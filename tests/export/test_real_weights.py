@@ -69,6 +69,6 @@ def test_a_graph_above_2_gb_runs_after_a_move(store, tmp_path, rows, monkeypatch
     [export] = featurestore.export_model(store, checkpoint("huge-bert"), plan="cpu")
     assert (export.folder / "model.onnx.data").stat().st_size > 2**31
     monkeypatch.setenv("FSTORE_CACHE", str(shutil.move(tmp_path / "cache", tmp_path / "moved")))
-    monkeypatch.delattr("featurestore.engine.exporting.Exporter")
+    monkeypatch.delattr("featurestore.engine.onnx.exporter.Exporter")
     featurestore.materialize(store, checkpoint("huge-bert"), backend="onnx", device="cpu")
     reference.assert_equal_rows(store, "huge-bert", tmp_path, rows, reference.Text(checkpoint("huge-bert"), 64))

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import featurestore
 from featurestore.errors import FstoreError
-from featurestore.models.nf4 import import_bitsandbytes
+from featurestore.models.quantization.nf4 import import_bitsandbytes
 from tests.engine import reference, tables, tiny
 
 KINDS = {

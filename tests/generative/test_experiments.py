@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from featurestore.workflows.experiment_file import read_experiment
+from featurestore.workflows.experiments.experiment_file import read_experiment
 from tests.engine import tables, tiny
 from tests.models.tiny import checkpoint
 

@@ -45,13 +45,13 @@ def test_qwen_answers_in_its_prompt_s_regime(tmp_path, rows, prompt, preset):
         ids = torch.tensor([*made.ids, *answer])
         embeddings = generator.get_input_embeddings()(ids)
         if sees:
-            embeddings[: len(made.ids)][made.ids == model.image_token_id] = model.see(made.pictures)[0]
-        with model.in_regime(model.regime(made)):
+            embeddings[: len(made.ids)][made.ids == model.image_token_id] = model.encode_images(made.pictures)[0]
+        with model.fixed_batch_key(model.batch_key(made)):
             return generator(inputs_embeds=embeddings[None]).logits[0, len(made.ids) - 1 :].log_softmax(-1)
 
     rows[4]["evidence"] += " red" * 100
     rows[2]["evidence"] += " red" * (127 - len(prompt_of(rows[2]).ids))  # its answer crosses a threshold
-    assert len({model.regime(prompt_of(row)) for row in rows[:5]}) > 1
+    assert len({model.batch_key(prompt_of(row)) for row in rows[:5]}) > 1
     run, scored, replied = answers(tables.add(tmp_path, rows), checkpoint(preset), prompt)
     for row in rows[:5]:
         made, reply = prompt_of(row), []

@@ -68,11 +68,11 @@ def test_replies_are_scored_over_all_rows_and_over_those_that_answer(cli, store,
 
 
 def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch, unchecked):
-    from featurestore.engine.runners import PackedRunner
-    from featurestore.models.vlm import VisionLanguageModel
+    from featurestore.engine.torch.runners import PackedRunner
+    from featurestore.models.families.vlm_base import VisionLanguageModel
 
-    seen, packs, see, states = [], [], VisionLanguageModel.see, PackedRunner.states
-    monkeypatch.setattr(VisionLanguageModel, "see", lambda self, some: seen.extend(some) or see(self, some))
+    seen, packs, see, states = [], [], VisionLanguageModel.encode_images, PackedRunner.states
+    monkeypatch.setattr(VisionLanguageModel, "encode_images", lambda self, some: seen.extend(some) or see(self, some))
     monkeypatch.setattr(PackedRunner, "states", lambda self, *given: packs.append(given[0]) or states(self, *given))
     [run] = featurestore.zero_shot(store, checkpoint("idefics2"), two_step=True, precision="fp32")
     assert len(seen) == len({row["evidence_image"] for row in rows[:5]})

@@ -58,7 +58,7 @@ class Qwen:
     def norm(self, x, name):
         return F.layer_norm(x, x.shape[-1:], self[f"visual.{name}.weight"], self[f"visual.{name}.bias"], 1e-6)
 
-    def see(self, image):
+    def encode_images(self, image):
         visual = self.config["visual"]
         pixels = (np.asarray(image.resize((visual["image_size"],) * 2, Image.BICUBIC)) / 255 - MEAN) / STD
         x = F.conv2d(torch.tensor(pixels).float().permute(2, 0, 1), self["visual.conv1.weight"], stride=14)
@@ -81,7 +81,7 @@ class Qwen:
         table, parts = self["wte.weight"], []
         for number, image in enumerate(images, 1):
             start = self.config["visual"]["image_start_id"]
-            parts += [table[[*self.words.encode(f"Picture {number}: "), start]], self.see(image)]
+            parts += [table[[*self.words.encode(f"Picture {number}: "), start]], self.encode_images(image)]
             parts += [table[[start + 1, *self.words.encode("\n")]]]
         return torch.cat([*parts, table[self.words.encode(text)]])[: self.config["max_position_embeddings"]]
 

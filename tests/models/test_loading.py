@@ -12,7 +12,7 @@ import transformers as tf
 from transformers import core_model_loading
 
 from featurestore import FstoreError, materialize
-from featurestore.models.row_scaled import RowScaledLinear
+from featurestore.models.quantization.row_scaled import RowScaledLinear
 from tests.engine.tiny import edit_json
 from tests.models.tiny import CPU, checkpoint, replace_tensors, settings_of, tensors_of
 

@@ -12,7 +12,7 @@ from benchmarks.true_shapes import SHARD, sharded, tensor_shapes, write_config
 from featurestore import FstoreError
 from featurestore.models import memory
 from featurestore.models.presets import Preset
-from featurestore.models.settings import ModelOptions, settle
+from featurestore.models.settings import ModelOptions, resolve_settings
 from tests.models.tiny import CPU, settings_of
 
 PARAMETERS = {
@@ -68,7 +68,7 @@ def test_every_published_tensor_finds_its_place(tmp_path, monkeypatch, preset):
 def test_a_7b_folder_defaults_to_nf4_which_fits_12_gb(tmp_path, monkeypatch, preset):
     write_config(preset, tmp_path)
     monkeypatch.setattr(memory, "free_memory", lambda device: 11.3e9)
-    settings = settle("mine", Preset("", str(tmp_path)), None, ModelOptions())
+    settings = resolve_settings("mine", Preset("", str(tmp_path)), None, ModelOptions())
     assert settings.recipe.precision == "nf4"
     with pytest.raises(FstoreError, match=r"has no model\.safetensors"):  # past the check of memory
         settings.open().load(CPU)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.true_shapes import write_checkpoint
 from featurestore.models.presets import presets
-from featurestore.models.settings import ModelOptions, settle
+from featurestore.models.settings import ModelOptions, resolve_settings
 
 HOME = tempfile.TemporaryDirectory(prefix="fstore-presets-")
 CPU = torch.device("cpu")
@@ -22,7 +22,9 @@ def checkpoint(preset):
 
 
 def settings_of(preset, weights=None, **options):
-    return settle(preset, presets()[preset], None, ModelOptions(weights=weights or checkpoint(preset), **options))
+    return resolve_settings(
+        preset, presets()[preset], None, ModelOptions(weights=weights or checkpoint(preset), **options)
+    )
 
 
 def tensors_of(folder):

@@ -11,8 +11,8 @@ from sklearn.svm import LinearSVC
 import featurestore
 from benchmarks.grid import PlainMlp
 from featurestore.errors import InputError
+from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.probes import linear
-from featurestore.probes.prediction import SavedClassifier
 from tests.probes.stores import Lab, make_rows, make_vectors
 
 BOTH = "good:claim+weak:evidence"

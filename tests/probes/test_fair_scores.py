@@ -12,8 +12,8 @@ from sklearn.metrics import f1_score
 
 import featurestore
 from featurestore.errors import FstoreWarning
-from featurestore.probes.runs import pack
-from featurestore.probes.saving import save_predictions
+from featurestore.evaluation.runs.run import pack
+from featurestore.evaluation.runs.saving import save_predictions
 from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store import fakes
 

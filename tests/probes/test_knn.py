@@ -6,10 +6,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import featurestore
 from featurestore.errors import InputError
-from featurestore.probes.classifier import Part, Task
+from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.knn import Knn
-from featurestore.probes.nearest import nearest_rows
 from featurestore.probes.neighbours import nearest
+from featurestore.retrieval.nearest import nearest_rows
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -19,9 +19,9 @@ def draw(*shape, seed=0):
 
 
 def shares(rows, labels, queries, k, metric="euclidean", weights="uniform", device="cpu"):
-    train = Part(rows, labels)
+    train = LabelledVectors(rows, labels)
     knn = Knn([k], metric, weights, device)
-    return knn.refit(Task(train, train, (rows.shape[1],), labels.max() + 1), {"k": k}).probabilities(queries)
+    return knn.refit(Problem(train, train, (rows.shape[1],), labels.max() + 1), {"k": k}).probabilities(queries)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -7,11 +7,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.grid import PlainMlp, as_tensors, simulated, train_plain
 from featurestore.errors import InputError
-from featurestore.probes import neural
 from featurestore.probes.grid import Point, points, read_grid
-from featurestore.probes.neural import MlpProbe
-from featurestore.probes.training import Cohort, Trainer, pace
-from featurestore.probes.wide import WideMlp, middle_width
+from featurestore.probes.mlp import search as neural
+from featurestore.probes.mlp.search import MlpProbe
+from featurestore.probes.mlp.training import Cohort, Trainer, pace
+from featurestore.probes.mlp.wide import WideMlp, middle_width
 
 CPU = torch.device("cpu")
 SMALL = {"lr": [1e-4, 1e-3, 1e-2], "batch_size": [16, 32], "hidden": [16, 32], "dropout": [0.1, 0.4]}
@@ -119,7 +119,7 @@ def test_a_diverged_probe_harms_no_other_and_never_wins():
 def test_vectors_too_large_for_the_gpu_train_the_same(monkeypatch):
     task = simulated(200, (64,))
     resident = MlpProbe({}, False, 3, 5, "cuda").fit(task)
-    monkeypatch.setattr("featurestore.probes.training.free_memory", lambda device: 0)
+    monkeypatch.setattr("featurestore.probes.mlp.training.free_memory", lambda device: 0)
     assert MlpProbe({}, False, 3, 5, "cuda").fit(task).curves["val_loss"] == pytest.approx(resident.curves["val_loss"])
 
 

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import featurestore
 from featurestore.errors import StaleError
-from featurestore.probes.folds import assign_folds
+from featurestore.evaluation.folds import assign_folds
 from tests.probes.stores import LABELS, Lab, make_rows, make_vectors
 
 BOTH = "good:claim+weak:evidence"

@@ -6,10 +6,10 @@ from sklearn.metrics import f1_score
 
 import featurestore
 from featurestore.errors import DamagedError, StorageError
-from featurestore.probes.prediction import SavedClassifier
-from featurestore.probes.ranking import rank
-from featurestore.probes.runs import list_runs, load_run
-from featurestore.probes.saving import save_predictions
+from featurestore.evaluation.runs.ranking import rank
+from featurestore.evaluation.runs.run import list_runs, load_run
+from featurestore.evaluation.runs.saved_classifier import SavedClassifier
+from featurestore.evaluation.runs.saving import save_predictions
 from tests.probes.stores import Lab, make_rows
 
 BOTH = "good:claim+weak:evidence"

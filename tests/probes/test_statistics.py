@@ -6,10 +6,10 @@ from scipy import stats
 from sklearn import metrics
 
 from benchmarks import coverage
-from featurestore.probes import resampling
-from featurestore.probes.intervals import difference_interval, interval
-from featurestore.probes.metrics import macro_f1, score
-from featurestore.probes.resampling import holm, paired_difference
+from featurestore.scores import paired_test as resampling
+from featurestore.scores.intervals import difference_interval, interval
+from featurestore.scores.metrics import macro_f1, score
+from featurestore.scores.paired_test import holm, paired_difference
 
 NAMES = np.array(["a", "b", "c"])
 

@@ -12,7 +12,7 @@ from tests.s3_server import s3_server, s3_url  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 HEAD = """
-from featurestore.engine.ray_cluster import local_instance
+from featurestore.engine.workers.ray_cluster import local_instance
 with local_instance(cpus=2) as address:
     print(address, flush=True)
     input()

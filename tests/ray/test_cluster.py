@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import featurestore
-from featurestore.engine import ray_driver
+from featurestore.engine.workers import ray_driver
 from featurestore.errors import InputError, ModelError, StorageError
 from tests.engine import reference, tables, tiny
 from tests.ray import watched
@@ -28,7 +28,7 @@ def test_workers_force_a_version_on_s3_and_no_log_holds_a_key(tmp_path, rows, s3
     assert forced.provenance["check"]["path"].startswith("packed")
     np.testing.assert_allclose(after.vectors, before.vectors, atol=1e-4)
     logs = [file.read_bytes() for file in ray_home.glob("ray/*/logs/**/*") if file.is_file()]
-    stored = [store.backend.read(entry.path) for entry in store.backend.walk("claims") + store.backend.walk("_fstore")]
+    stored = [store.storage.read(entry.path) for entry in store.storage.walk("claims") + store.storage.walk("_fstore")]
     assert logs
     assert not any(key.encode() in data for key in (ACCESS_KEY, SECRET_KEY) for data in logs + stored)
 

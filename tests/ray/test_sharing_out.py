@@ -12,15 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import featurestore
-from featurestore import devices
-from featurestore.engine import embedder, plan
+from featurestore.engine import encoder, plan
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import model_settings
-from featurestore.engine.ray_cluster import Workers, share_out
-from featurestore.engine.ray_driver import shared_variables
-from featurestore.engine.ray_embedder import SharedEmbedder
+from featurestore.engine.workers.ray_cluster import Workers, share_out
+from featurestore.engine.workers.ray_driver import shared_variables
+from featurestore.engine.workers.shared_encoder import SharedEncoder
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions
+from featurestore.util import devices
 from tests.engine import tiny
 
 HEAD, BIG, SMALL = {"CPU": 4}, {"CPU": 64, "GPU": 8}, {"CPU": 12, "GPU": 2}
@@ -64,7 +64,7 @@ def test_windows_spread_the_rows_and_part_no_cluster(sizes, weight, count):
 
 def test_a_window_is_prepared_while_another_computes(store):
     settings = model_settings(store, "claims", tiny.checkpoint("llama"), ModelOptions(precision="fp32"))
-    shared = SharedEmbedder(settings, Machine(device="cpu"), {}, torch.get_num_threads())
+    shared = SharedEncoder(settings, Machine(device="cpu"), {}, torch.get_num_threads())
     computing, prepared, overlapped = threading.Event(), threading.Event(), []
     prompts, embed = shared.model.prompts, shared.runner.launch
 
@@ -104,7 +104,7 @@ def test_keys_cross_the_network_only_under_tls_or_on_request(monkeypatch, tls, a
 def test_idle_gpus_are_mentioned(store, monkeypatch, caplog, gpus, device, hinted):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(devices, "_check_card", lambda _: None)
-    monkeypatch.setattr(embedder, "choose_device", lambda _: torch.device("cpu"))
+    monkeypatch.setattr(encoder, "choose_device", lambda _: torch.device("cpu"))
     with caplog.at_level(logging.INFO, "featurestore"):
         featurestore.materialize(store, tiny.checkpoint("llama"), inputs="claim", precision="fp32", device=device)
     assert ("Add --workers 4 to use them all" in caplog.text) == hinted

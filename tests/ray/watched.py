@@ -8,8 +8,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from featurestore.engine import ray_driver
-from featurestore.engine.ray_worker import Worker
+from featurestore.engine.workers import ray_driver
+from featurestore.engine.workers.worker import Worker
 
 FREE_TASKS = 2
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import featurestore
-from featurestore.probes.saving import save_predictions
+from featurestore.evaluation.runs.saving import save_predictions
 
 MARKUP = (
     r'</script><script>window.ran=1</script><img src=x onerror="window.ran=1"> '

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 import featurestore
-from featurestore import s3
-from featurestore.store import arrays, blocks, heartbeat
+from featurestore.store.io import arrays, blocks, heartbeat
+from featurestore.util import s3
 from tests.s3_server import s3_server, s3_url  # noqa: F401
 from tests.store.fakes import WIDTH, add_rows, embed, make_rows
 

@@ -51,31 +51,31 @@ def embed(
 
     A text with "broken" in it is unreadable, and one with "long" in it is cut.
     """
-    table, pool, computed = store.dataset(dataset), store.pool(f"recipe-{recipe}", fresh=force), []
+    table, reusable, computed = store.dataset(dataset), store.reusable(f"recipe-{recipe}", fresh=force), []
     for split in splits or table.splits:
         key, contents = Key(table.name, model, "claim", split), table.contents("claim", split)
         latest = store.latest(key)
-        same = latest and (latest.fingerprint, latest.signature) == (pool.fingerprint, contents.signature)
+        same = latest and (latest.fingerprint, latest.signature) == (reusable.fingerprint, contents.signature)
         if same and not force and not latest.damaged and set(views) <= set(latest.views):
             continue
         for attempt in range(3):
-            computed += _compute(pool, table, split, contents, recipe, views, width, on_batch)
+            computed += _compute(reusable, table, split, contents, recipe, views, width, on_batch)
             facts = {"recipe": {"precision": "fp32", "weights": recipe}, "settings": {"weights": recipe}}
             try:
-                pool.publish(key, table, contents, views=views, default_view=views[0], provenance={}, **facts)
+                reusable.publish(key, table, contents, views=views, default_view=views[0], provenance={}, **facts)
                 break
             except DamagedError:
                 if attempt == 2:
                     raise
-    pool.release()
+    reusable.release()
     return computed
 
 
-def _compute(pool, table, split, contents, recipe, views, width, on_batch):
-    missing = np.flatnonzero(pool.missing(contents.digests, views))
+def _compute(reusable, table, split, contents, recipe, views, width, on_batch):
+    missing = np.flatnonzero(reusable.missing(contents.digests, views))
     todo = missing[np.unique(contents.digests[missing], return_index=True)[1]]  # in no useful order, as in the engine
     computed = []
-    with pool.writer() as writer:
+    with reusable.writer() as writer:
         for batch in np.split(todo, range(16, len(todo), 16)):
             texts = np.array([cells[0] for cells in table.shown("claim", split, contents.positions[batch])], str)
             broken = np.strings.find(texts, "broken") >= 0

@@ -9,19 +9,19 @@ from featurestore.errors import StorageError
 
 
 def snapshot(store, folders=("news", "_fstore")):
-    paths = [entry.path for folder in folders for entry in store.backend.walk(folder)]
-    return dict(zip(paths, store.backend.map_small(store.backend.read, paths), strict=True))
+    paths = [entry.path for folder in folders for entry in store.storage.walk(folder)]
+    return dict(zip(paths, store.storage.map_small(store.storage.read, paths), strict=True))
 
 
 def restore(store, files):
-    store.backend.each(lambda file: store.backend.write(*file), files.items())
+    store.storage.each(lambda file: store.storage.write(*file), files.items())
     return store
 
 
 def flip(store, path):
-    data = bytearray(store.backend.read(path))
+    data = bytearray(store.storage.read(path))
     data[len(data) // 2] ^= 1
-    store.backend.write(path, bytes(data))
+    store.storage.write(path, bytes(data))
 
 
 class InjectedError(Exception):
@@ -38,12 +38,12 @@ def failing(store, at, kind):
     numbers, faults = itertools.count(), []
 
     def guarded(original, is_write):
-        def call(backend, *arguments, **options):
+        def call(storage, *arguments, **options):
             due = is_write and next(numbers) == at
             if (due or faults) and (kind == "crash" or (kind == "full" and is_write)):
                 faults.append(StorageError("No space left on device"))
                 raise faults[-1]
-            result = original(backend, *arguments, **options)
+            result = original(storage, *arguments, **options)
             if due:
                 faults.append(InjectedError())
                 raise faults[-1]
@@ -53,5 +53,5 @@ def failing(store, at, kind):
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("write", "create", "touch", "delete"):
-            patch.setattr(type(store.backend), name, guarded(getattr(type(store.backend), name), name != "delete"))
+            patch.setattr(type(store.storage), name, guarded(getattr(type(store.storage), name), name != "delete"))
         yield faults

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import featurestore
-from featurestore.store.root import FORMAT
+from featurestore.store.io.root import FORMAT
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -50,8 +50,8 @@ def test_drafts(store):
     draft.put("step-1", b"a\nb")
     draft.put("step-2", b"")
     assert (draft.names(), draft.get("step-1"), draft.get("step-2")) == (["step-1", "step-2"], b"a\nb", b"")
-    path = min(entry.path for entry in store.backend.walk("_fstore/drafts"))
-    store.backend.write(path, store.backend.read(path)[:-1])
+    path = min(entry.path for entry in store.storage.walk("_fstore/drafts"))
+    store.storage.write(path, store.storage.read(path)[:-1])
     assert draft.get("step-1") is None
     draft.discard()
     assert draft.names() == []
@@ -63,7 +63,7 @@ def test_an_empty_store_names_the_fix_and_stays_empty(store, fstore):
         assert "fstore dataset add" in fstore(*command.split(), fails=True)
     assert "Nothing to free" in fstore("gc")
     assert not snapshot(store)
-    assert store.backend.read("zarr.json") is None
+    assert store.storage.read("zarr.json") is None
 
 
 def test_mistakes_get_short_messages_and_change_nothing(store, rows, add, fstore):

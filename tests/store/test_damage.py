@@ -27,7 +27,7 @@ def test_no_damage_to_any_file_changes_a_read(store, add, small_chunks):
     embed(store)
     add(rows)
     embed(store, recipe="b")
-    expected, files, backend = outcome(store.location), snapshot(store), store.backend
+    expected, files, storage = outcome(store.location), snapshot(store), store.storage
     mine = [path for path in files if "/v2" in path]
     assert len(mine) > 15
 
@@ -35,13 +35,13 @@ def test_no_damage_to_any_file_changes_a_read(store, add, small_chunks):
         data, middle = files[path], len(files[path]) // 2
         flipped = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
         for changed in (None, b"", data[:-1], flipped, files[path.replace("/v2", "/v1")], files[neighbour]):
-            backend.delete([path]) if changed is None else backend.write(path, changed)
+            storage.delete([path]) if changed is None else storage.write(path, changed)
             with suppress(DamagedError):
                 assert outcome(store.location) == expected, path
         if "/v2/" in path and changed != data:
             [damage] = store.verify().damaged
             assert [f"{damage.path}/{name}" for name in damage.files] == [path]
-        backend.write(path, data)
+        storage.write(path, data)
     assert not store.verify().damaged
     assert outcome(store.location) == expected
 
@@ -51,7 +51,7 @@ def test_verify_names_the_damage_and_just_that_is_recomputed(store, add, fstore,
     embed(store)
     assert "all sound" in fstore("verify")
     flip(store, "news/fake/claim/train/v1/mean/c.1.0")
-    store.backend.delete(["news/fake/claim/train/v1/mean/c.3.0"])
+    store.storage.delete(["news/fake/claim/train/v1/mean/c.3.0"])
     with pytest.raises(DamagedError, match="fstore verify"):
         store.read("fake:claim")
     report = fstore("verify", fails=True)
@@ -75,7 +75,7 @@ def test_reuse_finds_damage_by_itself(store, add, small_chunks):
 
 def test_a_lost_manifest_never_gives_way_to_an_older_version(store, rows):
     embed(store, force=True, splits=["train"])
-    store.backend.delete([f"{VERSION}/manifest.json"])
+    store.storage.delete([f"{VERSION}/manifest.json"])
     store.gc()
     with pytest.raises(DamagedError, match=r"v2/manifest\.json"):
         store.read("fake:claim", "train")

@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore.errors import DamagedError, FstoreWarning, InputError, StaleError, StorageError
-from featurestore.store import claims, importing
+from featurestore.store.io import publishing as claims
+from featurestore.store.transfer import importing
 from tests.store.fakes import add_rows, claims_of, make_rows, vectors
 from tests.store.files import flip, snapshot
 from tests.store.test_life_cycle import once_before
@@ -153,9 +154,9 @@ def test_an_unknown_input_outlasts_a_new_column(store):
 
 
 def test_an_unknown_input_that_was_stored_without_digests_goes_stale_too(store, add, monkeypatch):
-    def without_digests(backend, key, rows, provenance, write=importing.write_version, **facts):
+    def without_digests(storage, key, rows, provenance, write=importing.write_version, **facts):
         rows.digests[:] = b""
-        return write(backend, key, rows, provenance={"file": "a.npz"}, **facts)
+        return write(storage, key, rows, provenance={"file": "a.npz"}, **facts)
 
     add(ROWS[:20])
     with monkeypatch.context() as patch:

@@ -8,7 +8,10 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, StorageError
-from featurestore.store import claims, cleanup, heartbeat, tables
+from featurestore.store.catalog import tables
+from featurestore.store.io import heartbeat
+from featurestore.store.io import publishing as claims
+from featurestore.store.upkeep import deleting as cleanup
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 from tests.store.files import failing, flip, snapshot
 
@@ -146,11 +149,11 @@ def test_a_slow_writer_keeps_its_heartbeat(store, monkeypatch):
     monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
 
     def wait_for_a_beat(claim):
-        first = claims.list_claims(store.backend)[0].marks["claim"]
-        assert any(time.sleep(0.01) or claims.list_claims(store.backend)[0].marks["claim"] > first for _ in range(3000))
+        first = claims.list_claims(store.storage)[0].marks["claim"]
+        assert any(time.sleep(0.01) or claims.list_claims(store.storage)[0].marks["claim"] > first for _ in range(3000))
         return {}
 
-    claims.publish(store.backend, "a/b/c/d", wait_for_a_beat)
+    claims.publish(store.storage, "a/b/c/d", wait_for_a_beat)
 
 
 def test_a_tag_made_during_a_removal_is_honoured(store, rows, monkeypatch):
@@ -160,7 +163,7 @@ def test_a_tag_made_during_a_removal_is_honoured(store, rows, monkeypatch):
 
 
 def test_a_read_goes_on_when_gc_frees_its_version(store, rows, monkeypatch):
-    once_before(monkeypatch, type(store.backend), "read_into", lambda: (embed(store, recipe="b"), store.gc()))
+    once_before(monkeypatch, type(store.storage), "read_into", lambda: (embed(store, recipe="b"), store.gc()))
     assert_array_equal(store.read("fake:claim", "test").vectors, vectors(claims_of(rows, "test"), "b"))
 
 
@@ -235,11 +238,11 @@ def test_a_full_disk_can_be_freed(tmp_path, fill_disk, long_ago, command):
     add_rows(store, rows := make_rows(4, ["train"]), tmp_path)
     embed(store)
     embed(store, recipe="b")
-    store.backend.write("_fstore/claims/news/fake/claim/train/v3.claim", b"a writer that ran out of space")
+    store.storage.write("_fstore/claims/news/fake/claim/train/v3.claim", b"a writer that ran out of space")
     fill_disk()
     store.gc() if command == "gc" else store.rm("fake:claim@v1")
     assert numbers(store) == [2]
-    assert not store.backend.walk("news/fake/claim/train/v1")
+    assert not store.storage.walk("news/fake/claim/train/v1")
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows), "b"))
 
 
@@ -249,4 +252,4 @@ def test_a_late_tag_is_honoured_on_a_full_disk(tmp_path, fill_disk, monkeypatch)
     embed(store)
     once_before(monkeypatch, cleanup, "_withdraw", lambda: (store.tag("late"), fill_disk()))
     assert not store.rm("fake:claim").items
-    assert claims.list_claims(store.backend)[0].marks.keys() == {"claim", "published"}
+    assert claims.list_claims(store.storage)[0].marks.keys() == {"claim", "published"}

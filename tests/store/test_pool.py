@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from featurestore.errors import ModelError, StorageError
-from featurestore.store import blocks, parts
+from featurestore.store.features import parts
+from featurestore.store.io import blocks
 from tests.store.fakes import WIDTH, claims_of, embed, make_rows, vectors
 from tests.store.files import failing, flip, snapshot
 
@@ -39,7 +40,7 @@ def test_only_new_content_is_computed(store, add, small_chunks):
     add(rows)
     assert embed(store) == ["new"]
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
-    assert not store.backend.walk("_fstore/parts")
+    assert not store.storage.walk("_fstore/parts")
 
 
 def test_reuse_crosses_datasets_and_names_but_not_recipes_or_views(store, rows, add):
@@ -75,45 +76,45 @@ def test_an_interrupted_run_resumes_and_a_damaged_part_is_recomputed(store, add)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             embed(store, on_batch=stop)
-    flip(store, next(entry.path for entry in store.backend.walk("_fstore/parts") if entry.path.endswith(".f32")))
+    flip(store, next(entry.path for entry in store.storage.walk("_fstore/parts") if entry.path.endswith(".f32")))
     assert len(embed(store)) == 8 + 16
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
 
 
 def test_parts_are_written_while_the_model_is_busy(store, monkeypatch):
     monkeypatch.setattr(parts, "FLUSH_SECONDS", 0.01)
-    pool = store.pool("f")
-    with pool.writer() as writer:
+    reusable = store.reusable("f")
+    with reusable.writer() as writer:
         writer.add(DIGESTS[:1], {"mean": np.ones((1, 3))}, [False])
-        assert any(threading.Event().wait(0.01) or not pool.missing(DIGESTS, ["mean"])[0] for _ in range(3000))
+        assert any(threading.Event().wait(0.01) or not reusable.missing(DIGESTS, ["mean"])[0] for _ in range(3000))
         writer.skip(DIGESTS[1], "unreadable")
-    assert pool.missing(DIGESTS, ["mean", "cls"]).tolist() == [True, False]
+    assert reusable.missing(DIGESTS, ["mean", "cls"]).tolist() == [True, False]
 
 
 def test_a_failed_write_is_raised_and_its_rows_are_kept_for_the_next(store):
-    pool = store.pool("f")
-    with pool.writer() as writer, failing(store, 0, "full"):
+    reusable = store.reusable("f")
+    with reusable.writer() as writer, failing(store, 0, "full"):
         writer.add(DIGESTS[:1], {"mean": np.ones((1, 3))}, [False])
         with pytest.raises(StorageError):
             writer.flush()
         with pytest.raises(StorageError):
             writer.add(DIGESTS[1:], {"mean": np.ones((1, 3))}, [False])
-    assert not pool.missing(DIGESTS, ["mean"]).any()
+    assert not reusable.missing(DIGESTS, ["mean"]).any()
 
 
 def test_nan_is_never_stored(store):
-    with pytest.raises(ModelError), store.pool("f").writer() as writer:
+    with pytest.raises(ModelError), store.reusable("f").writer() as writer:
         writer.add(DIGESTS, {"mean": np.array([[1.0], [np.nan]])}, [False, False])
-    assert store.pool("f").missing(DIGESTS, ["mean"]).all()
+    assert store.reusable("f").missing(DIGESTS, ["mean"]).all()
 
 
 def test_release_keeps_the_parts_of_a_forced_run(store, rows):
     digests = store.dataset().contents("claim", "train").digests
-    forced = store.pool("recipe-a", fresh=True)
+    forced = store.reusable("recipe-a", fresh=True)
     threading.Event().wait(0.02)  # file times tick more slowly than this test runs
     with forced.writer() as writer:
         writer.add(digests, {"mean": np.ones((len(digests), WIDTH))}, np.zeros(len(digests)))
-    store.pool("recipe-a").release()
+    store.reusable("recipe-a").release()
     assert not forced.missing(digests, ["mean"]).any()
 
 

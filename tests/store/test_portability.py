@@ -14,7 +14,7 @@ from PIL import Image
 
 import featurestore
 from featurestore.errors import DamagedError, FstoreError, StorageError
-from featurestore.store.documents import read_document, seal
+from featurestore.store.io.documents import read_document, seal
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 from tests.store.files import failing, flip, restore, snapshot
 from tests.store.make_fixture import FIRST, FIXTURES, SECOND
@@ -54,9 +54,9 @@ def test_a_store_of_the_first_format_opens_whole(store, tmp_path):
 
 
 def test_a_newer_format_is_refused(store, rows, fstore):
-    root = json.loads(store.backend.read("zarr.json"))
+    root = json.loads(store.storage.read("zarr.json"))
     root["attributes"]["fstore_format"] += 1
-    store.backend.write("zarr.json", json.dumps(root).encode())
+    store.storage.write("zarr.json", json.dumps(root).encode())
     assert "Upgrade fstore" in fstore("ls", fails=True)
     with pytest.raises(FstoreError, match="Upgrade fstore"):
         embed(store, "other")
@@ -114,18 +114,18 @@ def test_no_hard_links_are_needed(local, monkeypatch):
     ],
 )
 def test_a_forged_manifest_counts_as_damage(local, forge):
-    manifest = read_document(local.backend, MANIFEST)
+    manifest = read_document(local.storage, MANIFEST)
     forge(manifest)
-    local.backend.write(MANIFEST, seal(MANIFEST, manifest))
+    local.storage.write(MANIFEST, seal(MANIFEST, manifest))
     with pytest.raises(DamagedError):
         local.read("fake:claim")
     assert not local.verify().ok
 
 
 def test_forged_paths_never_leave_the_store(store, rows):
-    manifest = read_document(store.backend, MANIFEST)
+    manifest = read_document(store.storage, MANIFEST)
     manifest["files"]["../../../../../../outside"] = "0"
-    store.backend.write(MANIFEST, seal(MANIFEST, manifest))
+    store.storage.write(MANIFEST, seal(MANIFEST, manifest))
     before = snapshot(store)
     with pytest.raises(DamagedError, match="not inside"):
         store.verify()

@@ -12,9 +12,9 @@ def test_one_of_eight_creates_a_file(store):
     with ThreadPoolExecutor(8) as threads:
         for race in range(20):
             path = f"_fstore/race-{race}"
-            won = list(threads.map(store.backend.create, [path] * 8, [b"%d" % racer for racer in range(8)]))
+            won = list(threads.map(store.storage.create, [path] * 8, [b"%d" % racer for racer in range(8)]))
             assert won.count(True) == 1
-            assert store.backend.read(path) == b"%d" % won.index(True)
+            assert store.storage.read(path) == b"%d" % won.index(True)
 
 
 def test_eight_writers_beside_a_reader_and_gc(store, add):
@@ -51,5 +51,5 @@ def test_eight_writers_beside_a_reader_and_gc(store, add):
     for feature in store.features():
         read = store.read(feature.name)
         assert_array_equal(read.vectors, vectors(claims_of(rows), read.version.recipe["weights"]))
-    published = [entry for entry in store.backend.walk("_fstore/claims") if entry.path.endswith(".published")]
+    published = [entry for entry in store.storage.walk("_fstore/claims") if entry.path.endswith(".published")]
     assert len(published) == 1 + len(jobs)

@@ -9,16 +9,16 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import featurestore
-from featurestore import s3
 from featurestore.errors import FstoreWarning, InputError, NotFoundError, StaleError
 from featurestore.store import parse_feature
+from featurestore.util import s3
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 
 
 def plain_zarr(store, path):
     if not store.location.startswith("s3://"):
         return zarr.open(f"{store.location}/{path}", mode="r")
-    client, prefix = s3.locate(store.location)
+    client, prefix = s3.client_for(store.location)
     return zarr.open(zarr.storage.ObjectStore(client, read_only=True), path=f"{prefix}/{path}", mode="r")
 
 
@@ -45,7 +45,7 @@ def test_plain_zarr_opens_what_read_gives(store, add, small_chunks):
             plain_zarr(store, f"news/fake/claim/train/v1/{view}"), store.read(f"fake:claim:{view}").vectors
         )
     assert plain_zarr(store, "news")["fake/claim/train/v1/ids"][:].tolist() == store.read("fake:claim").ids.tolist()
-    store.backend.delete(["news/fake/claim/train/v1/mean/c.0.0"])
+    store.storage.delete(["news/fake/claim/train/v1/mean/c.0.0"])
     assert np.isnan(plain_zarr(store, "news/fake/claim/train/v1/mean")[0]).all()
 
 

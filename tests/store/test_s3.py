@@ -13,9 +13,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import featurestore
-from featurestore import s3
 from featurestore.errors import NotFoundError, StorageError
-from featurestore.store import arrays
+from featurestore.store.io import arrays
+from featurestore.util import s3
 from tests.s3_server import ACCESS_KEY, SECRET_KEY, S3Server, environment, use_environment
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 from tests.store.files import restore, snapshot
@@ -78,7 +78,7 @@ def test_a_server_that_stops_mid_publish_leaves_no_half_version(s3_server, monke
             embed(store)
         assert str(failure.value).count("\n") == 1
         server.start()
-        assert store.backend.walk("news/fake/claim/train/v1/mean")
+        assert store.storage.walk("news/fake/claim/train/v1/mean")
         with pytest.raises(NotFoundError):
             store.read("fake:claim")
         assert embed(store) == []
@@ -100,10 +100,10 @@ def test_credentials_reach_no_file_or_message(s3_url, cli, monkeypatch, tmp_path
 
 def test_listings_go_past_the_first_page(s3_url):
     files = {f"_fstore/many/{number}": b"x" for number in range(1010)}
-    backend = restore(featurestore.open(s3_url), files).backend
-    assert {entry.path for entry in backend.walk("_fstore/many")} == set(files)
-    backend.erase("_fstore/many")
-    assert backend.walk("_fstore") == []
+    storage = restore(featurestore.open(s3_url), files).storage
+    assert {entry.path for entry in storage.walk("_fstore/many")} == set(files)
+    storage.erase("_fstore/many")
+    assert storage.walk("_fstore") == []
 
 
 def test_a_store_copied_file_by_file_between_a_folder_and_s3_opens_whole(s3_url, tmp_path):
@@ -111,7 +111,7 @@ def test_a_store_copied_file_by_file_between_a_folder_and_s3_opens_whole(s3_url,
     add_rows(first, ROWS, tmp_path)
     embed(first)
     first.tag("t")
-    client, prefix = s3.locate(s3_url)
+    client, prefix = s3.client_for(s3_url)
     for path in filter(Path.is_file, (tmp_path / "first").rglob("*")):
         client.put(f"{prefix}/{path.relative_to(tmp_path / 'first')}", path)
     embed(featurestore.open(s3_url), recipe="b")
@@ -179,7 +179,7 @@ def short_limits(monkeypatch):
 @pytest.mark.parametrize("manner", [{"pause": 0.03}, {"bytes_per_reply": 7}], ids=["slow", "broken off"])
 def test_a_download_goes_on_while_bytes_come(monkeypatch, short_limits, manner):
     with serving(type("Server", (SlowServer,), manner), monkeypatch):
-        assert featurestore.open("s3://bucket/store").backend.read("file") == SlowServer.body
+        assert featurestore.open("s3://bucket/store").storage.read("file") == SlowServer.body
 
 
 def test_a_silent_server_is_given_up(monkeypatch, short_limits):
@@ -218,11 +218,11 @@ class ConflictingServer(CarelessServer):
 
 def test_a_conflict_is_tried_again_and_not_taken_for_an_existing_object(monkeypatch):
     with serving(ConflictingServer, monkeypatch):
-        backend = featurestore.open("s3://bucket/store").backend
-        assert backend.create("manifest", b"first")
-        assert not backend.create("manifest", b"second")
-        backend.write("chunk", io.BytesIO(b"rows"))
-        assert (backend.read("manifest"), backend.read("chunk")) == (b"first", b"rows")
+        storage = featurestore.open("s3://bucket/store").storage
+        assert storage.create("manifest", b"first")
+        assert not storage.create("manifest", b"second")
+        storage.write("chunk", io.BytesIO(b"rows"))
+        assert (storage.read("manifest"), storage.read("chunk")) == (b"first", b"rows")
         monkeypatch.setattr(s3, "RETRIES", 1)
         with pytest.raises(StorageError, match="conflicting write"):
-            backend.create("other", b"first")
+            storage.create("other", b"first")

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore.errors import StaleError, StorageError
-from featurestore.store import dumping, vector_files
+from featurestore.store.transfer import dumping, vector_files
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 from tests.store.files import failing, snapshot
 
@@ -56,7 +56,7 @@ def test_dump_writes_what_other_tools_and_import_read(store, add, fstore, tmp_pa
 def test_a_failed_dump_leaves_the_old_file(store, rows, fstore, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/a.npz").write_text("old")
-    store.backend.delete(["news/fake/claim/test/v1/mean/c.0.0"])
+    store.storage.delete(["news/fake/claim/test/v1/mean/c.0.0"])
     assert "damaged" in fstore("dump", "fake:claim", "--out", "out/a.npz", fails=True)
     assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [("a.npz", "old")]
 

@@ -29,13 +29,13 @@ def tiny_presets(tmp_path, monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """The number of rows in each job that reaches a model."""
-    from featurestore.engine.embedder import Embedder
+    from featurestore.engine.encoder import Encoder
 
-    jobs, embed = [], Embedder.embed
+    jobs, embed = [], Encoder.embed
 
     def counting(self, windows, views, sink, rows, advance):
         jobs.append(rows)
         embed(self, windows, views, sink, rows, advance)
 
-    monkeypatch.setattr(Embedder, "embed", counting)
+    monkeypatch.setattr(Encoder, "embed", counting)
     return jobs

@@ -10,8 +10,8 @@ from sklearn.preprocessing import StandardScaler
 
 import featurestore
 from featurestore.errors import FstoreWarning, InputError, StaleError, StorageError
-from featurestore.probes.saving import save_predictions
-from featurestore.workflows.predicted import Predicted
+from featurestore.evaluation.runs.saving import save_predictions
+from featurestore.workflows.prediction.result import Predicted
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
 
@@ -78,7 +78,7 @@ def test_a_store_that_refuses_writes_still_predicts(tmp_path, store, run, monkey
     def refuse(*_):
         raise StorageError("read-only")
 
-    monkeypatch.setattr(store.backend, "write", refuse)
+    monkeypatch.setattr(store.storage, "write", refuse)
     (tmp_path / "new.csv").write_text('Claim;claim_image\n"quite; new words";2.png\n')
     assert featurestore.predict(store, run, tmp_path / "new.csv").predicted[0] in run.classes
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import featurestore
-from featurestore.workflows.experiment_file import read_experiment, shipped
+from featurestore.workflows.experiments.experiment_file import read_experiment, shipped
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from featurestore.datasets.readers import delimited, factify2, folders, json_rows, memory, mocheg, parquet, xlsx
+from featurestore.datasets.readers.source import ReadOptions, Source
 from featurestore.errors import InputError, suggest
-
-from ..names import split_name
-from . import delimited, factify2, folders, json_rows, memory, mocheg, parquet, xlsx
-from .source import ReadOptions, Source
+from featurestore.util.names import split_name
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Sources = Paths | Mapping[str, Any] | Any  # or whatever pyarrow.table takes

@@ -6,11 +6,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from featurestore.datasets import limits
+from featurestore.datasets.readers.header import SAMPLE, Record, find_header, from_grid, known_names, not_blank
+from featurestore.datasets.readers.source import ReadOptions, Source, lines
 from featurestore.errors import InputError
-
-from .. import limits
-from .header import SAMPLE, Record, find_header, from_grid, known_names, not_blank
-from .source import ReadOptions, Source, lines
 
 SEPARATORS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from featurestore.datasets.readers.published import COLUMNS, find_root, named_cells, paper_label
+from featurestore.datasets.readers.source import ReadOptions, Row, Source
 from featurestore.errors import InputError
-
-from .published import COLUMNS, find_root, named_cells, paper_label
-from .source import ReadOptions, Row, Source
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from featurestore.datasets.readers.source import Source
+from featurestore.datasets.vocabulary import IMAGE_ENDINGS
 from featurestore.errors import InputError, warn
-
-from ..names import usual_split
-from ..vocabulary import IMAGE_ENDINGS
-from .source import Source
+from featurestore.util.names import usual_split
 
 _CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
 

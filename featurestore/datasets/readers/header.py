@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import dropwhile, islice, tee
 from pathlib import Path
 
+from featurestore.datasets.readers.source import ReadOptions, Source, column_names, is_filled
 from featurestore.errors import InputError, warn
-
-from ..names import LONGEST, slug
-from .source import ReadOptions, Source, column_names, is_filled
+from featurestore.util.names import LONGEST, slug
 
 # A line number and its cells.
 Record = tuple[int, list[str]]

@@ -8,12 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from featurestore.datasets import limits
+from featurestore.datasets.readers.source import ReadOptions, Row, Source, column_names, is_filled, lines, open_text
+from featurestore.datasets.readers.values import Number, TooDeep, as_cell
 from featurestore.errors import InputError, warn
-
-from .. import limits
-from ..names import slug, usual_split
-from .source import ReadOptions, Row, Source, column_names, is_filled, lines, open_text
-from .values import Number, TooDeep, as_cell
+from featurestore.util.names import slug, usual_split
 
 Object = dict[str, Any]
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from featurestore.datasets.readers.parquet import rows_of
+from featurestore.datasets.readers.source import BATCH_ROWS, ReadOptions, Source, column_names
 from featurestore.errors import InputError
-
-from ..names import usual_split
-from .parquet import rows_of
-from .source import BATCH_ROWS, ReadOptions, Source, column_names
+from featurestore.util.names import usual_split
 
 NAME = Path("<table>")  # for messages; its parent is the current folder, where image paths start
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from featurestore.datasets.readers.published import COLUMNS, find_root, named_cells, paper_label
+from featurestore.datasets.readers.source import ReadOptions, Row, Source
 from featurestore.errors import InputError, warn
-
-from ..names import SPLIT_ORDER, usual_split
-from .published import COLUMNS, find_root, named_cells, paper_label
-from .source import ReadOptions, Row, Source
+from featurestore.util.names import SPLIT_ORDER, usual_split
 
 _LABELS = {"supported": "supported", "refuted": "refuted", "nei": "NEI"}
 _PROOF = re.compile(r"(\d+)-proof-(\d+)-.*", re.DOTALL)

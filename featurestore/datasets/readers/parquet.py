@@ -9,10 +9,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from featurestore.datasets.readers.source import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    ReadOptions,
+    Row,
+    Source,
+    column_names,
+    is_filled,
+)
+from featurestore.datasets.readers.values import TooDeep, as_cell
 from featurestore.errors import InputError
-
-from .source import BATCH_BYTES, BATCH_ROWS, ReadOptions, Row, Source, column_names, is_filled
-from .values import TooDeep, as_cell
 
 
 def read(path: Path, options: ReadOptions) -> Source:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from featurestore.datasets.readers import delimited
+from featurestore.datasets.readers.source import ReadOptions
+from featurestore.datasets.roles import Roles
 from featurestore.errors import InputError, suggest
-
-from ..roles import Roles
-from . import delimited
-from .source import ReadOptions
 
 COLUMNS = ("id", "split", "label", "claim", "evidence", "claim_image", "evidence_image")
 ROLES = Roles(id="id", split="split", label="label", group="", text=COLUMNS[3:5], image=COLUMNS[5:])

@@ -7,11 +7,10 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
+from featurestore.datasets import limits
+from featurestore.datasets.vocabulary import KNOWN
 from featurestore.errors import InputError
-
-from .. import limits
-from ..names import slug
-from ..vocabulary import KNOWN
+from featurestore.util.names import slug
 
 # Text, with "" for an empty cell, or an embedded image.
 Row = Sequence[str | bytes]

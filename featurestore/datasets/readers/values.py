@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from .. import limits
+from featurestore.datasets import limits
 
 
 class Number(str):

@@ -10,12 +10,11 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from featurestore.datasets import limits
+from featurestore.datasets.readers.header import SAMPLE, Record, from_grid, known_names, not_blank
+from featurestore.datasets.readers.source import ReadOptions, Source
+from featurestore.datasets.readers.values import as_text
 from featurestore.errors import InputError, suggest, warn
-
-from .. import limits
-from .header import SAMPLE, Record, from_grid, known_names, not_blank
-from .source import ReadOptions, Source
-from .values import as_text
 
 _FILLED_CELL = re.compile(rb"""c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*(?<!/)>""")
 

@@ -12,8 +12,8 @@ from featurestore.errors import ModelError
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import quiet
+from featurestore.models.prompts.template import fill
 from featurestore.models.recipe import CHAT, MOST_TOKENS, SCHEMES, Recipe
-from featurestore.models.template import fill
 from featurestore.models.traits import Tower, Traits
 
 IMAGE_TOKENS = 256  # a guess that only sizes batches
@@ -58,7 +58,7 @@ class Family(PaddedModel):
         if self._limited and not prompts[0].pictures:
             encoded = self.network.tokenizer(shown, verbose=False)["input_ids"]
             for prompt, ids in zip(prompts, encoded, strict=True):
-                prompt.cut = len(ids) > self.recipe.max_tokens
+                prompt.truncated = len(ids) > self.recipe.max_tokens
         vectors = self.network.encode(shown, batch_size=len(shown), convert_to_tensor=True, show_progress_bar=False)
         return States({}, vectors={"sentence": vectors})
 

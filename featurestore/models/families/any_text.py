@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 import torch
 
 from featurestore.models.base import PaddedModel, Prompt, States, Tensors, states_of
-from featurestore.models.stability import length_regime, padding_is_harmless
-from featurestore.models.text import TextModel
+from featurestore.models.families.stability import length_key, padding_is_harmless
+from featurestore.models.families.text_base import TextModel
 
 
 class Family(TextModel, PaddedModel):
@@ -19,8 +19,8 @@ class Family(TextModel, PaddedModel):
         self.network.config.use_cache = False
         self.may_pad = padding_is_harmless(self)
 
-    def regime(self, prompt: Prompt) -> Hashable:
-        return length_regime(self.config, prompt, self.may_pad)
+    def batch_key(self, prompt: Prompt) -> Hashable:
+        return length_key(self.config, prompt, self.may_pad)
 
     def inputs(self, prompts: Sequence[Prompt]) -> Tensors:
         ids = self.padded([prompt.ids for prompt in prompts], self.tokenizer.pad_token_id or 0)

@@ -7,10 +7,10 @@ from PIL import Image
 
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.families.stability import steady_output
 from featurestore.models.loading import tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
 from featurestore.models.recipe import Recipe
-from featurestore.models.stability import steady_output
 from featurestore.models.traits import Traits
 
 
@@ -34,7 +34,7 @@ class Family(PaddedModel):
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
         return [Prompt(pictures=tuple(row)) for row in rows]  # type: ignore[arg-type]
 
-    def regime(self, prompt: Prompt) -> Hashable:
+    def batch_key(self, prompt: Prompt) -> Hashable:
         return shapes(prompt.pictures[0].pixels)
 
     def inputs(self, prompts: Sequence[Prompt]) -> Tensors:

@@ -10,11 +10,11 @@ from PIL.Image import Image
 
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.families.stability import length_key, padding_is_harmless
 from featurestore.models.loading import pretrained, token_limit, tower_of
 from featurestore.models.pixels import in_dtype, load_image_processor
-from featurestore.models.prompter import control_tokens, join_texts, renderer, spaced, too_short
+from featurestore.models.prompts.prompter import control_tokens, join_texts, renderer, spaced, too_short
 from featurestore.models.recipe import CHAT, Recipe
-from featurestore.models.stability import length_regime, padding_is_harmless
 from featurestore.models.traits import VISION_SIDE, Traits
 
 
@@ -55,8 +55,8 @@ class Family(PaddedModel):
         with self._lock:
             return [self._fitted(list(join_texts(row))) for row in rows]
 
-    def regime(self, prompt: Prompt) -> Hashable:
-        by_length = length_regime(self.config.get_text_config(), prompt, self.may_pad)
+    def batch_key(self, prompt: Prompt) -> Hashable:
+        by_length = length_key(self.config.get_text_config(), prompt, self.may_pad)
         return by_length, tuple(prompt.extras["by_token"]), shapes(prompt.extras["by_row"])
 
     def inputs(self, prompts: Sequence[Prompt]) -> Tensors:
@@ -81,7 +81,7 @@ class Family(PaddedModel):
             ends = [0, *(end for _, end in spans["offset_mapping"])]
             cells[texts[-1]] = cells[texts[-1]][:-1][: ends[max(len(ends) - 1 - excess, 0)]]
             prompt = self._processed(cells)
-            prompt.cut = True
+            prompt.truncated = True
         return prompt
 
     def _processed(self, cells: Shown) -> Prompt:

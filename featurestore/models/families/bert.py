@@ -4,8 +4,8 @@ import torch
 
 from featurestore.models.base import PackedModel
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.families.text_base import TextModel
 from featurestore.models.recipe import Recipe
-from featurestore.models.text import TextModel
 
 
 class Family(TextModel, PackedModel):

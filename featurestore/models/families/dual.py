@@ -13,7 +13,7 @@ from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_tokenizer, tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
-from featurestore.models.prompter import Prompter, renderer
+from featurestore.models.prompts.prompter import Prompter, renderer
 from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Traits
 from featurestore.models.views import TOKEN_POOLINGS
@@ -62,7 +62,7 @@ class Family(PaddedModel):
                 prompt.ids = np.pad(prompt.ids, (0, length - len(prompt.ids)), constant_values=pad)
         return prompts
 
-    def regime(self, prompt: Prompt) -> Hashable:
+    def batch_key(self, prompt: Prompt) -> Hashable:
         return shapes(prompt.pictures[0].pixels) if prompt.pictures else None
 
     def inputs(self, prompts: Sequence[Prompt]) -> Tensors:

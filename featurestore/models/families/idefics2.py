@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 
 from featurestore.models.base import Picture, Shown, Tensors
-from featurestore.models.prompter import Render
-from featurestore.models.vlm import VisionLanguageModel
+from featurestore.models.families.vlm_base import VisionLanguageModel
+from featurestore.models.prompts.prompter import Render
 
 
 class Family(VisionLanguageModel):

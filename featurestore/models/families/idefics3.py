@@ -6,7 +6,7 @@ import torch
 
 from featurestore.errors import InputError
 from featurestore.models.base import Picture, Tensors
-from featurestore.models.vlm import VisionLanguageModel
+from featurestore.models.families.vlm_base import VisionLanguageModel
 
 
 class Family(VisionLanguageModel):

@@ -5,9 +5,9 @@ from typing import ClassVar
 import torch
 
 from featurestore.models.base import Picture, Tensors
-from featurestore.models.prompter import Render
+from featurestore.models.families.vlm_base import VisionLanguageModel
+from featurestore.models.prompts.prompter import Render
 from featurestore.models.recipe import CHAT
-from featurestore.models.vlm import VisionLanguageModel
 
 
 class Family(VisionLanguageModel):

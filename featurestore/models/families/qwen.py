@@ -14,7 +14,7 @@ from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_network, tower_of
 from featurestore.models.pixels import preprocess
 from featurestore.models.precision import default_precision
-from featurestore.models.prompter import renderer
+from featurestore.models.prompts.prompter import renderer
 from featurestore.models.qwen.config import read_config
 from featurestore.models.qwen.network import NTK_ALPHA, QwenNetwork, ntk_alpha
 from featurestore.models.qwen.tensors import read_tensors
@@ -82,18 +82,18 @@ class Family(PackedModel):
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
         return self.prompter(rows)
 
-    def regime(self, prompt: Prompt) -> Hashable:
+    def batch_key(self, prompt: Prompt) -> Hashable:
         return ntk_alpha(self.config, len(prompt.ids))
 
     @contextmanager
-    def in_regime(self, regime: Any) -> Iterator[None]:
-        token = NTK_ALPHA.set(regime)
+    def fixed_batch_key(self, batch_key: Any) -> Iterator[None]:
+        token = NTK_ALPHA.set(batch_key)
         try:
             yield
         finally:
             NTK_ALPHA.reset(token)
 
-    def see(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
+    def encode_images(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
         return self.network.visual(**joined([picture.pixels for picture in pictures], self.device)).unbind()
 
     def blocks(self) -> list[torch.nn.Module]:

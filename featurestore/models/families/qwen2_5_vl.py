@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from featurestore.models.base import Picture, Prompt, Tensors
+from featurestore.models.families.vlm_base import VisionLanguageModel
 from featurestore.models.loading import load_tokenizer
-from featurestore.models.prompter import Render, renderer
+from featurestore.models.prompts.prompter import Render, renderer
 from featurestore.models.recipe import CHAT
-from featurestore.models.vlm import VisionLanguageModel
 
 
 class Family(VisionLanguageModel):

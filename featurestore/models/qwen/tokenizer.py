@@ -10,7 +10,7 @@ import tiktoken
 from featurestore.errors import ModelError
 from featurestore.models.base import Shown
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.prompter import Prompter, Render
+from featurestore.models.prompts.prompter import Prompter, Render
 
 PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

@@ -1,0 +1,112 @@
+"""What could make a dataset's scores mislead."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from featurestore.auditing import duplicates
+from featurestore.auditing.findings import Alone, Audit, Loss
+from featurestore.datasets.dataset import Dataset
+from featurestore.errors import InputError, warn
+from featurestore.evaluation.fitting import Labelled, Learner
+from featurestore.evaluation.folds import assign_folds, held_out, make_plan
+from featurestore.evaluation.groups import groups_of
+from featurestore.evaluation.runs.run import Location
+from featurestore.evaluation.setups import Joined, Setup, count_cut
+from featurestore.probes.linear import Logistic
+from featurestore.probes.neighbours import choose_gpu
+from featurestore.scores.intervals import interval
+from featurestore.scores.metrics import count_labels, distinct, score
+from featurestore.store import open as open_store
+
+log = logging.getLogger(__name__)
+
+MAX_FIT_ROWS = 20_000
+
+
+def audit(store: Location, dataset: str | None = None, similarity: float = 0.95, device: str | None = None) -> Audit:
+    """Check a dataset, with whatever vectors it has. Those are near when their centred cosine reaches `similarity`."""
+    if not 0 < similarity <= 1:
+        raise InputError("--similarity must be above 0 and at most 1.")
+    store, gpu = open_store(store), choose_gpu(device)
+    table, setups = store.dataset(dataset), []
+    for feature in store.features(table):
+        if feature.stale:
+            warn(f"Skipped {feature.name}. {feature.stale}")
+        else:
+            setups.append(Setup(store, feature.name, table))
+    if not setups:
+        log.info(
+            "With vectors from `fstore materialize`, the audit also finds similar images, and tests each modality."
+        )
+    near = [each for setup in setups for each in duplicates.near_vectors(setup, similarity, gpu)]
+    return Audit(
+        table.name,
+        table.version,
+        balance={split: count_labels(table.rows(split).labels) for split in table.splits},
+        exact_duplicates=list(duplicates.exact_duplicates(table)),
+        near_duplicates=[*duplicates.near_texts(table), *near],
+        split_groups=list(duplicates.split_groups(table)),
+        conflicts=duplicates.conflicts(table),
+        lost=list(_losses(table, setups)),
+        alone=[each for setup in setups if (each := _alone(setup))],
+    )
+
+
+def _losses(table: Dataset, setups: list[Setup]) -> Iterator[Loss]:
+    shown = {name: {split: table.contents(name, split).positions for split in table.splits} for name in table.inputs}
+    for name, kept in shown.items():
+        yield from _loss(table, name, kept)
+    for setup in setups:
+        kept = {split: setup.join(split, labelled=False).positions for split in setup.splits}
+        usable = shown.get(setup.features[0].input)
+        if usable is None or any(len(kept[split]) < len(usable[split]) for split in kept):
+            yield from _loss(table, setup.name, kept)
+
+
+def _loss(table: Dataset, what: str, kept: dict[str, np.ndarray]) -> Iterator[Loss]:
+    labels = {split: table.rows(split).labels for split in kept}
+    total = count_labels(np.concatenate(list(labels.values())))
+    if lost := count_labels(np.concatenate([np.delete(labels[split], kept[split]) for split in kept])):
+        yield Loss(what, lost, total, _uneven({label: (lost.get(label, 0), total[label]) for label in total if label}))
+
+
+def _uneven(by_label: dict[str, tuple[int, int]]) -> bool:
+    """Pearson's chi-squared test at 1%."""
+    lost, total = np.array(list(by_label.values())).reshape(-1, 2).T
+    if len(total) < 2 or not 0 < (rate := lost.sum() / total.sum()) < 1:
+        return False
+    return bool(special.chdtrc(len(total) - 1, np.sum((lost - rate * total) ** 2 / (total * rate * (1 - rate)))) < 0.01)
+
+
+def _alone(setup: Setup) -> Alone | None:
+    """None unless the feature shows one modality, and the dataset has more to show."""
+    table = setup.dataset
+    kinds = {table.roles.kind(column) for column in setup.columns}
+    if len(kinds) != 1 or len(setup.columns) == len(duplicates.content_columns(table)):
+        return None
+    try:
+        plan = make_plan(setup)
+        train, rows = np.arange(len(plan.train)), plan.val or plan.train
+        val = np.arange(len(rows))
+        if plan.val is None:
+            held = held_out(rows.labels, assign_folds(table, rows.split, 0)[rows.positions])
+            train, val = train[~held], val[held]
+        train = np.sort(np.random.default_rng(0).permutation(train)[:MAX_FIT_ROWS])
+        fit, scored = _take(plan.train, train), _take(rows, val)
+        model = Learner(Logistic([0.01], 1000), True, (fit.vectors.shape[1],)).fit(fit, scored, 0, {"C": 0.01})
+    except InputError as error:
+        warn(f"{setup.name} is not tested alone. {error}")
+        return None
+    predicted = model.classes[model.probabilities(scored.vectors).argmax(axis=1)]
+    bounds = interval(scored.labels, predicted, groups_of(table, rows.split, rows.positions[val]))
+    chance = 1 / len(distinct(scored.labels))
+    macro_f1 = score(scored.labels, predicted).macro_f1
+    n_cut = count_cut(rows.where(val).selections)
+    return Alone(setup.name, kinds.pop(), macro_f1, bounds, chance, bounds[0] > chance, len(val), n_cut)
+
+
+def _take(rows: Joined, chosen: np.ndarray) -> Labelled:
+    return Labelled(rows.where(chosen).vectors(), rows.labels[chosen])

@@ -1,0 +1,83 @@
+"""What an audit found, and how it reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from featurestore.auditing.duplicates import Conflict, Shared
+
+IMBALANCE = 5  # a largest class this many times the smallest is worth a line
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Rows that an input can't show, or that a feature lacks beyond those."""
+
+    what: str
+    lost: dict[str, int]
+    out_of: dict[str, int]
+    uneven: bool  # the labels lose different shares, beyond chance
+
+
+@dataclass(frozen=True)
+class Alone:
+    """A logistic probe on one modality, scored on val so that the test stays unseen."""
+
+    feature: str
+    modality: str
+    val_macro_f1: float
+    interval: tuple[float, float]
+    chance: float  # no guess that ignores the row can expect more
+    predicts: bool
+    n_val: int
+    n_cut: int  # of those, the rows whose text was cut to the model's length limit
+
+
+@dataclass(frozen=True)
+class Audit:
+    dataset: str
+    dataset_version: int
+    balance: dict[str, dict[str, int]]
+    exact_duplicates: list[Shared]
+    near_duplicates: list[Shared]
+    split_groups: list[Shared]
+    conflicts: list[Conflict]
+    lost: list[Loss]
+    alone: list[Alone]
+
+    @property
+    def findings(self) -> list[str]:
+        return [*self._leaks(), *self._labels()]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "findings": self.findings}
+
+    def _leaks(self) -> Iterator[str]:
+        for each in self.exact_duplicates:
+            yield f"{each.other} and {each.split} share {each.values:,} of the values of {each.what} ({_share(each)})."
+        for each in self.split_groups:
+            yield f"{each.values:,} groups stand in both {each.other} and {each.split} ({_share(each)})."
+        for each in self.near_duplicates:
+            yield f"By {each.what}, {_share(each)} nearly repeat a row of {each.other}."
+
+    def _labels(self) -> Iterator[str]:
+        if self.conflicts:
+            yield f"{len(self.conflicts):,} sets of rows have equal content and different labels."
+        classes = {label for counts in self.balance.values() for label in counts} - {""}
+        for split, counts in self.balance.items():
+            sizes = [count for label, count in counts.items() if label]
+            if sizes and (absent := sorted(classes - counts.keys())):
+                yield f"{split} has no row labelled {', '.join(absent[:10])}."
+            if sizes and max(sizes) >= IMBALANCE * min(sizes):
+                yield f"The largest class of {split} has {max(sizes) / min(sizes):.0f} times the rows of the smallest."
+        for loss in self.lost:
+            if loss.uneven:
+                yield f"{loss.what} loses more rows of some labels than of others, which shifts the balance."
+        for each in self.alone:
+            if each.predicts:
+                scores = f"val macro-F1 {each.val_macro_f1:.3f}, chance {each.chance:.3f}"
+                yield f"{each.feature} predicts the label from {each.modality} alone ({scores})."
+
+
+def _share(shared: Shared) -> str:
+    return f"{shared.rows:,} of {shared.out_of:,} {shared.split} rows"

@@ -1,0 +1,1 @@
+"""Finding, digesting and decoding image files."""

@@ -1,0 +1,1 @@
+"""From a reader's rows to a dataset: roles, labels, ids and downloads."""

@@ -1,0 +1,169 @@
+"""From files to a Dataset."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from featurestore.datasets import inputs, readers
+from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.description import describe
+from featurestore.datasets.identity import check_unique_ids, with_content_ids
+from featurestore.datasets.images.locations import fresh_digests
+from featurestore.datasets.ingest.appending import appended
+from featurestore.datasets.ingest.completeness import check_usable, complete_rows
+from featurestore.datasets.ingest.detect import choose_roles, without_leaks
+from featurestore.datasets.ingest.download import with_downloads
+from featurestore.datasets.ingest.labels import CASES, with_one_spelling
+from featurestore.datasets.ingest.spool import spool, stored_batches
+from featurestore.datasets.readers import published
+from featurestore.datasets.readers.source import ReadOptions, Source
+from featurestore.datasets.roles import Roles
+from featurestore.datasets.splits.assign import History, sampled, with_splits
+from featurestore.datasets.splits.placements import Placements
+from featurestore.datasets.splits.stratify import SHARES
+from featurestore.datasets.table import Table, factorize
+from featurestore.datasets.vocabulary import KNOWN
+from featurestore.errors import InputError, suggest, warn
+from featurestore.util.names import check_name, slug
+
+log = logging.getLogger(__name__)
+
+
+def read_dataset(
+    name: str,
+    sources: readers.Sources,
+    *,
+    previous: Dataset | None = None,
+    placements: Placements | None = None,
+    lost: str | None = None,
+    append: bool = False,
+    resplit: bool = False,
+    sample: int | None = None,
+    format: str | None = None,
+    id: str | None = None,
+    split: str | None = None,
+    label: str | None = None,
+    label_case: str | None = None,
+    group: str | None = None,
+    text: str | Sequence[str] = (),
+    image: str | Sequence[str] = (),
+    download: bool = False,
+    image_folder: str | os.PathLike[str] | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
+    quotes: bool = True,
+    keep_empty_rows: bool = False,
+) -> Dataset:
+    """Read a path, several paths, a table in memory, or those by split, as the version that follows `previous`.
+
+    A role that isn't named is `previous`'s, or else is detected; "" stands for no column.
+    `placements` has the splits that rows had, by default in `previous`; those of the version `lost` are unknown.
+    `keep_empty_rows` gives a row for each row of a table that has no id column, so that positions match.
+    """
+    check_name("dataset", name)
+    if sample is not None and sample < 1:
+        raise InputError(f"A sample of {sample} rows is empty. Give --sample 1 or more.")
+    if label_case and label_case not in CASES:
+        raise InputError(f"{label_case!r} is no choice for --label-case. {suggest(label_case, CASES)}")
+    if resplit and append:
+        raise InputError("--resplit divides a whole table. Give all its rows, and leave out --append.")
+    named: dict[str, Any] = {"id": id, "split": split, "label": label, "group": group, "text": text, "image": image}
+    paths = readers.located(sources)
+    if previous and not format and all(isinstance(path, Path) and path.is_dir() for _, path in paths):
+        format = previous.roles.format
+    keep_empty_rows = keep_empty_rows and format not in readers.PUBLISHED
+    expected = _expected_names(named, previous)
+    options = ReadOptions(separator, encoding, header_row, sheet, quotes, expected, keep_empty_rows)
+    opened = [readers.open_source(path, its_split, format, options) for its_split, path in paths]
+    roles = _roles(opened, named, format, previous, append)
+    if keep_empty_rows and roles.id:
+        for source in opened:
+            source.drop_empty_rows()
+    folder = Path(image_folder) if image_folder else None
+    table = spool((batch for source in opened for batch in stored_batches(source, roles, folder)), roles)
+    table = with_one_spelling(fresh_digests(table, roles.image), roles, previous, label_case, append)
+    if roles.id:
+        check_unique_ids(table, opened)
+    else:
+        table = with_content_ids(table, roles)
+    base = previous if append else None
+    if not (text or base or (previous and previous.roles.label == roles.label)):
+        roles = without_leaks(roles, table)
+    _note_unused(opened, roles)
+
+    # A sample downloads only its own images. Otherwise they come first, so that the split sees repeated pictures.
+    fetch_late = download and sample is not None
+    left_out: list[dict[str, Any]] = []
+    if not fetch_late:
+        table, left_out = _with_images(table, roles, download, previous)
+    if previous and not (placements or lost):
+        placements = Placements.of(previous.table, previous.roles)
+    history = History() if resplit else _history(previous, placements, lost)
+    if SHARES.keys() & factorize(table.column("split"))[0]:
+        history = replace(history, automatic=False)
+    if base:
+        table = appended(base, table, roles)
+    table, automatic = with_splits(table, roles, history)
+    origin = {"automatic_split": automatic, "read_rows": len(table)}
+    if sample is not None:
+        table = sampled(table, sample, history, spared=len(base.table) if base else 0)
+    if fetch_late:
+        unfetched = Placements.of(table, roles)
+        table, left_out = _with_images(table, roles, download, previous)
+        if automatic and not base:
+            # Two links may have led to one picture.
+            unsplit = table.replacing({"split": [""] * len(table)})
+            table, _ = with_splits(unsplit, roles, History(unfetched, len(unfetched.ids), roles.group))
+    if placements:
+        Placements.of(table, roles).warn_of_moves(placements)
+    known_inputs = inputs.still_possible(previous.inputs if previous else {}, roles.content)
+    return Dataset(describe(table, roles, known_inputs, left_out, origin), table, name=name)
+
+
+def _history(previous: Dataset | None, placements: Placements | None, lost: str | None) -> History:
+    if not previous:
+        return History(placements, lost=lost)
+    rows = sum(map(previous.size, previous.splits))
+    return History(
+        placements, rows, previous.roles.group, previous.automatic_split, lost, previous.origin.get("read_rows")
+    )
+
+
+def _expected_names(named: dict[str, Any], previous: Dataset | None) -> set[str]:
+    """Column names by which to know the header."""
+    chosen = [*named.values(), *(getattr(previous.roles, role) for role in named if previous)]
+    return KNOWN | {
+        slug(name) for names in filter(None, chosen) for name in ([names] if isinstance(names, str) else names)
+    }
+
+
+def _roles(
+    sources: Sequence[Source], named: dict[str, Any], format: str | None, previous: Dataset | None, append: bool
+) -> Roles:
+    if format not in readers.PUBLISHED:
+        return choose_roles(sources, named, previous.roles if previous else None, append)
+    usual = replace(published.ROLES, image=tuple(name for name in published.ROLES.image if name in sources[0].columns))
+    earlier = previous.roles if previous and previous.roles.format == format else usual
+    return replace(choose_roles(sources, named, earlier), format=format)
+
+
+def _with_images(
+    table: Table, roles: Roles, download: bool, previous: Dataset | None
+) -> tuple[Table, list[dict[str, Any]]]:
+    table = with_downloads(table, roles, download, previous)
+    check_usable(table, roles)
+    return complete_rows(table, roles) if roles.format else (table, [])
+
+
+def _note_unused(sources: Sequence[Source], roles: Roles) -> None:
+    used = {*(getattr(roles, role) for role in Roles.SINGLE), *roles.content}
+    if unused := dict.fromkeys(column for source in sources for column in source.columns if column not in used):
+        log.info("Columns not used: %s.", ", ".join(list(unused)[:20]) + ", ..." * (len(unused) > 20))
+    for source in sources:
+        if source.split and roles.split in source.columns:
+            warn(f"All rows of {source.path} go to {source.split}, whatever its column {roles.split!r} says.")

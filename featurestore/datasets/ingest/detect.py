@@ -1,0 +1,196 @@
+"""Choose each column's role: what the user names, else what the last version used, else what it looks like."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from featurestore.datasets import limits, vocabulary
+from featurestore.datasets.cells import is_s3, is_url
+from featurestore.datasets.images.decoding import looks_like_image
+from featurestore.datasets.ingest.not_text import is_binary, other_content
+from featurestore.datasets.readers.source import Source
+from featurestore.datasets.roles import Roles
+from featurestore.datasets.table import Table
+from featurestore.errors import InputError, suggest, warn
+from featurestore.util.names import check_name, slug, usual_split
+
+Samples = dict[str, list[str | bytes]]
+_KEY_NAME = re.compile(r"(.*[_.-])?(id|ids|idx|index|url|link)|unnamed_\d+|column_1|index_level_\d+")
+_NO_WORDS = re.compile(r"(?=.*\d)[\d\s.,:;/+%$€£()\[\]tze-]+|true|false|[\da-f-]{24,}|(https?|s3)://\S+")
+_STANDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "none", "-"}
+
+
+def choose_roles(
+    sources: Sequence[Source], named: dict[str, str | Sequence[str] | None], earlier: Roles | None, append: bool = False
+) -> Roles:
+    """`named` holds the user's choice per role: None or () for no choice, "" for no column."""
+    samples = _samples(sources)
+    given = {role: _slugs(value) for role, value in named.items() if value not in (None, (), [])}
+    _check_exist(given, sources, samples, "")
+    if earlier:
+        inherited = _inherited(earlier, given)
+        # Appended rows may be unlabelled, and a file that is given for a split needs no column for it.
+        optional = ("label", "group") * append + ("split",) * all(source.split for source in sources)
+        needed = {role: columns for role, columns in inherited.items() if role not in optional}
+        _check_exist(needed, sources, samples, ", which the last version used")
+        given |= inherited
+    for role in (*Roles.SINGLE, "image", "text"):
+        taken = _taken(given)
+        free = {name: cells for name, cells in samples.items() if name not in taken}
+        if role not in given and (found := _detect(role, free)):
+            given[role] = found
+    single = {role: "".join(given[role]) for role in Roles.SINGLE if role in given}
+    roles = Roles(**single, text=given.get("text", ()), image=given.get("image", ()))
+    _check(roles, sources, samples)
+    return roles
+
+
+def without_leaks(roles: Roles, table: Table) -> Roles:
+    """Drop text columns that only restate the label: a few values, each of which goes with one class."""
+    labels = table.text_digests("label")
+    classes = len(np.unique(labels[labels != b""])) if set(roles.text) - vocabulary.TEXT else 0
+    for column in roles.text:
+        if classes < 2 or column in vocabulary.TEXT or len(roles.content) == 1:
+            continue
+        cells = table.digests(column)
+        known = (labels != b"") & (cells != b"")
+        values, codes = np.unique(cells[known], return_inverse=True)
+        if not 1 < len(values) <= min(3 * classes, known.sum() // 3):
+            continue
+        label_of = np.empty(len(values), "S16")
+        label_of[codes] = labels[known]
+        if (label_of[codes] == labels[known]).all() and len(np.unique(label_of)) > 1:
+            _warn_no_input(column, "gives the label away")
+            roles = replace(roles, text=tuple(name for name in roles.text if name != column))
+    return roles
+
+
+def _samples(sources: Sequence[Source]) -> Samples:
+    samples: Samples = {}
+    for source in sources:
+        for column, cells in zip(source.columns, zip(*source.head, strict=True), strict=True):
+            samples.setdefault(column, []).extend(filter(None, (cell.strip() for cell in cells[:500])))
+    return samples
+
+
+def _slugs(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value or ()
+    return tuple(dict.fromkeys(slug(name) or name for name in names if name))
+
+
+def _taken(given: dict[str, tuple[str, ...]]) -> set[str]:
+    """The columns that can have no further role. A claim may be the group, or an image the id, and still be shown."""
+    return {
+        name
+        for role, names in given.items()
+        for name in names
+        if role not in ("id", "group") or not (name in vocabulary.TEXT or vocabulary.IMAGE.search(name))
+    }
+
+
+def _inherited(earlier: Roles, given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    taken = _taken(given)
+    kept = {role: getattr(earlier, role) for role in (*Roles.SINGLE, "text", "image") if role not in given}
+    return {
+        role: tuple(column for column in _slugs(value) if column not in taken)
+        for role, value in kept.items()
+        if value is not None
+    }
+
+
+def _check_exist(roles: dict[str, tuple[str, ...]], sources: Sequence[Source], samples: Samples, why: str) -> None:
+    for role, columns in roles.items():
+        for column in columns:
+            if column not in samples:
+                fix = f" Name the {role} column with --{role}, or give --{role} '' for none." if why else ""
+                raise InputError(f"{sources[0].path} has no column {column!r}{why}. {suggest(column, samples)}{fix}")
+
+
+def _detect(role: str, free: Samples) -> tuple[str, ...]:
+    if role == "image":
+        return tuple(name for name, cells in free.items() if _holds_images(name, cells))
+    if role == "text":
+        return tuple(name for name, cells in free.items() if _holds_text(name, cells))
+    if sure := [name for name in vocabulary.SURE[role] if name in free]:
+        return (sure[0],)
+    likely = tuple(name for name in vocabulary.LIKELY[role] if free.get(name) and _could_be(role, free[name]))
+    if len(likely) > 1:
+        raise InputError(f"The {role} could be in {' or '.join(map(repr, likely))}. Say which, with --{role} COLUMN.")
+    return likely
+
+
+def _could_be(role: str, cells: list[str | bytes]) -> bool:
+    if role == "split":
+        return all(usual_split(str(cell)) for cell in cells)
+    return all(len(cell) <= limits.LABEL_CHARACTERS for cell in cells)
+
+
+def _holds_images(name: str, cells: list[str | bytes]) -> bool:
+    named_so = bool(vocabulary.IMAGE.search(name))
+
+    def is_image(cell: str | bytes) -> bool:
+        if isinstance(cell, bytes):
+            return named_so or (is_binary(cell) and looks_like_image(cell))
+        if cell.lower().partition("?")[0].endswith(vocabulary.IMAGE_ENDINGS):
+            return True
+        return named_so and (is_url(cell) or is_s3(cell) or ("/" in cell and " " not in cell))
+
+    return _mostly([is_image(cell) for cell in _meaningful(cells)], otherwise=named_so)
+
+
+def _holds_text(name: str, cells: list[str | bytes]) -> bool:
+    """Whether a column is a text input. It warns of one that a user might expect to be."""
+    meaningful = _meaningful(cells)
+    if name not in vocabulary.TEXT:
+        if vocabulary.LEAKING.search(name):
+            _warn_no_input(name, "may give the label away")
+            return False
+        if name in Roles.SINGLE or _KEY_NAME.fullmatch(name) or (name.startswith("column_") and not cells):
+            return False
+        if not _mostly([not _NO_WORDS.fullmatch(str(cell[:200]).lower()) for cell in meaningful], otherwise=True):
+            return False
+    if content := other_content(name, meaningful):
+        _warn_no_input(name, f"holds {content}")
+    return not content
+
+
+def _warn_no_input(column: str, reason: str) -> None:
+    warn(f"The column {column!r} {reason}, so it is no input. Name it with --text to keep it.")
+
+
+def _meaningful(cells: list[str | bytes]) -> list[str | bytes]:
+    return [cell for cell in cells if len(cell) > 4 or cell.lower() not in _STANDS_FOR_NOTHING]
+
+
+def _mostly(votes: list[bool], otherwise: bool) -> bool:
+    return 2 * sum(votes) >= len(votes) if votes else otherwise
+
+
+def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
+    if not roles.content:
+        raise InputError(
+            f"{sources[0].path} seems to have no text or image column. "
+            f"Name one with --text or --image: {', '.join(list(samples)[:20])}."
+        )
+    for column in roles.content:
+        check_name("column", column)
+        if column == roles.label or roles.content.count(column) > 1:
+            raise InputError(
+                f"The column {column!r} can't be {roles.kind(column)} and have another role. Name it once."
+            )
+    unsplit = [source.path for source in sources if not source.split and roles.split not in source.columns]
+    if 0 < len(unsplit) < len(sources):
+        raise InputError(f"{unsplit[0]} has no split, while other files do. Give it one, as in train={unsplit[0]}.")
+    for source in sources:
+        if roles.id and roles.id not in source.columns:
+            raise InputError(
+                f"{source.path} has no column {roles.id!r}, as the other files do. Add it, or give --id ''."
+            )
+        if not set(roles.content) & set(source.columns):
+            raise InputError(f"{source.path} has none of the columns {', '.join(roles.content)}. Rename its columns.")
+        if absent := [
+            name for name in (roles.label, roles.group, *roles.content) if name and name not in source.columns
+        ]:
+            warn(f"{source.path} has no column {' or '.join(map(repr, absent))}, so its rows have none.")

@@ -1,0 +1,124 @@
+"""Copy rows into a temporary Parquet file a batch at a time, so that no table's texts are ever in memory whole."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from xxhash import xxh3_128_digest
+
+from featurestore.datasets import digests, limits
+from featurestore.datasets.images.locations import locate
+from featurestore.datasets.readers.source import Row, Source
+from featurestore.datasets.roles import Roles
+from featurestore.datasets.table import Table, parquet_writer, schema, to_arrow
+from featurestore.errors import InputError
+from featurestore.util.names import split_name
+from featurestore.util.progress import progress_bar
+
+_LONGEST = {"id": limits.ID_CHARACTERS, "label": limits.LABEL_CHARACTERS}
+_LONGEST_GROUP = 64
+
+
+class _Scratch:
+    """Opens a temporary file, which lasts as long as this object does."""
+
+    def __init__(self) -> None:
+        handle, self.path = tempfile.mkstemp(prefix="fstore-", suffix=".parquet")
+        os.close(handle)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+    def __call__(self) -> pa.NativeFile:
+        return pa.OSFile(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (pa.OSFile, self.path)
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        Path(path).unlink(missing_ok=True)
+
+
+def spool(batches: Iterable[pa.Table], roles: Roles) -> Table:
+    scratch = _Scratch()
+    with parquet_writer(scratch.path, roles.stored_columns()) as writer, progress_bar("Reading", None) as bar:
+        for batch in batches:
+            writer.write_table(batch)
+            bar.update(len(batch))
+    return Table(scratch)
+
+
+def stored_batches(source: Source, roles: Roles, image_folder: Path | None) -> Iterator[pa.Table]:
+    """A source's rows in the stored layout. Image files get their digests later, all together."""
+    folder = str((image_folder or source.folder).expanduser().resolve())
+    for batch in source.batches:
+        yield _Batch(source, batch).stored(roles, folder)
+        source.rows_read += len(batch)
+
+
+class _Batch:
+    def __init__(self, source: Source, rows: Sequence[Row]) -> None:
+        self._source, self._blank = source, [""] * len(rows)
+        self._columns: dict[str | None, Sequence[Any]] = dict(zip(source.columns, zip(*rows, strict=True), strict=True))
+
+    def stored(self, roles: Roles, folder: str) -> pa.Table:
+        columns: dict[str, Any] = {
+            "id": self._keys("id", roles.id, required=True),
+            "split": self._splits(roles.split),
+            "label": self._keys("label", roles.label),
+            # Only equality matters, and a group may be a whole document.
+            "group": [_short(group) for group in self._keys("group", roles.group)],
+        }
+        for name in roles.text:
+            texts = [None if not text or text.isspace() else text for text in self._texts(name)]
+            columns |= {f"text:{name}": texts, f"digest:{name}": to_arrow(digests.of_texts(texts))}
+        for name in roles.image:
+            cells = self._columns.get(name, self._blank)
+            embedded = [cell if isinstance(cell, bytes) else None for cell in cells]
+            paths = [locate(cell.strip(), folder) if isinstance(cell, str) and cell.strip() else None for cell in cells]
+            found = digests.as_array(data and xxh3_128_digest(data) for data in embedded)
+            columns |= {f"path:{name}": paths, f"bytes:{name}": embedded, f"digest:{name}": to_arrow(found)}
+        return pa.table(columns, schema(roles.stored_columns()))
+
+    def _texts(self, column: str | None) -> list[str]:
+        try:
+            return [
+                cell.decode() if isinstance(cell, bytes) else cell for cell in self._columns.get(column, self._blank)
+            ]
+        except UnicodeError as error:
+            problem = f"The column {column!r} of {self._source.path} holds bytes that are not text."
+            raise InputError(f"{problem} If they are images, name it with --image.") from error
+
+    def _keys(self, role: str, column: str | None, required: bool = False) -> list[str]:
+        keys = [text.strip() for text in self._texts(column)]
+        if required and column and not all(keys):
+            raise self._error(
+                keys.index(""), f"{column!r} is empty. Fill it in, or give --{role} '' to ignore the column"
+            )
+        if role in _LONGEST and len(longest := max(keys, key=len)) > _LONGEST[role]:
+            problem = f"the {role} is over the limit of {_LONGEST[role]} characters. Name another column with --{role}"
+            raise self._error(keys.index(longest), problem)
+        return keys
+
+    def _splits(self, column: str | None) -> list[str]:
+        if self._source.split or column not in self._columns:
+            return [self._source.split or ""] * len(self._blank)
+        typed, names = self._keys("split", column, required=True), {}
+        for spelling in dict.fromkeys(typed):
+            try:
+                names[spelling] = split_name(spelling)
+            except InputError as error:
+                raise self._error(typed.index(spelling), str(error).rstrip(".")) from error
+        return [names[spelling] for spelling in typed]
+
+    def _error(self, index: int, problem: str) -> InputError:
+        return InputError(f"{self._source.path}, row {self._source.rows_read + index + 1}: {problem}.")
+
+
+def _short(group: str) -> str:
+    return group if len(group) <= _LONGEST_GROUP else xxh3_128_digest(group.encode()).hex()

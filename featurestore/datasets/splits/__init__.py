@@ -1,0 +1,1 @@
+"""Dividing rows among train, val and test, and keeping them there."""

@@ -1,0 +1,176 @@
+"""The automatic split, and samples. Both are seeded by the rows' ids, so the order of the rows doesn't matter."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.datasets import digests, vocabulary
+from featurestore.datasets.roles import Roles
+from featurestore.datasets.splits.groups import find_groups
+from featurestore.datasets.splits.placements import Placements
+from featurestore.datasets.splits.stratify import SHARES, TRAIN, UNSET, stratified
+from featurestore.datasets.table import Table, factorize
+from featurestore.errors import DamagedError, warn
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class History:
+    """What earlier versions say about a table's splits."""
+
+    placements: Placements | None = None
+    last_rows: int = 0  # the first so many placements are the last version's
+    last_group: str | None = None
+    automatic: bool | None = True  # as `Dataset.automatic_split`
+    lost: str | None = None  # a damaged version that may have placed other rows
+    read_rows: int | None = None  # the size of the table that the last version is a sample of
+
+
+def with_splits(table: Table, roles: Roles, history: History) -> tuple[Table, bool | None]:
+    """Give each row that has no split one: stratified, with related rows together and old rows where they were.
+
+    An old row moves only when a change links it to a row of another split. Also returns whether the split is automatic.
+    """
+    given, codes = factorize(table.column("split"))
+    automatic = history.automatic
+    if "" not in given:
+        return table, automatic
+    earlier = history.placements
+    names = [*SHARES, *sorted({*given, *(factorize(earlier.splits)[0] if earlier else ())} - {*SHARES, ""})]
+    splits = _renumbered(given, codes, names)
+    unsplit = splits == UNSET
+    rows = Placements.of(table, roles)
+    changed = np.ones(len(table), bool)
+    if earlier:
+        twins = rows.twins_in(earlier)
+        splits = np.where(unsplit & (twins >= 0), _renumbered(*factorize(earlier.splits), names)[twins], splits)
+        changed = ~rows.same_as(earlier, twins) | (twins >= history.last_rows)
+        if 2 * (twins >= 0).sum() < min(history.last_rows, len(table)):
+            automatic = True  # another table under the old name
+    if roles.group != history.last_group and (count := _divided_groups(rows.groups, splits, unsplit)):
+        warn(f"{count:,} groups of {roles.group!r} were in several splits, so the rows are divided again.")
+        return with_splits(table, roles, History())
+    new = splits == UNSET
+    if history.lost and new.any():
+        raise DamagedError(
+            f"{history.lost} is damaged, so the split that {new.sum():,} rows may have had is lost.\nRestore it from "
+            "a copy, give the rows a split column, or divide the table anew, with --resplit or under a new name."
+        )
+    if changed.any():
+        # Appended rows come with the old ones' splits filled in, and those that the user gave must stay.
+        movable = (splits < len(SHARES)) & (automatic is not False) & (unsplit | bool(automatic))
+        splits, families = _with_relatives(splits, rows.before(earlier), roles, names, changed, movable)
+        if automatic is False:
+            splits[splits == UNSET] = TRAIN
+        elif (splits == UNSET).any():
+            splits = stratified(splits, families, _label_codes(table), _lots(rows.ids))
+    if new.any():
+        log.info("%s rows had no split, and went to %s.", f"{new.sum():,}", _shares(splits[new], names))
+    if count := _divided_groups(rows.groups, splits, unsplit):
+        warn(f"{count:,} groups are in several splits, which inflates scores. Add the whole table with --resplit.")
+    return table.replacing({"split": pa.array(names).take(splits)}), automatic
+
+
+def sampled(table: Table, size: int, history: History, spared: int = 0) -> Table:
+    """The first `spared` rows, and `size` of the others: each split and label in proportion, and none left empty."""
+    splits, labels, ids = map(table.text_digests, ("split", "label", "id"))
+    if history.placements and history.last_rows == size and history.read_rows in (None, len(table)) and not spared:
+        # The rows outside the last sample have been divided again, so drawing again could give other rows.
+        last = digests.of_rows(history.placements.split_keys()[:size], history.placements.ids[:size])
+        same = np.isin(digests.of_rows(splits, ids), last)
+        if same.sum() == size:
+            return table.keeping(same)
+    strata = np.unique(digests.of_rows(splits, labels)[spared:], return_inverse=True)[1]
+    lots = _lots(ids[spared:])
+    order = np.lexsort((strata, lots, _turns(strata, lots)))
+    if strata.max(initial=0) >= size:
+        # There is no room for every class in every split, so at least the splits are in proportion.
+        by_split = np.unique(splits[spared:], return_inverse=True)[1]
+        order = np.lexsort((lots, _turns(by_split, np.argsort(order))))
+    wanted = np.arange(len(table)) < spared
+    wanted[spared + order[:size]] = True
+    return table.keeping(wanted)
+
+
+def _turns(strata: np.ndarray, lots: np.ndarray) -> np.ndarray:
+    """How far through its stratum each row stands in the order of `lots`, from 0 for the first to nearly 1."""
+    sizes = np.bincount(strata)
+    ranks = np.empty(len(strata))
+    ranks[np.lexsort((lots, strata))] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.where(ranks == 0, 0, (ranks + 0.5) / sizes[strata])
+
+
+def _lots(ids: np.ndarray) -> np.ndarray:
+    """A number per row that looks random and never changes."""
+    return np.ascontiguousarray(ids).view("<u8")[::2]
+
+
+def _renumbered(values: Sequence[str], codes: np.ndarray, names: list[str]) -> np.ndarray:
+    return np.array([names.index(value) if value else UNSET for value in values])[codes]
+
+
+def _label_codes(table: Table) -> np.ndarray:
+    """Each row's class as a number that doesn't depend on the order of the rows."""
+    labels, codes = factorize(table.column("label"))
+    return np.unique(digests.of_texts(labels), return_inverse=True)[1][codes]
+
+
+def _shares(splits: np.ndarray, names: list[str]) -> str:
+    counts = np.bincount(splits).tolist()
+    return ", ".join(
+        f"{names[split]} {count:,} ({count / len(splits):.0%})" for split, count in enumerate(counts) if count
+    )
+
+
+def _with_relatives(
+    splits: np.ndarray, ever: Placements, roles: Roles, names: list[str], changed: np.ndarray, movable: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The table's splits, with rows beside their relatives or else unset, and its families.
+
+    `ever` starts with the table's rows. Those that have left it count as relatives too, since they may come back.
+    """
+    ever_families = find_groups(ever.groups, ever.cells, {*roles.image, *vocabulary.TEXT}, min(SHARES.values()))
+    families = ever_families[: len(splits)]
+    touched = np.isin(families, families[changed])
+    divided = touched & _divided(splits, families)
+    # A changed row goes to its new relatives. If those are divided too, the family is placed anew.
+    result = np.where(divided & movable & changed, UNSET, splits)
+    result[divided & movable & _divided(result, families)] = UNSET
+    result = _joined(result, families)
+    absent = _renumbered(*factorize(ever.splits), names)[len(splits) :]
+    with_absent = _joined(np.concatenate([result, absent]), ever_families)[: len(splits)]
+    result = np.where(divided, result, with_absent)
+    if count := int((changed & _divided(result, families)).sum()):
+        warn(
+            f"{count:,} new or changed rows share content with rows of several splits, which stay as they were given. "
+            "`fstore audit` shows the overlap."
+        )
+    return result, families
+
+
+def _joined(splits: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """The splits with each unset row where its relatives are; in the first of their splits, if there are several."""
+    placed = splits != UNSET
+    none = np.iinfo(splits.dtype).max
+    first = np.full(families.max() + 1, none)
+    np.minimum.at(first, families[placed], splits[placed])
+    return np.where(placed | (first[families] == none), splits, first[families])
+
+
+def _divided(splits: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """Whether each row's family has rows in more than one of train, val and test."""
+    present = [np.bincount(families, splits == split) > 0 for split in range(len(SHARES))]
+    return np.sum(present, axis=0)[families] > 1
+
+
+def _divided_groups(groups: np.ndarray, splits: np.ndarray, among: np.ndarray) -> int:
+    """How many groups of some rows are in more than one of train, val and test."""
+    rows = among & (groups != b"")
+    if not rows.any():
+        return 0
+    codes = np.unique(groups[rows], return_inverse=True)[1]
+    return len(np.unique(codes[_divided(splits[rows], codes)]))

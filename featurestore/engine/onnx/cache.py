@@ -1,0 +1,105 @@
+"""Exports that passed the gate, in the user's cache folder: RECIPE/TOWER-PROVIDER-HARDWARE/VIEWS/."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from featurestore.datasets import file_digests
+from featurestore.engine.onnx.plans import Plan
+from featurestore.models.recipe import Recipe
+from featurestore.util.cache import cache_folder
+
+REVISION = 1  # raise it when graphs or records change, so that old ones are made again
+RECORD = "export.json"
+
+
+@dataclass(frozen=True)
+class Export:
+    """One tower of one recipe, as it was checked and timed on this hardware."""
+
+    folder: Path
+    tower: str
+    views: list[str]
+    plan: Plan
+    exporter: str
+    hardware: str
+    may_pad: bool  # whether rows of different lengths may share a batch
+    gate: dict[str, Any]
+    rows_per_second: float
+    torch_rows_per_second: float
+    torch_precision: str
+
+    @property
+    def speedup(self) -> float:
+        return self.rows_per_second / self.torch_rows_per_second
+
+
+def has_any(recipe: Recipe) -> bool:
+    try:
+        return any(_root(recipe).glob(f"*/*/{RECORD}"))
+    except OSError:  # a job on torch needs no cache folder
+        return False
+
+
+class Shelf:
+    """The exports of one tower for one provider on one kind of hardware, with one version of its library."""
+
+    def __init__(self, recipe: Recipe, tower: str, provider: str, hardware: str) -> None:
+        key = xxhash.xxh3_64_hexdigest(f"{REVISION} {hardware}".encode())
+        self.folder = _root(recipe) / f"{tower}-{provider}-{key}"
+
+    def find(self, views: Sequence[str]) -> Export | None:
+        """The newest export that has these views, and whose files are still those that passed."""
+        records = sorted(self.folder.glob(f"*/{RECORD}"), key=lambda record: -record.stat().st_mtime_ns)
+        exports = (_read(record) for record in records)
+        return next((export for export in exports if export and set(views) <= set(export.views)), None)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder to build in, for one process at a time. Unless it is kept, it goes."""
+        from filelock import FileLock
+
+        draft = self.folder / "draft"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / "lock"):
+            shutil.rmtree(draft, ignore_errors=True)  # a killed export's
+            draft.mkdir()
+            try:
+                yield draft
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def keep(self, export: Export) -> Export:
+        """Move a draft into place. The record comes last, since it is what makes a folder an export."""
+        folder = self.folder / xxhash.xxh3_64_hexdigest(" ".join(sorted(export.views)).encode())
+        shutil.rmtree(folder, ignore_errors=True)
+        export.folder.rename(folder)
+        record = asdict(export) | {"folder": None, "files": _digests(folder)}
+        (folder / RECORD).write_text(json.dumps(record, indent=2))
+        return replace(export, folder=folder)
+
+
+def _root(recipe: Recipe) -> Path:
+    return cache_folder("exports") / recipe.fingerprint
+
+
+def _read(record: Path) -> Export | None:
+    try:
+        stored = json.loads(record.read_bytes())
+        if stored.pop("files") != _digests(record.parent):
+            return None
+        return Export(**stored | {"folder": record.parent, "plan": Plan.from_json(stored["plan"])})
+    except (OSError, ValueError, KeyError, TypeError):  # damaged, so it is made again
+        return None
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    files = sorted(folder.glob("model.*"))
+    digests = file_digests([str(file) for file in files])
+    return {file.name: (digest or b"").hex() for file, digest in zip(files, digests, strict=True)}

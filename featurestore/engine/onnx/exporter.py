@@ -1,0 +1,122 @@
+"""Making an export, and holding it to torch."""
+
+import gc
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from featurestore.datasets import Cell
+from featurestore.engine.backends import in_precision
+from featurestore.engine.onnx import gate, trials
+from featurestore.engine.onnx.cache import Export, Shelf
+from featurestore.engine.onnx.graph.build import Part, explained, row_shape, write_graph
+from featurestore.engine.onnx.plans import Plan
+from featurestore.engine.onnx.rows import ORDINARY, Row, gate_rows, own_rows
+from featurestore.engine.onnx.runner import Exported, OnnxRunner
+from featurestore.engine.onnx.runtime import providers, trt
+from featurestore.engine.pending import Vectors
+from featurestore.engine.torch.backend import TorchBackend
+from featurestore.engine.torch.runners import Runner
+from featurestore.errors import InputError, ModelError
+from featurestore.models.precision import native_precision
+from featurestore.models.settings import ModelSettings
+from featurestore.models.views import View
+
+log = logging.getLogger(__name__)
+
+TEXTS, IMAGES = 64, 16  # how many of the user's rows the gate takes
+
+
+@dataclass
+class Exporter:
+    """One model, under one plan, on one device."""
+
+    settings: ModelSettings
+    plan: Plan
+    device: torch.device
+    trust_remote_code: bool = False
+
+    def export(self, part: Part, cells: Sequence[Sequence[Cell]], reuse: bool = False) -> Export:
+        """With `reuse`, what another process made while this one waited its turn is taken as it is."""
+        hardware = providers.hardware(self.plan.provider, self.device)
+        shelf = Shelf(self.settings.recipe, part.tower, self.plan.provider, hardware)
+        with shelf.draft() as folder:
+            if reuse and (found := shelf.find(part.views)):
+                return found
+            log.info(
+                "Exporting %s's %s tower in %s, for %s.", self.settings.name, part.tower, self.plan.precision, hardware
+            )
+            self.build(part, folder)
+            return shelf.keep(self._tried(part, cells, folder, hardware))
+
+    def build(self, part: Part, folder: Path) -> None:
+        limit = self.settings.recipe.max_tokens
+        if part.tower == "text" and self.plan.length.max < limit:
+            raise InputError(
+                f"The plan takes {self.plan.length.max:,} tokens, but {self.settings.name}'s rows may have {limit:,}. "
+                "Raise the plan's length, or lower --max-tokens."
+            )
+        precision = "fp16" if self.plan.precision == "fp16" else "fp32"
+        model = in_precision(self.settings, precision).open(self.trust_remote_code)
+        shape = row_shape(model, part.tower)
+        graph = write_graph(model, part, self.plan, self.settings.traits.towers[part.tower].width, folder)
+        if self.plan.provider == "tensorrt":
+            [row] = trials.prompts_of(model, gate_rows(part.tower, [], limit)[ORDINARY][:1])
+            shapes = list(trt.profiles(self.plan, shape, row.tokens if shape[0] else limit))
+            log.info("Building the TensorRT engine, which can take minutes.")
+            with torch.cuda.device(self.device):
+                trt.build_engine(graph, self.plan, shapes)
+            for file in folder.glob(f"{graph.name}*"):
+                file.unlink()  # the engine has its own copy of the weights
+
+    def _tried(self, part: Part, cells: Sequence[Sequence[Cell]], folder: Path, hardware: str) -> Export:
+        own = own_rows(part.tower, cells, TEXTS if part.tower == "text" else IMAGES)
+        groups, views = gate_rows(part.tower, own, self.settings.recipe.max_tokens), list(map(View.parse, part.views))
+        wanted, may_pad = self._reference(groups, views)
+        # Torch's int8 is another recipe, so an int8 export is timed against what torch runs by default.
+        rival = native_precision(str(self.device)) if self.plan.precision == "int8" else self.plan.precision
+        torch_rate = trials.rows_per_second(self._torch(rival), groups[ORDINARY], views)
+        _release()
+
+        failure = f"The export of {self.settings.name}'s {part.tower} tower fails the parity gate"
+        with explained(failure):
+            model = self.settings.open(self.trust_remote_code)
+            runner = OnnxRunner(model, {part.tower: Exported(folder, self.plan, may_pad)}, self.device)
+            verdict = gate.judge(
+                self.plan.precision, dict(trials.cases(runner, groups, wanted, views)), wanted[ORDINARY]
+            )
+        if not verdict.passed:
+            fix = "Check the graph against the model" if self.plan.precision == "fp32" else "Try --precision fp32"
+            raise ModelError(f"{failure}: {verdict}.\nIt was not kept. {fix}, or use --backend torch.")
+        return Export(
+            folder=folder,
+            tower=part.tower,
+            views=part.views,
+            plan=self.plan,
+            exporter=str(part.source),
+            hardware=hardware,
+            may_pad=may_pad,
+            gate=asdict(verdict) | {"own_rows": len(own)},
+            rows_per_second=trials.rows_per_second(runner, groups[ORDINARY], views),
+            torch_rows_per_second=torch_rate,
+            torch_precision=rival,
+        )
+
+    def _reference(self, groups: Mapping[str, Sequence[Row]], views: list[View]) -> tuple[dict[str, Vectors], bool]:
+        runner = self._torch("fp32")
+        vectors = {group: trials.vectors_of(runner, rows, views) for group, rows in groups.items()}
+        return vectors, getattr(runner.model, "may_pad", True)
+
+    def _torch(self, precision: str) -> Runner:
+        _release()
+        model = in_precision(self.settings, precision).open(self.trust_remote_code)
+        return TorchBackend(model, self.device, self.settings.traits).fastest()
+
+
+def _release() -> None:
+    """Give back the memory of a model that is no longer held, since the next library can't use torch's."""
+    gc.collect()
+    torch.cuda.empty_cache()

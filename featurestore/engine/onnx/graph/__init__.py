@@ -1,0 +1,1 @@
+"""Making a graph: tracing, fusing, quantizing and pooling."""

@@ -1,0 +1,182 @@
+"""Attention over packed prompts: flash attention on CUDA, and batches of similar length everywhere else."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from transformers import AttentionInterface
+
+from featurestore.engine.torch.dense_attention import attend
+from featurestore.engine.torch.pack import Pack
+from featurestore.models.precision import has_bf16
+from featurestore.util.devices import to_device
+
+PACKED = "fstore_packed"
+# transformers hands a tower's windows over in one call only to an implementation with "flash" in its name.
+WINDOWS = {True: "fstore_flash_windows", False: "fstore_flashless_windows"}  # by whether flash attention runs
+LARGEST_FLASH_HEAD = 256
+FLASH_HEAD_STEP = 8  # flash attention takes head sizes that are multiples of this
+BUCKET_CALL = 4096  # the query-key pairs that cost as much as one more call
+
+
+class Varlen(NamedTuple):
+    """Flash attention's description of a pack."""
+
+    keys: torch.Tensor | None  # None when no prefix is shared
+    query_offsets: torch.Tensor
+    key_offsets: torch.Tensor
+    longest: int
+    causal: bool
+
+
+class Bucket(NamedTuple):
+    """Prompts of similar length, as rows of token indices, padded by repeating the last."""
+
+    queries: torch.Tensor
+    keys: torch.Tensor
+    distance: torch.Tensor  # how far each key lies behind each query; negative where it must not be seen
+
+
+class Buckets(NamedTuple):
+    buckets: list[Bucket]
+    order: torch.Tensor  # where each token stands in the buckets' joined output
+    masks: dict[int | None, list[torch.Tensor | None]]  # by sliding window, made once for all layers
+
+
+def packed_attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    pack: Varlen | Buckets,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Takes (1, heads, tokens, size) and gives (1, tokens, heads, size). transformers makes no mask for it."""
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    if isinstance(pack, Varlen):
+        return _flash(query, key, value, pack, scaling, sliding_window)[None], None
+    return _bucketed(query, key, value, pack, scaling, sliding_window)[None], None
+
+
+def window_attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    cu_seq_lens_q: torch.Tensor,
+    max_length_q: int,
+    scaling: float,
+    flash: bool,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Two-way attention within each of an image tower's windows: in one flash call, or in one call for each size."""
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    if flash:
+        offsets = cu_seq_lens_q.to(torch.int32)
+        return _flash(query, key, value, Varlen(None, offsets, offsets, max_length_q, False), scaling, None)[None], None
+    sizes = cu_seq_lens_q.diff()
+    output = torch.empty_like(query)
+    for size in sizes.unique().tolist():
+        tokens = cu_seq_lens_q[:-1][sizes == size, None].long() + torch.arange(size, device=query.device)
+        windows = attend(_rows(query, tokens), _rows(key, tokens), _rows(value, tokens), None, scaling)
+        output[tokens] = windows.transpose(1, 2)
+    return output[None], None
+
+
+AttentionInterface.register(PACKED, packed_attention)
+for _flash_runs, _name in WINDOWS.items():
+    AttentionInterface.register(_name, partial(window_attention, flash=_flash_runs))
+
+
+def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether flash attention runs here: in half precision, on cards from the A100 on."""
+    return device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
+
+
+def varlen(pack: Pack, causal: bool, device: torch.device) -> Varlen:
+    query_offsets = to_device(np.r_[0, pack.new.cumsum()].astype(np.int32), device)
+    key_offsets = to_device(np.r_[0, pack.lengths.cumsum()].astype(np.int32), device)
+    keys = to_device(pack.tokens, device) if causal else None
+    # An upper bound is enough, and few distinct ones keep compiled layers from compiling again.
+    longest = next(4**power * 128 for power in range(8) if 4**power * 128 >= pack.lengths.max())
+    return Varlen(keys, query_offsets, key_offsets, longest, causal)
+
+
+def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
+    key_starts, query_starts = pack.lengths.cumsum() - pack.lengths, pack.new.cumsum() - pack.new
+    found, order, offset = [], np.empty(len(pack.ids), np.int64), 0
+    for members in _similar(pack):
+        new, lengths = pack.new[members, None], pack.lengths[members, None]
+        query_steps, key_steps = np.arange(new.max()), np.arange(lengths.max())
+        queries = query_starts[members, None] + np.minimum(query_steps, new - 1)
+        keys = pack.tokens[key_starts[members, None] + np.minimum(key_steps, lengths - 1)]
+        # Two-way attention is as if every query stood at its prompt's end.
+        standing = lengths - new + np.minimum(query_steps, new - 1) if causal else lengths - 1
+        distance = standing.astype(np.int32)[:, None, :, None] - key_steps.astype(np.int32)
+        real = query_steps < new
+        order[queries[real]] = offset + np.flatnonzero(real)
+        offset += real.size
+        found.append(Bucket(*(to_device(array, device) for array in (queries, keys, distance))))
+    return Buckets(found, to_device(order, device), {})
+
+
+def _similar(pack: Pack) -> list[list[int]]:
+    """Group prompts for as long as padding one costs less than a call of its own."""
+    groups: list[list[int]] = []
+    most_new = longest = 0
+    for index in np.lexsort((-pack.lengths, -pack.new)).tolist():
+        new, length = int(pack.new[index]), int(pack.lengths[index])
+        grown = max(longest, length)
+        if groups and most_new * (grown + len(groups[-1]) * (grown - longest)) - new * length <= BUCKET_CALL:
+            groups[-1].append(index)
+            longest = grown
+        else:
+            groups.append([index])
+            most_new, longest = new, length
+    return groups
+
+
+def _flash(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, pack: Varlen, scale: float, window: int | None
+) -> torch.Tensor:
+    if pack.keys is not None:
+        key, value = key[pack.keys], value[pack.keys]
+    size = query.shape[-1]
+    if padding := -size % FLASH_HEAD_STEP:  # zeros change no score, and their share of the output is dropped
+        query, key, value = (F.pad(tensor, (0, padding)) for tensor in (query, key, value))
+    # Flash aligns the causal mask to the last key, which is what a prompt behind its prefix needs.
+    left, right = (window - 1, 0) if window else (None, None)
+    output = torch.ops.aten._flash_attention_forward(
+        query, key, value, pack.query_offsets, pack.key_offsets, pack.longest, pack.longest, 0.0, pack.causal, False,
+        scale=scale, window_size_left=left, window_size_right=right,
+    )[0]  # fmt: skip
+    return output[..., :size]
+
+
+def _bucketed(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, pack: Buckets, scale: float, window: int | None
+) -> torch.Tensor:
+    if window not in pack.masks:
+        pack.masks[window] = [_mask(bucket.distance, window, query.dtype) for bucket in pack.buckets]
+    outputs = []
+    for bucket, mask in zip(pack.buckets, pack.masks[window], strict=True):
+        rows = (_rows(query, bucket.queries), _rows(key, bucket.keys), _rows(value, bucket.keys))
+        outputs.append(attend(*rows, mask, scale).transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs).index_select(0, pack.order)
+
+
+def _rows(states: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    return states.index_select(0, indices.flatten()).unflatten(0, indices.shape).transpose(1, 2)
+
+
+def _mask(distance: torch.Tensor, window: int | None, dtype: torch.dtype) -> torch.Tensor | None:
+    hidden = (distance < 0) | (distance >= window) if window else distance < 0
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf) if hidden.any() else None

@@ -1,0 +1,82 @@
+"""oneDNN's linear layers, which torch otherwise keeps for compiled models.
+
+On AMD processors they run float32 about twice as fast as the default, and they apply the activation for free.
+"""
+
+import platform
+from contextlib import ExitStack
+
+import torch
+from torch import nn
+
+from featurestore.engine.torch.dense_attention import DENSE
+from featurestore.models.base import Model
+from featurestore.models.precision import has_bf16
+from featurestore.util.switches import swap
+
+FUSED_ACTIVATIONS = {
+    "GELUTanh": ("gelu", "tanh"),
+    "GELUActivation": ("gelu", "none"),
+    "SiLUActivation": ("swish", ""),
+}
+FEWEST_WIDENED_ROWS = 16  # fewer don't repay copying the weight
+# A linear layer and the activation that follows it, as transformers names them.
+ACTIVATED = [("fc1", "activation_fn"), ("gate_proj", "act_fn"), ("dense", "intermediate_act_fn")]
+
+
+class OneDnnLinear(nn.Linear):
+    activation = ("none", "")
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        name, variant = self.activation
+        return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, name, [], variant)
+
+
+class WidenedLinear(nn.Linear):
+    """For a half precision that the processor lacks. Its products sum in float32 anyway, so they are done in it."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if input.numel() < FEWEST_WIDENED_ROWS * self.in_features:
+            return super().forward(input)
+        bias = None if self.bias is None else self.bias.float()
+        output = torch.ops.mkldnn._linear_pointwise(input.float(), self.weight.float(), bias, "none", [], "")
+        return output.to(input.dtype)
+
+
+def has_onednn(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def use_onednn(model: Model, undo: ExitStack) -> None:
+    """Put oneDNN's layers in the place of the model's own, until `undo` closes."""
+    native = {torch.bfloat16: has_bf16(model.device), torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported()}
+    for module in model.network.modules():
+        if type(module) is nn.Linear:
+            swap(undo, module, "__class__", OneDnnLinear if native.get(model.dtype, True) else WidenedLinear)
+    for block in model.blocks():
+        undo.enter_context(block.register_forward_pre_hook(_contiguous))
+    # Other code may read a layer's weight, so only those of known blocks are put in oneDNN's own layout.
+    for module in [module for block in model.blocks() for module in block.modules()]:
+        _fuse_activation(module, undo)
+        if isinstance(module, OneDnnLinear):
+            module.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(module.weight), requires_grad=False)
+            undo.callback(_restore_layout, module)
+        if hasattr(module, "is_causal") and module.config._attn_implementation == "sdpa":
+            swap(undo, module.config, "_attn_implementation", DENSE)
+
+
+def _restore_layout(linear: nn.Linear) -> None:
+    linear.weight = nn.Parameter(linear.weight.to_dense(), requires_grad=False)
+
+
+def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """Patch embeddings arrive transposed, and every residual sum would keep that slow layout."""
+    return tuple(states.contiguous() for states in inputs[:1]) + inputs[1:]
+
+
+def _fuse_activation(module: nn.Module, undo: ExitStack) -> None:
+    for linear_name, activation_name in ACTIVATED:
+        linear, activation = getattr(module, linear_name, None), getattr(module, activation_name, None)
+        if isinstance(linear, OneDnnLinear) and (fused := FUSED_ACTIVATIONS.get(type(activation).__name__)):
+            swap(undo, linear, "activation", fused)
+            swap(undo, module, activation_name, nn.Identity())

@@ -1,0 +1,43 @@
+"""Step 5: pool each row's states into vectors, on the device, in float32."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from featurestore.engine.pending import PendingVectors
+from featurestore.models.base import Model, States
+from featurestore.models.views import View
+from featurestore.util.devices import to_device
+
+
+def pool(
+    model: Model, states: States, views: Sequence[View], tokens: np.ndarray, lengths: np.ndarray
+) -> PendingVectors:
+    """`tokens` lists every row's positions in turn, as indices into the flattened states."""
+    indices = to_device(tokens, model.device)
+    ends = to_device(lengths.cumsum(), model.device)
+    starts = F.pad(ends[:-1], (1, 0))
+    vectors = {}
+    for view in views:
+        if view.pooling in states.vectors:
+            vectors[str(view)] = states.vectors[view.pooling]
+            continue
+        flat = states.layers[view.layer].flatten(0, 1)
+        if view.pooling == "mean":
+            vectors[str(view)] = F.embedding_bag(indices, flat.float(), starts, mode="mean")
+        elif view.pooling == "sentence":
+            spots = starts[:, None] + torch.arange(int(lengths.max()), device=model.device)
+            padded = flat[indices[spots.minimum(ends[:, None] - 1)]]
+            vectors[str(view)] = model.sentence_head(padded, (spots < ends[:, None]).long())
+        else:
+            vectors[str(view)] = flat[indices[starts if view.pooling == "cls" else ends - 1]]
+    return PendingVectors(vectors)
+
+
+def real_positions(states: States) -> tuple[np.ndarray, np.ndarray]:
+    """The `tokens` and `lengths` of a batch that is padded on the right."""
+    rows, width = states.layers[None].shape[:2] if states.layers else (0, 0)
+    lengths = np.full(rows, width) if states.lengths is None else np.asarray(states.lengths)
+    return np.flatnonzero(np.arange(width) < lengths[:, None]), lengths

@@ -1,0 +1,146 @@
+"""The ways through a torch model: packed for the families that a test covers, padded for the rest, or row by row."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from featurestore.engine.pending import PendingVectors, Vectors
+from featurestore.engine.torch import attention, pack
+from featurestore.engine.torch.image_features import features_of
+from featurestore.engine.torch.pooling import pool, real_positions
+from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
+from featurestore.models.views import View
+from featurestore.util.devices import to_device
+
+Item = TypeVar("Item")
+MOST_PADDING = 1 / 16  # of the budget: about what one more batch costs
+IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
+
+
+class Runner(ABC):
+    """Splits prompts into batches, and turns a batch into vectors."""
+
+    backend = "torch"
+    streams = 1  # how many batches it may run at once
+
+    def __init__(self, model: Model, budget: int) -> None:
+        self.model, self.budget = model, budget
+        self.provenance: dict[str, Any] = {}
+
+    def batches(self, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
+        by_key: dict[Hashable, list[Prompt]] = defaultdict(list)
+        for prompt in prompts:
+            by_key[self.model.batch_key(prompt)].append(prompt)
+        for alike in by_key.values():
+            yield from self._split(alike)
+
+    def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        return padded_batches(prompts, lambda prompt: prompt.tokens, self.budget)
+
+    def collate(self, prompts: Sequence[Prompt]) -> Any:
+        """The host's share of a batch, done while the device is still busy with the one before."""
+        return prompts
+
+    @abstractmethod
+    def launch(self, batch: Any, views: Sequence[View]) -> PendingVectors:
+        """Start computing a collated batch. A card goes on with it after this returns."""
+
+    def embed(self, batch: Any, views: Sequence[View]) -> Vectors:
+        """Compute a collated batch, and wait for its vectors."""
+        return self.launch(batch, views).result()
+
+    def expect(self, seconds: float) -> None:  # noqa: B027 (most runners have no use for it)
+        """Hear how long the model will be busy with the rest of the job."""
+
+
+class PaddedRunner(Runner):
+    model: PaddedModel
+
+    def launch(self, batch: Sequence[Prompt], views: Sequence[View]) -> PendingVectors:
+        states = self.model.forward(batch, _layers(views))
+        return pool(self.model, states, views, *real_positions(states))
+
+
+class PackedRunner(Runner):
+    model: PackedModel
+
+    def __init__(self, model: PackedModel, budget: int, flash: bool = False) -> None:
+        super().__init__(model, budget)
+        self._layout = attention.varlen if flash else attention.buckets
+
+    def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        return pack.batches(self.model, prompts, self.budget)
+
+    def collate(self, prompts: Sequence[Prompt]) -> tuple[pack.Pack, Hashable]:
+        return pack.pack(self.model, prompts), self.model.batch_key(prompts[0])
+
+    def launch(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> PendingVectors:
+        packed, batch_key = batch
+        states = self.states(packed, batch_key, _layers(views), self.model.causal)
+        return pool(self.model, states, views, packed.tokens, packed.lengths)
+
+    def states(
+        self, packed: pack.Pack, batch_key: Hashable, layers: Sequence[int], causal: bool, cache: Any = None
+    ) -> States:
+        """With a cache, the pack's `tokens` count the cached ones first."""
+        model = self.model
+        embeddings = model.text_model.get_input_embeddings()(to_device(packed.ids, model.device))
+        embeddings = embeddings.to(model.residual_dtype)
+        if packed.pictures:
+            features = torch.cat(features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES)))
+            features = features[to_device(packed.slot_sources, model.device)]
+            embeddings[to_device(packed.slots, model.device)] = features.to(embeddings.dtype)
+        positions = to_device(packed.positions, model.device)
+        layout = self._layout(packed, causal, model.device)
+        return model.forward(embeddings, positions, layers, batch_key, pack=layout, cache=cache)
+
+
+class OneRowRunner(Runner):
+    """The plain path: each row alone, under transformers' own attention and masks."""
+
+    def launch(self, batch: Sequence[Prompt], views: Sequence[View]) -> PendingVectors:
+        rows = []
+        for prompt in batch:
+            states = self._states(prompt, _layers(views))
+            rows.append(pool(self.model, states, views, *real_positions(states)).result())
+        return PendingVectors.of_parts(rows)
+
+    def _states(self, prompt: Prompt, layers: Sequence[int]) -> States:
+        model = self.model
+        if isinstance(model, PaddedModel):
+            return model.forward([prompt], layers)
+        assert isinstance(model, PackedModel)
+        ids = to_device(prompt.ids, model.device)
+        slots = to_device(prompt.ids == (model.image_token_id if prompt.pictures else -1), model.device)
+        embeddings = model.text_model.get_input_embeddings()(ids.masked_fill(slots, 0)).to(model.residual_dtype)
+        if prompt.pictures:
+            embeddings[slots] = torch.cat(features_of(model, prompt.pictures, 1)).to(embeddings.dtype)
+        # transformers takes a mask of four axes as it is, and from one of two it makes the model's own.
+        shape = (1, len(ids)) if model.causal else (1, 1, len(ids), len(ids))
+        mask = torch.ones(shape, dtype=torch.bool, device=model.device)
+        positions = to_device(model.positions(prompt), model.device)
+        return model.forward(embeddings, positions, layers, model.batch_key(prompt), attention_mask=mask)
+
+
+def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+    """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
+    ordered = sorted(items, key=lambda item: -tokens(item))
+    lengths, start = np.array([tokens(item) for item in ordered]), 0
+    while start < len(ordered):
+        fitting = lengths[start : start + max(1, budget // lengths[start])]
+        size = int(np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget))
+        yield ordered[start : (start := start + size)]
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a device or the host ran out of memory. Only CUDA raises a class of its own."""
+    signs = ("out of memory", "can't allocate memory", "Failed to allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def _layers(views: Sequence[View]) -> list[int]:
+    return sorted({view.layer for view in views if view.layer is not None})

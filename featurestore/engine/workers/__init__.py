@@ -1,0 +1,1 @@
+"""Spreading a job over several processes or a Ray cluster."""

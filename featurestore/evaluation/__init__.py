@@ -1,0 +1,1 @@
+"""The protocol that fits, chooses and scores classifiers on setups."""

@@ -1,0 +1,75 @@
+"""From setups, filters or nothing to a ranked evaluation."""
+
+from collections.abc import Sequence
+
+from featurestore.datasets.dataset import Dataset
+from featurestore.errors import FstoreError, InputError, NotFoundError, suggest, warn
+from featurestore.evaluation.protocol import Experiment, Method
+from featurestore.evaluation.runs.ranking import Evaluation, rank
+from featurestore.evaluation.runs.run import Location
+from featurestore.evaluation.setups import Setup
+from featurestore.store import Store
+from featurestore.store import open as open_store
+from featurestore.util.progress import progress_bar
+
+Names = str | Sequence[str]
+
+
+def evaluate(
+    store: Location,
+    setups: Sequence[str],
+    method: Method,
+    dataset: str | None = None,
+    models: Names = (),
+    inputs: Names = (),
+    reuse: bool = False,
+) -> Evaluation:
+    """Every setup is checked before the first is fitted."""
+    store = open_store(store)
+    table = store.dataset(dataset)
+    if setups and (models or inputs):
+        raise InputError("Give either setups or the filters --model and --input, not both.")
+    if setups:
+        opened = {setup.name: setup for setup in (Setup(store, text, table) for text in setups)}
+        experiments = [Experiment(setup, method) for setup in opened.values()]
+    else:
+        experiments = _usable(store, table, _matching(store, table, models, inputs), method)
+    runs = []
+    with progress_bar(method.classifier.name, len(experiments), "setups") as bar:
+        for experiment in experiments:
+            runs.append((reuse and experiment.earlier_run()) or experiment.run())
+            bar.update()
+    return rank(runs).with_warnings()
+
+
+def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:
+    if not (features := store.features(table)):
+        raise NotFoundError(f"The dataset {table.name!r} has no vectors. Run `fstore materialize --model MODEL` first.")
+    for kind, names in (("model", models), ("input", inputs)):
+        wanted = [names] if isinstance(names, str) else names
+        known = dict.fromkeys(getattr(feature, kind) for feature in features)
+        for name in wanted:
+            if name not in known:
+                raise NotFoundError(f"No stored feature has the {kind} {name!r}. {suggest(name, known)}")
+        features = [feature for feature in features if not wanted or getattr(feature, kind) in wanted]
+    if others := [f"{each.name}:{view}" for each in features for view in each.views if view != each.default_view]:
+        listed = ", ".join(others[:3]) + f" and {len(others) - 3:,} more" * (len(others) > 3)
+        warn(f"Only default views are scored. To score another, name it as a setup: {listed}.")
+    return [feature.name for feature in features]
+
+
+def _usable(store: Store, table: Dataset, features: Sequence[str], method: Method) -> list[Experiment]:
+    """Those that can't be used, such as the stale, are skipped and named. If that is all of them, it is an error."""
+    experiments, refused = [], {}
+    for feature in features:
+        try:
+            experiments.append(Experiment(Setup(store, feature, table), method))
+        except FstoreError as error:
+            refused[feature] = error
+    last = None if experiments else refused.popitem()[1]
+    for feature, reason in refused.items():
+        if str(reason) != str(last):
+            warn(f"Skipped {feature}. {reason}")
+    if last:
+        raise last
+    return experiments

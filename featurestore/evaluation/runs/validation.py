@@ -1,0 +1,62 @@
+"""A run's answers on its val rows, so that runs with different rows can be ranked on those that they share."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurestore.evaluation.runs.run import VAL, Run, ValAnswers
+from featurestore.scores.metrics import score
+from featurestore.util.joins import positions_of
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What a run is ranked by."""
+
+    macro_f1: float = -np.inf
+    log_loss: float = np.inf
+    shared_rows: int | None = None  # set if some runs of the table have other val rows as well
+
+
+def standings(runs: Sequence[Run]) -> tuple[list[Standing], list[str]]:
+    """One for each run, and notes on how far they compare."""
+    found = [Standing() if run.val_macro_f1 is None else Standing(run.val_macro_f1) for run in runs]
+    by_source = defaultdict(list)
+    for index, run in enumerate(runs):
+        if run.val_macro_f1 is not None:
+            # A run that saved no val answers is taken to share its rows with those that lost as many.
+            source = run.val_split or (run.protocol, run.n_val)
+            by_source[run.dataset, source].append(index)
+    notes = []
+    apart = len(by_source) > 1
+    for members in by_source.values():
+        if len(members) < 2 or not runs[members[0]].val_split:
+            continue
+        answers = [ValAnswers(**runs[index].arrays(VAL)) for index in members]
+        shared = _shared_rows(answers)
+        rows = len(shared[0])
+        if not rows:
+            apart = True
+            continue
+        narrowed = any(len(each.ids) > rows for each in answers)
+        for index, each, places in zip(members, answers, shared, strict=True):
+            macro_f1 = found[index].macro_f1
+            if narrowed:
+                macro_f1 = score(each.labels[places], each.predicted[places]).macro_f1
+            found[index] = Standing(macro_f1, float(each.losses[places].mean()), rows if narrowed else None)
+        if narrowed:
+            notes.append(f"The setups have different val rows, so they are ranked on the {rows:,} that they share.")
+    if apart:
+        notes.append("Some runs have no saved val rows in common, so those are ranked on their own val scores.")
+    return found, notes
+
+
+def _shared_rows(answers: Sequence[ValAnswers]) -> list[np.ndarray]:
+    """Where the rows that all have, under one label, stand in each."""
+    first = answers[0]
+    places = [positions_of(first.ids, each.ids) for each in answers]
+    same = [(found >= 0) & (each.labels[found] == first.labels) for each, found in zip(answers, places, strict=True)]
+    shared = np.logical_and.reduce(same)
+    return [found[shared] for found in places]

@@ -1,0 +1,134 @@
+"""A setup: features joined by id into what one classifier sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from featurestore.datasets.dataset import Dataset
+from featurestore.errors import InputError, NotFoundError, StaleError
+from featurestore.scores.metrics import count_labels
+from featurestore.store import FeatureName, Selection, Store, Version, parse_feature
+from featurestore.store.features.current import find_feature
+from featurestore.store.keys import version_number
+from featurestore.util.joins import positions_of
+from featurestore.util.matrices import allocate, fill
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """The rows of one split that every feature of a setup has, in table order."""
+
+    split: str
+    positions: np.ndarray  # within the table's split
+    ids: np.ndarray
+    labels: np.ndarray
+    selections: list[Selection]
+    left_out: dict[str, int]  # by label
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def vectors(self) -> np.ndarray:
+        return side_by_side(self.selections)
+
+    def where(self, chosen: np.ndarray) -> "Joined":
+        selections = [each.subset(chosen) for each in self.selections]
+        rows = {name: getattr(self, name)[chosen] for name in ("positions", "ids", "labels")}
+        return replace(self, **rows, selections=selections)
+
+
+class Setup:
+    def __init__(self, store: Store, text: str, today: Dataset) -> None:
+        self.store, self.features = store, parse_setup(text)
+        self.name = "+".join(map(str, self.features))
+        self._today, self._selections = today, dict[tuple[FeatureName, str], Selection]()
+        found = [self._splits_of(feature) for feature in self.features]
+        shared = [split for split in found[0] if all(split in others for others in found)]
+        if not shared:
+            raise NotFoundError(f"The features of {self.name} share no split. Run `fstore materialize` for the rest.")
+        pinned = next((feature for feature in self.features if feature.ref), None)
+        self.dataset = self._select(pinned, shared[0]).dataset if pinned else today
+        self.splits = [split for split in shared if split in self.dataset.splits]
+
+    @property
+    def columns(self) -> list[str]:
+        """The cells that the setup shows. An imported feature of an unknown input may show any."""
+        content = (*self.dataset.text_columns, *self.dataset.image_columns)
+        return list(dict.fromkeys(c for each in self.features for c in self.dataset.inputs.get(each.input, content)))
+
+    def join(self, split: str, labelled: bool = True) -> Joined:
+        rows, selections = self.dataset.rows(split), [self._checked(feature, split) for feature in self.features]
+        places = [positions_of(rows.ids, selection.ids) for selection in selections]
+        kept = np.logical_and.reduce([place >= 0 for place in places])
+        if labelled:
+            kept &= rows.labels != ""
+        chosen = [selection.subset(place[kept]) for selection, place in zip(selections, places, strict=True)]
+        left_out = count_labels(rows.labels[~kept])
+        return Joined(split, np.flatnonzero(kept), rows.ids[kept], rows.labels[kept], chosen, left_out)
+
+    def versions(self, splits: Sequence[str]) -> list[Version]:
+        return [self._select(feature, split).version for feature in self.features for split in splits]
+
+    def describe(self, splits: Sequence[str]) -> list[dict[str, Any]]:
+        """Exactly what is read of each feature."""
+        described = []
+        for feature in self.features:
+            first, *others = (self._select(feature, split) for split in splits)
+            if any(
+                (each.version.fingerprint, each.width) != (first.version.fingerprint, first.width) for each in others
+            ):
+                raise StaleError(
+                    f"The splits of {feature} come from different recipes. Leave out the ref, or use a tag."
+                )
+            described.append(
+                {"model": feature.model, "input": feature.input, "view": first.view, "width": first.width}
+                | {"precision": first.version.recipe.get("precision"), "fingerprint": first.version.fingerprint}
+                | {"versions": {each.version.key.split: each.version.number for each in (first, *others)}}
+            )
+        return described
+
+    def _splits_of(self, feature: FeatureName) -> list[str]:
+        if feature.ref and version_number(feature.ref) is None:
+            return [version.key.split for version in self.store.show(feature, dataset=self._today.name)]
+        return list(find_feature(self.store.storage, self._today, feature).splits)
+
+    def _select(self, feature: FeatureName, split: str) -> Selection:
+        if (feature, split) not in self._selections:
+            self._selections[feature, split] = self.store.resolve(feature, split, self._today)
+        return self._selections[feature, split]
+
+    def _checked(self, feature: FeatureName, split: str) -> Selection:
+        """A feature pinned to another version of the table will do while that shows the same on this split."""
+        selection = self._select(feature, split)
+        tables = (selection.dataset, self.dataset)
+        if tables[0].version != tables[1].version:
+            shown = {table.signature(feature.input, split) for table in tables if feature.input in table.inputs}
+            if len(shown) > 1:
+                raise StaleError(
+                    f"{self.name} mixes v{tables[0].version} and v{tables[1].version} of the table, whose {split} rows "
+                    "differ. Pin every feature with one tag, or none."
+                )
+        return selection
+
+
+def parse_setup(text: str) -> list[FeatureName]:
+    if not isinstance(text, str):
+        raise InputError(f"A setup is text such as 'model:claim+model:image', not {text!r}.")
+    return [parse_feature(part) for part in text.split("+")]
+
+
+def count_cut(selections: Sequence[Selection]) -> int:
+    """In how many of the selections' common rows a text was cut to a model's length limit."""
+    cut = {name for selection in selections for name in selection.version.cut().tolist()}
+    return len(cut.intersection(selections[0].ids.tolist())) if cut else 0
+
+
+def side_by_side(selections: Sequence[Selection]) -> np.ndarray:
+    """Selections of the same rows as one matrix."""
+    joined, left = allocate(len(selections[0]), sum(selection.width for selection in selections)), 0
+    for selection in selections:
+        fill(joined[:, left : left + selection.width], selection.blocks())
+        left += selection.width
+    return joined

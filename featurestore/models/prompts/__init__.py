@@ -1,0 +1,1 @@
+"""From templates and cells to token ids."""

@@ -1,0 +1,1 @@
+"""NF4, int8 and FP8 layers."""

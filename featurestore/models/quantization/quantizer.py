@@ -1,0 +1,48 @@
+"""Has transformers make our 8-bit layers as their weights arrive, so the unquantized model is never in memory."""
+
+from typing import Any
+
+import torch
+from transformers.core_model_loading import ConversionOps
+from transformers.quantizers import HfQuantizer, register_quantizer
+from transformers.quantizers.quantizers_utils import get_module_from_name
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from featurestore.models.quantization.row_scaled import RowScaledLinear, quantize_linears, quantize_rows
+
+METHOD = "fstore_row_scaled"
+
+
+class RowScaledConfig(QuantizationConfigMixin):
+    def __init__(self, precision: str, unquantized: list[str]) -> None:
+        self.quant_method, self.precision, self.unquantized = METHOD, precision, unquantized
+
+
+class QuantizeRows(ConversionOps):
+    def convert(self, weights: dict[str, list[torch.Tensor]], model: Any, **_: Any) -> dict[str, torch.Tensor]:
+        converted: dict[str, torch.Tensor] = {}
+        for name, [weight] in weights.items():
+            layer, _leaf = get_module_from_name(model, name)
+            if weight.shape != layer.weight.shape:  # transformers leaves this check to the quantizer
+                raise ValueError(f"{name} is misshapen")
+            codes, scales = quantize_rows(weight, layer.precision)
+            converted |= {name: codes, name.removesuffix("weight") + "scales": scales.T.contiguous()}
+        return converted
+
+
+@register_quantizer(METHOD)
+class RowScaledQuantizer(HfQuantizer):
+    requires_calibration = is_trainable = False
+
+    def _process_model_before_weight_loading(self, model: Any, **_: Any) -> None:
+        quantize_linears(model, self.quantization_config.precision, self.quantization_config.unquantized)
+
+    def param_needs_quantization(self, model: Any, name: str, **_: Any) -> bool:
+        layer, leaf = get_module_from_name(model, name)
+        return isinstance(layer, RowScaledLinear) and leaf == "weight"
+
+    def get_quantize_ops(self) -> QuantizeRows:
+        return QuantizeRows()
+
+    def is_serializable(self) -> bool:
+        return False

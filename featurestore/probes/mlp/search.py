@@ -1,0 +1,138 @@
+"""Searching a grid of neural probes, in full or by halving."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from featurestore.errors import InputError
+from featurestore.probes.classifier import Fitted, Predictor, Problem, Settings, Weights
+from featurestore.probes.grid import Point, points
+from featurestore.probes.layers import mlp_probabilities
+from featurestore.probes.mlp.training import Cohort, Network, Trainer, Trial
+from featurestore.probes.mlp.wide import WideMlp
+from featurestore.util.devices import choose_device, float32_products, free_memory
+from featurestore.util.progress import progress_bar
+
+HALVING = (0.1, 0.2, 0.4)  # at these shares of the epochs, the worse half of the points is pruned
+CPU_WEIGHTS = 2**22  # side by side on a CPU: enough to share a step's overhead, and more would only take memory
+BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies), and 16 in a paused cohort
+
+
+class MlpProbe:
+    name = "probe"
+    stops_on_val = True
+
+    def __init__(
+        self, axes: dict[str, list[Any]], halving: bool, epochs: int, patience: int, device: str | None = None
+    ) -> None:
+        if epochs < 1 or patience < 1:
+            raise InputError("--epochs and --patience must be 1 or more.")
+        self.points, self.halving, self.epochs, self.patience = points(axes), halving, epochs, patience
+        self.options: Settings = {"grid": axes, "halving": halving, "epochs": epochs, "patience": patience}
+        self.device = choose_device(device)
+
+    def fit(self, task: Problem) -> Fitted:
+        return self._search(task, self.points)
+
+    def refit(self, task: Problem, settings: Settings) -> Fitted:
+        return self._search(task, [Point(**settings)])
+
+    def cohorts(self, task: Problem, chosen: Sequence[Point]) -> Iterator[list[Network]]:
+        """Probes of one batch size, as many at a time as suit the device."""
+        room = CPU_WEIGHTS if self.device.type == "cpu" else free_memory(self.device) // BYTES_PER_WEIGHT
+        ordered = sorted(chosen, key=lambda point: (point.batch_size, point.hidden, point.lr))
+        for cohort in _cut(ordered, room // sum(task.widths)):
+            by_width = itertools.groupby(cohort, key=lambda point: point.hidden)
+            yield [WideMlp(list(same), task.widths, task.classes, task.seed, self.device) for _, same in by_width]
+
+    def settings_of(self, point: Point) -> Settings:
+        return point._asdict()
+
+    def predictor(self, widths: Sequence[int], classes: int, point: Point, weights: Weights) -> Predictor:
+        return partial(mlp_probabilities, weights)
+
+    def room_to_pause(self, task: Problem) -> int:
+        """How many hidden units may wait in memory between two rounds of halving."""
+        return free_memory(self.device) // BYTES_PER_WEIGHT // sum(task.widths)
+
+    def _search(self, task: Problem, chosen: Sequence[Point]) -> Fitted:
+        with float32_products(tf32=True):
+            trials = self._train(task, chosen)
+        winner = min((trial for trial in trials.values() if trial.done), key=_rank)
+        if not winner.best_epoch:
+            raise InputError("The probe's val loss was never finite. Lower --lr, or leave out --no-standardize.")
+        weights = {name: np.asarray(each.cpu()) for name, each in winner.weights.items()}
+        candidates = [{"settings": self.settings_of(point), **_scores(trials[point])} for point in chosen]
+        predictor = self.predictor(task.widths, task.classes, winner.point, weights)
+        return Fitted(
+            predictor,
+            self.settings_of(winner.point),
+            weights,
+            winner.val_macro_f1,
+            candidates,
+            winner.curves,
+            val_probabilities=predictor(task.val.vectors),
+        )
+
+    def _train(self, task: Problem, chosen: Sequence[Point]) -> dict[Point, Trial]:
+        """A cohort that has no room to pause starts again in the next round, and takes the same path."""
+        trainer, room = Trainer(task, self.epochs, self.patience, self.device), self.room_to_pause(task)
+        trials, going, paused = dict[Point, Trial](), list(chosen), list[Cohort]()
+        for until in sorted({math.ceil(share * self.epochs) for share in HALVING if self.halving} | {self.epochs}):
+            waiting = {point for cohort in paused for point in cohort.points}
+            fresh = [point for point in going if point not in waiting and not (point in trials and trials[point].done)]
+            started = (Cohort(trainer, networks) for networks in self.cohorts(task, fresh))
+            with progress_bar(f"Training to epoch {until}", len(waiting) + len(fresh), "probes") as bar:
+                for cohort in itertools.chain(list(paused), started):
+                    count = len(cohort.points)
+                    cohort.advance(until)
+                    trials |= cohort.trials
+                    if cohort not in paused:
+                        paused.append(cohort)
+                        if sum(point.hidden for each in paused for point in each.points) > room:
+                            cohort.keep(())
+                    _free_weights(trials.values(), paused)
+                    bar.update(count)
+            going = sorted(going, key=lambda point: _rank(trials[point]))[: math.ceil(len(going) / 2)]
+            for cohort in paused:
+                cohort.keep(going)
+        return trials
+
+
+def _free_weights(trials: Collection[Trial], paused: Sequence[Cohort]) -> None:
+    """Only the best finished probe, and those that still train, can win."""
+    needed = {point for cohort in paused for point in cohort.points}
+    best = min((trial for trial in trials if trial.done), key=_rank, default=None)
+    for trial in trials:
+        if trial is not best and trial.point not in needed:
+            trial.weights = {}
+
+
+def _rank(trial: Trial) -> tuple[float, float, Point]:
+    return -trial.val_macro_f1, trial.val_loss, trial.point
+
+
+def _scores(trial: Trial) -> dict[str, Any]:
+    return {
+        "val_macro_f1": trial.val_macro_f1,
+        "val_loss": trial.val_loss,
+        "best_epoch": trial.best_epoch,
+        "epochs": trial.epochs,
+        "pruned": not trial.done,
+    }
+
+
+def _cut(ordered: Sequence[Point], units: int) -> Iterator[list[Point]]:
+    cohort: list[Point] = []
+    for point in ordered:
+        full = sum(each.hidden for each in cohort) + point.hidden > units
+        if cohort and (full or point.batch_size != cohort[0].batch_size):
+            yield cohort
+            cohort = []
+        cohort.append(point)
+    if cohort:
+        yield cohort

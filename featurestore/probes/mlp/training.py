@@ -1,0 +1,164 @@
+"""The one training loop: weighted cross-entropy, Adam, warm-up and cosine decay, early stopping on val loss."""
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from featurestore.probes.classifier import LabelledVectors, Problem
+from featurestore.probes.grid import Point
+from featurestore.scores.metrics import macro_f1
+from featurestore.util.devices import free_memory
+from featurestore.util.matrices import blocks, scattered
+
+WARM_UP = 0.05
+VAL_ROWS_AT_ONCE = 1024
+
+
+class Network(Protocol):
+    """Probes that train side by side."""
+
+    points: list[Point]
+
+    def step(self, vectors: Tensor, targets: Tensor, pace: float) -> Tensor: ...
+    def logits(self, vectors: Tensor) -> Tensor: ...  # (probe, class, row)
+    def weights_of(self, index: int) -> dict[str, Tensor]: ...
+    def keep(self, chosen: Sequence[int]) -> None: ...
+
+
+@dataclass
+class Trial:
+    """How one probe's training went."""
+
+    point: Point
+    curves: dict[str, list[float]] = field(
+        default_factory=lambda: {"train_loss": [], "val_loss": [], "val_macro_f1": []}
+    )
+    best_epoch: int = 0  # counted from 1; stays 0 if the val loss was never finite
+    val_loss: float = math.inf
+    val_macro_f1: float = 0.0
+    weights: dict[str, Tensor] = field(default_factory=dict)  # of the best epoch
+    done: bool = False  # stays False if halving prunes it
+
+    @property
+    def epochs(self) -> int:
+        return len(self.curves["val_loss"])
+
+    def record(self, train_loss: float, val_loss: float, val_macro_f1: float) -> bool:
+        """Add an epoch, and tell whether it is the best so far."""
+        for curve, value in zip(self.curves.values(), (train_loss, val_loss, val_macro_f1), strict=True):
+            curve.append(value)
+        if val_loss < self.val_loss:
+            self.best_epoch, self.val_loss, self.val_macro_f1 = self.epochs, val_loss, val_macro_f1
+        return self.best_epoch == self.epochs
+
+
+def pace(step: int, steps: int) -> float:
+    """The share of the learning rate at a step, counted from 0."""
+    warm_up = math.ceil(WARM_UP * steps)
+    if step < warm_up:
+        return step / warm_up
+    return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
+
+
+class _Rows:
+    """Labelled rows. Vectors too large for the device stay in memory or in their file, and go over block by block."""
+
+    def __init__(self, part: LabelledVectors, class_weights: np.ndarray, device: torch.device) -> None:
+        self.device, self.labels, self.classes = device, part.labels, len(class_weights)
+        self.vectors, in_file = part.vectors, isinstance(part.vectors, np.memmap)
+        fits = not in_file if device.type == "cpu" else part.vectors.nbytes < free_memory(device) // 3
+        self.on_device = torch.from_numpy(part.vectors).to(device) if fits else None
+        known = np.minimum(part.labels, self.classes - 1)
+        self.codes = torch.from_numpy(known).to(device)
+        weights = np.where(part.labels < self.classes, class_weights[known], 0)
+        self.weights = torch.from_numpy(weights.astype(np.float32)).to(device)
+
+    def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Vectors, and a (class, row) matrix with each row's weight at its class."""
+        classes, rows = torch.arange(self.classes, device=self.device).unsqueeze(1), order.to(self.device)
+        codes, weights = self.codes[rows].split(size), self.weights[rows].split(size)
+        for vectors, code, weight in zip(self._vectors(order, size), codes, weights, strict=True):
+            yield vectors, (classes == code) * weight
+
+    def _vectors(self, order: Tensor, size: int) -> Iterator[Tensor]:
+        if self.on_device is not None:
+            yield from (self.on_device.index_select(0, rows) for rows in order.to(self.device).split(size))
+            return
+        for batches in blocks(math.ceil(len(order) / size), size * self.vectors.shape[1]):
+            rows = order[batches.start * size : batches.stop * size].numpy()
+            yield from torch.from_numpy(scattered(self.vectors, rows)).to(self.device).split(size)
+
+
+class Trainer:
+    """A task on its device, and the rules of training."""
+
+    def __init__(self, task: Problem, epochs: int, patience: int, device: torch.device) -> None:
+        counts = np.bincount(task.train.labels, minlength=task.classes)
+        class_weights = counts.sum() / (task.classes * counts)
+        self.train, self.val = _Rows(task.train, class_weights, device), _Rows(task.val, class_weights, device)
+        self.seed, self.epochs, self.patience = task.seed, epochs, patience
+
+    def train_epoch(self, networks: Sequence[Network], order: Tensor, epoch: int) -> list[list[float]]:
+        """Each probe's mean loss."""
+        batch_size = networks[0].points[0].batch_size
+        steps = math.ceil(len(order) / batch_size)
+        totals = [torch.zeros(len(network.points), device=self.train.device) for network in networks]
+        for step, (vectors, targets) in enumerate(self.train.batches(order, batch_size), start=epoch * steps):
+            targets /= targets.sum()
+            for network, total in zip(networks, totals, strict=True):
+                total += network.step(vectors, targets, pace(step, steps * self.epochs))
+        return [(total / steps).tolist() for total in totals]
+
+    def is_done(self, trial: Trial) -> bool:
+        diverged = not math.isfinite(trial.curves["val_loss"][-1])
+        return diverged or trial.epochs == self.epochs or trial.epochs - trial.best_epoch >= self.patience
+
+    def validate(self, network: Network) -> tuple[list[float], list[float]]:
+        """Each probe's val loss and macro-F1."""
+        losses, predicted = [], []
+        for vectors, targets in self.val.batches(torch.arange(len(self.val.labels)), VAL_ROWS_AT_ONCE):
+            logits = network.logits(vectors)
+            losses.append(-(logits.log_softmax(dim=1) * targets).sum(dim=(1, 2)))
+            predicted.append(logits.max(dim=1).indices)
+        scores = [macro_f1(self.val.labels, each) for each in torch.cat(predicted, dim=1).cpu().numpy()]
+        return (torch.stack(losses).sum(dim=0) / self.val.weights.sum()).tolist(), scores
+
+
+class Cohort:
+    """Networks of one batch size that train on the same batches. It can pause, and drops the probes that are done."""
+
+    def __init__(self, trainer: Trainer, networks: list[Network]) -> None:
+        self.trainer, self.networks, self.epoch = trainer, networks, 0
+        self.trials = {point: Trial(point) for point in self.points}
+        self.random = torch.Generator().manual_seed(trainer.seed)
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for network in self.networks for point in network.points]
+
+    def advance(self, until: int) -> None:
+        while self.networks and self.epoch < until:
+            order = torch.randperm(len(self.trainer.train.labels), generator=self.random)
+            losses = self.trainer.train_epoch(self.networks, order, self.epoch)
+            for network, train_losses in zip(self.networks, losses, strict=True):
+                self._review(network, train_losses)
+            self.keep([point for point in self.points if not self.trials[point].done])
+            self.epoch += 1
+
+    def keep(self, wanted: Container[Point]) -> None:
+        self.networks[:] = [each for each in self.networks if any(point in wanted for point in each.points)]
+        for network in self.networks:
+            if len(kept := [n for n, point in enumerate(network.points) if point in wanted]) < len(network.points):
+                network.keep(kept)
+
+    def _review(self, network: Network, train_losses: list[float]) -> None:
+        for index, scores in enumerate(zip(train_losses, *self.trainer.validate(network), strict=True)):
+            trial = self.trials[network.points[index]]
+            if trial.record(*scores):
+                trial.weights = network.weights_of(index)
+            trial.done = self.trainer.is_done(trial)

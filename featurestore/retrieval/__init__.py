@@ -1,0 +1,1 @@
+"""Finding the rows that are nearest to a row, a text or an image."""

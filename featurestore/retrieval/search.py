@@ -1,0 +1,128 @@
+"""The rows of a feature that are nearest to one of its rows, to a text or to an image."""
+
+import json
+import logging
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featurestore.datasets import Dataset, ImageRef, image_ref, read_dataset
+from featurestore.engine.backends import Machine
+from featurestore.engine.moved_models import Folders
+from featurestore.engine.stored_recipe import embed
+from featurestore.errors import InputError, NotFoundError, warn
+from featurestore.evaluation.runs.run import Location
+from featurestore.models.settings import ModelSettings
+from featurestore.probes.neighbours import METRICS
+from featurestore.retrieval.nearest import Neighbour, nearest_rows
+from featurestore.store import Selection, Store, parse_feature
+from featurestore.store import open as open_store
+from featurestore.store.io.publishing import again_if_removed
+
+log = logging.getLogger(__name__)
+
+SHARED_VIEWS = ("projected", "sentence")  # trained for cosine, in one space for all of a model's towers
+
+
+@dataclass(frozen=True)
+class Hit(Neighbour):
+    cells: dict[str, str | None]  # an image as its location
+
+
+def search(
+    store: Location,
+    feature: str,
+    *,
+    id: str | None = None,
+    text: str | None = None,
+    image: str | os.PathLike[str] | None = None,
+    k: int = 10,
+    metric: str | None = None,
+    split: str | None = None,
+    id_split: str | None = None,
+    dataset: str | None = None,
+    weights: Folders = (),
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> list[Hit]:
+    """The k nearest rows, nearest first. A text or an image, or both, is embedded with the feature's own recipe.
+
+    `weights` is the new place of the model's folder, or of its adapter's, if that has moved.
+    """
+    if (id is None) == (text is None and image is None):
+        raise InputError("Give one query: --id, or else --text, --image or both.")
+    if metric not in (None, *METRICS):
+        raise InputError(f"Unknown metric {metric!r}. Choose from: {', '.join(METRICS)}.")
+    store, name, vector = open_store(store), parse_feature(feature), None
+    rows = store.resolve(name, split, dataset)
+    view = rows.view
+    if id is None:
+        query = _query(text, image)
+        view = _view_for(rows, list(query), name.view)
+        vector = _embedded(store, rows, query, view, Machine(None, device, trust_remote_code), weights)
+    metric = metric or ("cosine" if view in SHARED_VIEWS else "euclidean")
+    name = name._replace(view=view)
+    near = nearest_rows(
+        store, str(name), vector=vector, id=id, id_split=id_split, k=k, metric=metric, split=split, dataset=rows.dataset
+    )
+    log.info("The nearest rows of %s, by %s distance.", name, metric)
+    return [Hit(**vars(row), cells=_cells(rows.dataset, row)) for row in near]
+
+
+def _query(text: str | None, image: str | os.PathLike[str] | None) -> dict[str, str]:
+    """The query's cells by kind."""
+    if text is not None and not text.strip():
+        raise InputError("The text to search for is empty. Give --text some words.")
+    return ({} if image is None else {"image": image_ref(image).location}) | ({} if text is None else {"text": text})
+
+
+def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
+    """The view in which this kind of query and the rows can be compared."""
+    version, key = rows.version, rows.version.key
+    if version.imported:
+        raise InputError(f"{key.feature} was imported, so no recipe can embed a query. Search by --id.")
+    traits, shown = ModelSettings.from_json(version.settings).traits, rows.dataset.kinds(key.input)
+    query, held = (" and ".join(sorted(set(each))) for each in (kinds, shown))
+    if not (tower := traits.tower_for(kinds)):
+        raise InputError(f"{key.model} can't take {query} as a query. Search by {held}, or by --id.")
+    if tower == traits.tower_for(shown):
+        if query != held:
+            warn(f"The query is {query} and the rows are {held}, so distances may mean little.")
+        return rows.view
+    shared = next((view for view in SHARED_VIEWS if view in traits.poolings), None)
+    if shared is None or asked not in (None, shared):
+        fix = f"Search {key.feature}:{shared}" if shared else f"Search by {held}"
+        raise InputError(f"In the view {rows.view!r} of {key.model}, text and images share no space. {fix}.")
+    if not all(shared in each.views for each in rows.versions):
+        raise NotFoundError(
+            f"Text and images meet in the view {shared!r}, which {key.feature} lacks. Run `fstore materialize "
+            f"--dataset {key.dataset} --model {key.model} --input {key.input} --pooling {shared}`."
+        )
+    return shared
+
+
+def _embedded(
+    store: Store, rows: Selection, query: dict[str, str], view: str, machine: Machine, weights: Folders
+) -> np.ndarray:
+    """The query goes through a table of one row, so that it is read exactly as the stored rows were."""
+    shown = rows.dataset.kinds(rows.version.key.input)
+    order = [kind for kind in dict.fromkeys([*shown, *query]) if kind in query]
+    roles: dict[str, Any] = {kind: kind * (kind in query) for kind in ("text", "image")}
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder) / "query.jsonl").write_text(json.dumps(query))
+        table = read_dataset("query", {"test": file}, **roles).with_inputs({"query": order})
+    settings = ModelSettings.from_json(rows.version.settings)
+    with embed(store, settings, table, "test", {"query": [view]}, machine, weights, keep=False) as features:
+        made = features["query", view]
+        for reason in made.skipped.values():
+            raise InputError(f"The query can't be embedded: {reason}. Try another.")
+        return again_if_removed(lambda: np.concatenate([*made.blocks(made.positions)])[0])()
+
+
+def _cells(dataset: Dataset, row: Neighbour) -> dict[str, str | None]:
+    (cells,) = dataset.cells(row.split, np.flatnonzero(dataset.rows(row.split).ids == row.id))
+    return {column: cell.location if isinstance(cell, ImageRef) else cell for column, cell in cells.items()}

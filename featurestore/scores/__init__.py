@@ -1,0 +1,1 @@
+"""Scores of predictions, with their intervals and paired tests."""

@@ -1,0 +1,1 @@
+"""What the store keeps beside vectors: tables, tags, runs and model settings."""

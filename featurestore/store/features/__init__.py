@@ -1,0 +1,1 @@
+"""Versions of features: writing, reading, and reusing their vectors."""

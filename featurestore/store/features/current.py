@@ -1,0 +1,151 @@
+"""Which versions a read with no ref takes: on each split, the newest that matches today's table."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from featurestore.datasets.dataset import Dataset
+from featurestore.errors import NotFoundError, StaleError, suggest
+from featurestore.store.features.imported import is_up_to_date, stopped_import
+from featurestore.store.features.versions import Version, published, version_reservations
+from featurestore.store.io.publishing import Claim
+from featurestore.store.io.storage import Storage
+from featurestore.store.keys import FeatureName
+from featurestore.util.names import in_split_order
+
+
+@dataclass(frozen=True)
+class FeatureInfo:
+    """On each split, the version that a read takes; or else the newest, with what is wrong in `problems`."""
+
+    dataset: str
+    model: str
+    input: str
+    splits: dict[str, Version]
+    problems: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.input}"
+
+    @property
+    def views(self) -> dict[str, int]:
+        """The width of each view that every split has."""
+        versions = [version for version in self.splits.values() if not version.lost]
+        shared = [view for view in self.newest.views if all(view in version.views for version in versions)]
+        return {view: max(version.views[view] for version in versions) for view in shared}
+
+    @property
+    def default_view(self) -> str:
+        return self.newest.default_view
+
+    @property
+    def newest(self) -> Version:
+        return max(self.splits.values(), key=lambda version: version.created)
+
+    @property
+    def stale(self) -> str | None:
+        """Why a read of some split would be refused."""
+        return next(iter(self.problems.values()), None)
+
+    def version(self, split: str) -> Version:
+        if split not in self.splits:
+            raise NotFoundError(f"{self.name} is not stored for {split}. Run `{mend_command(self.newest, split)}`.")
+        if split in self.problems:
+            self.splits[split].checked()
+            raise StaleError(self.problems[split])
+        return self.splits[split]
+
+    def to_json(self) -> dict[str, Any]:
+        fields = ("name", "dataset", "model", "input", "views", "default_view", "stale")
+        splits = {
+            split: {name: getattr(version, name) for name in ("path", "rows", "n_skipped", "n_cut", "damaged")}
+            | {"version": version.number}
+            for split, version in self.splits.items()
+        }
+        precision = self.newest.recipe.get("precision")
+        return {**{name: getattr(self, name) for name in fields}, "precision": precision, "splits": splits}
+
+
+def list_features(storage: Storage, dataset: Dataset, folder: str = "") -> list[FeatureInfo]:
+    lines: defaultdict[str, list[Claim]] = defaultdict(list)
+    for claim in version_reservations(storage, folder or dataset.name):
+        if claim.line.rpartition("/")[2] in dataset.splits:
+            lines[claim.line].append(claim)
+    features: defaultdict[tuple[str, str], dict[str, tuple[Version, bool]]] = defaultdict(dict)
+    for choice in storage.map_small(lambda claims: _choose(published(claims), dataset), lines.values()):
+        if choice:
+            key = choice[0].key
+            features[key.model, key.input][key.split] = choice
+    return [_describe(dataset.name, model, input, choices) for (model, input), choices in sorted(features.items())]
+
+
+def find_feature(storage: Storage, dataset: Dataset, name: FeatureName) -> FeatureInfo:
+    if found := list_features(storage, dataset, f"{dataset.name}/{name.model}/{name.input}"):
+        return found[0]
+    known = [feature.name for feature in list_features(storage, dataset)]
+    raise NotFoundError(
+        f"The dataset {dataset.name!r} has no feature {name.model}:{name.input}. "
+        f"{suggest(f'{name.model}:{name.input}', known)}".rstrip()
+        + f"\nMake it with `fstore materialize --model {name.model} --input {name.input}`, or `fstore import`."
+    )
+
+
+def mend_command(version: Version, split: str | None = None) -> str:
+    key = version.key
+    where = f"--dataset {key.dataset}" + (f" --split {split}" if split else "")
+    if version.imported:
+        return f"fstore import {key.feature} FILE {where}"
+    return f"fstore materialize --model {key.model} --input {key.input} {where}"
+
+
+def _choose(newest_first: Iterable[Version], dataset: Dataset) -> tuple[Version, bool] | None:
+    """A split's version, and whether it matches the table.
+
+    An older one stands in for the newest only if it has the same recipe. An import holds all that is left of the
+    earlier ones, and a version whose manifest is lost might have matched, so nothing stands in for those.
+    """
+    versions = iter(newest_first)
+    if (newest := next(versions, None)) is None:
+        return None
+    if newest.imported:
+        return newest, is_up_to_date(newest, dataset)
+    for version in chain([newest], versions):
+        if version.lost:
+            return version, False
+        if version.fingerprint == newest.fingerprint and _matches(version, dataset):
+            return version, True
+    return newest, False
+
+
+def _matches(version: Version, dataset: Dataset) -> bool:
+    _, _, input, split = version.key
+    return input in dataset.inputs and version.signature == dataset.signature(input, split)
+
+
+def _recipe(version: Version) -> str | int:
+    """What must be equal for two splits' vectors to be read together."""
+    return version.fingerprint or version.views[version.default_view]
+
+
+def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Version, bool]]) -> FeatureInfo:
+    splits = {split: choices[split][0] for split in in_split_order(choices)}
+    matching = [version for version, matches in choices.values() if matches]
+    newest = max(splits.values(), key=lambda version: version.created)
+    recipes = {_recipe(version) for version in (*matching, newest) if not version.lost}
+    problems = {}
+    for split, version in splits.items():
+        if version.lost:
+            problems[split] = f"{version.path} has lost its manifest."
+        elif not choices[split][1]:
+            problems[split] = f"The {split} rows have changed since {model}:{input} was made."
+        elif len(recipes) > 1:
+            problems[split] = f"The splits of {model}:{input} come from different recipes."
+        elif stopped_import(matching):
+            problems[split] = f"An import of {model}:{input} has replaced only some of the splits that it covers."
+        else:
+            continue
+        problems[split] += f" Run `{mend_command(version)}`."
+    return FeatureInfo(dataset, model, input, splits, problems)

@@ -1,0 +1,92 @@
+"""From a feature's name to the versions and rows that it means."""
+
+from collections.abc import Sequence
+
+from featurestore.datasets.dataset import Dataset
+from featurestore.errors import InputError, NotFoundError, suggest, warn
+from featurestore.store.catalog.tables import Tables
+from featurestore.store.catalog.tags import read_tag
+from featurestore.store.features.current import find_feature
+from featurestore.store.features.selection import Selection, select
+from featurestore.store.features.versions import Version, published, version_reservations
+from featurestore.store.io.storage import Storage
+from featurestore.store.keys import FeatureName, version_number
+from featurestore.util.names import in_split_order, split_name
+
+
+def resolve(
+    storage: Storage, tables: Tables, name: FeatureName, split: str | None, dataset: Dataset | str
+) -> Selection:
+    split = split and split_name(split)
+    if name.ref:
+        dataset_name = dataset if isinstance(dataset, str) else dataset.name
+        versions, table = pinned_versions(storage, dataset_name, name, split)
+        dataset, default_view = tables.get(dataset_name, table), _newest(versions).default_view
+        versions = [version for version in versions if split in (None, version.key.split)]
+    else:
+        dataset = tables.get(dataset) if isinstance(dataset, str) else dataset
+        if split:
+            dataset.size(split)  # refuses an unknown split
+        feature = find_feature(storage, dataset, name)
+        versions = [feature.version(each) for each in ([split] if split else feature.splits)]
+        default_view = feature.default_view  # one for all splits, so that train and test are pooled alike
+    if not split and (absent := set(dataset.splits).difference(version.key.split for version in versions)):
+        warn(f"{name} is not stored for {', '.join(in_split_order(absent))}, so those rows are left out.")
+    view = name.view or default_view
+    for version in versions:
+        if view not in version.views:
+            raise NotFoundError(
+                f"{version.path} has no view {view!r}. {suggest(view, version.views)} "
+                "Views are added by `fstore materialize` with --pooling or --layer."
+            )
+    return select(dataset, versions, view)
+
+
+def resolve_splits(
+    storage: Storage, tables: Tables, name: FeatureName, splits: Sequence[str], dataset: Dataset | str
+) -> Selection:
+    """Several splits as one selection, in table order."""
+    if not splits:
+        raise InputError("The list of splits is empty. Name some, or give None for all.")
+    dataset = tables.get(dataset) if isinstance(dataset, str) and not name.ref else dataset
+    parts = [resolve(storage, tables, name, split, dataset) for split in in_split_order(map(split_name, splits))]
+    if len({(part.dataset.version, part.version.fingerprint, part.view, part.width) for part in parts}) > 1:
+        raise InputError(f"The splits of {name} come from different tables or recipes. Read each alone, or use a tag.")
+    return select(parts[0].dataset, [part.version for part in parts], parts[0].view)
+
+
+def versions_behind(storage: Storage, dataset: Dataset, name: FeatureName, split: str | None) -> list[Version]:
+    split = split and split_name(split)
+    if name.ref:
+        return [v for v in pinned_versions(storage, dataset.name, name, split)[0] if split in (None, v.key.split)]
+    feature = find_feature(storage, dataset, name)
+    if feature.stale:
+        warn(feature.stale)
+    return [feature.splits.get(split) or feature.version(split)] if split else list(feature.splits.values())
+
+
+def pinned_versions(storage: Storage, dataset: str, name: FeatureName, split: str | None) -> tuple[list[Version], int]:
+    """The versions that a ref names, and their table's number. A tag gives those of all splits."""
+    assert name.ref
+    folder = f"{dataset}/{name.model}/{name.input}"
+    claims = version_reservations(storage, folder)
+    if (number := version_number(name.ref)) is not None:
+        claims = [
+            claim for claim in claims if claim.number == number and (not split or claim.line.endswith(f"/{split}"))
+        ]
+        versions = [version.checked() for version in published(claims)]
+        if len(versions) > 1:
+            splits = ", ".join(in_split_order(version.key.split for version in versions))
+            raise InputError(f"@{name.ref} is a version of one split. Name it with --split ({splits}), or use a tag.")
+        table = versions[0].dataset_version if versions else 0
+    else:
+        tag = read_tag(storage, dataset, name.ref)
+        versions, table = tag.load(storage, folder), tag.dataset_version
+    if not any(split in (None, version.key.split) for version in versions):
+        where = f" for {split}" if split else ""
+        raise NotFoundError(f"The store has no {name}{where}. See `fstore log {name.model}:{name.input}`.")
+    return versions, table
+
+
+def _newest(versions: list[Version]) -> Version:
+    return max(versions, key=lambda version: version.created)

@@ -1,0 +1,159 @@
+"""The rows that a read returns, joined to their table by id."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from featurestore.datasets.dataset import Dataset, Positions
+from featurestore.errors import InputError, NotFoundError
+from featurestore.store.features.versions import Version
+from featurestore.store.io.arrays import Array
+from featurestore.store.io.blocks import block_rows, fetch, grouped, recut, reorder
+from featurestore.util.joins import examples, positions_of
+from featurestore.util.strings import as_objects, for_caller
+
+Ids = Iterable[str | int] | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    ids: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None
+    view: str
+    dataset: Dataset
+    versions: tuple[Version, ...]
+    _owners: np.ndarray = field(repr=False)  # each row's index in `versions`
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def version(self) -> Version:
+        """The version that was read. A read of several splits has one for each, in `versions`."""
+        return self.versions[0]
+
+    @property
+    def splits(self) -> np.ndarray:
+        """Each row's split."""
+        return np.array([version.key.split for version in self.versions])[self._owners]
+
+
+@dataclass(frozen=True, eq=False)
+class Features(_Rows):
+    """Vectors with their rows' ids and labels. An unlabelled row has the label ""."""
+
+    vectors: np.ndarray
+    digests: np.ndarray = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(_Rows):
+    """The same rows as `Features`, with the vectors still in the store."""
+
+    _positions: np.ndarray = field(repr=False)  # within the row's version
+
+    @property
+    def width(self) -> int:
+        return max(version.views[self.view] for version in self.versions)
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        digests = np.empty(len(self), "S16")
+        for owner, places in grouped(self._owners):
+            digests[places] = self.versions[owner].digests()[self._positions[places]]
+        return digests
+
+    def take(self, positions: Positions | slice) -> np.ndarray:
+        """The vectors of some rows of this selection."""
+        chosen = positions if isinstance(positions, slice) or len(positions) else slice(0)
+        vectors = np.empty((len(self._owners[chosen]), self.width), np.float32)
+        for array, rows, places in self._by_array(chosen):
+            array.read_rows(rows, vectors, places)
+        return vectors
+
+    def read(self) -> Features:
+        return self._features(slice(None), self.take(slice(None)))
+
+    def batches(self, rows: int | None = None) -> Iterator[Features]:
+        """The rows in order, a bounded number at a time."""
+        if rows is not None and rows < 1:
+            raise InputError(f"A batch needs at least one row, not {rows}.")
+        size = rows or block_rows(self.width)
+        for number, vectors in enumerate(recut(self.blocks(size), size)):
+            yield self._features(slice(number * size, (number + 1) * size), vectors)
+
+    def blocks(self, multiple: int = 1) -> Iterator[np.ndarray]:
+        """The vectors in order, with each chunk read about once however the rows are ordered."""
+        parts = list(self._by_array(slice(None)))
+        if all((np.diff(rows) >= 0).all() for _, rows, _ in parts):
+            size = multiple * max(1, block_rows(self.width) // multiple)
+            spans = (slice(start, start + size) for start in range(0, len(self), size))
+            return self.version.claim.storage.map(self.take, spans, threads=1)  # a block ahead of the caller
+        pieces = (piece for array, rows, places in parts for piece in array.pieces(rows, places))
+        return reorder(fetch(self.version.claim.storage, pieces), len(self), self.width)
+
+    def subset(self, chosen: np.ndarray) -> "Selection":
+        return replace(self, **self._columns(chosen), _positions=self._positions[chosen])
+
+    def with_ids(self, ids: Ids) -> "Selection":
+        """Those rows, in that order."""
+        wanted = as_objects(map(str, [ids] if isinstance(ids, str | int) else ids))
+        found = positions_of(wanted, self.ids)
+        if len(absent := wanted[found < 0]):
+            reasons = (version.skipped().get(absent[0]) for version in self.versions)
+            hint = next((f"The first was skipped: {why}." for why in reasons if why), "Check the ids and the split.")
+            raise NotFoundError(f"{self.version.key.feature} has no vector for {examples(absent)}. {hint}")
+        if len(self.versions) > 1:
+            first = len(self) - 1 - positions_of(wanted, self.ids[::-1])
+            if len(twice := wanted[first != found]):
+                raise InputError(f"Several splits have the id {examples(twice)}. Name the split.")
+        return self.subset(found)
+
+    def _by_array(self, chosen: Positions | slice) -> Iterator[tuple[Array, np.ndarray, np.ndarray]]:
+        rows = self._positions[chosen]
+        for owner, places in grouped(self._owners[chosen]):
+            yield self.versions[owner].arrays[self.view], rows[places], places
+
+    def _columns(self, chosen: np.ndarray | slice) -> dict:
+        columns = {"ids": self.ids, "labels": self.labels, "groups": self.groups, "_owners": self._owners}
+        return {name: None if column is None else column[chosen] for name, column in columns.items()}
+
+    def _features(self, chosen: slice, vectors: np.ndarray) -> Features:
+        # Copies, so that a caller may shuffle them without touching the dataset's own.
+        ids = for_caller(self.ids[chosen])
+        labels = for_caller(self.labels[chosen])
+        groups = None if self.groups is None else for_caller(self.groups[chosen])
+        owners = self._owners[chosen].copy()
+        digests = self.digests[chosen].copy()
+        return Features(ids, labels, groups, self.view, self.dataset, self.versions, owners, vectors, digests)
+
+
+def select(dataset: Dataset, versions: list[Version], view: str) -> Selection:
+    """The table's rows that have a vector in the versions, one per split, in table order."""
+    splits = [_select_split(dataset, version, view) for version in versions]
+    if len(splits) == 1:
+        return splits[0][0]
+    selections = [selection for selection, _ in splits]
+    columns = {
+        name: None if getattr(selections[0], name) is None else np.concatenate([getattr(s, name) for s in selections])
+        for name in ("ids", "labels", "groups", "_positions")
+    }
+    owners = np.repeat(np.arange(len(splits)), [len(selection) for selection in selections])
+    joined = replace(selections[0], **columns, versions=tuple(versions), _owners=owners)  # type: ignore[arg-type]
+    return joined.subset(np.argsort(np.concatenate([numbers for _, numbers in splits]), kind="stable"))
+
+
+def _select_split(dataset: Dataset, version: Version, view: str) -> tuple[Selection, np.ndarray]:
+    """Also the numbers of its rows in the whole table."""
+    rows, numbers = dataset.rows(version.key.split), dataset.table_positions(version.key.split)
+    same_order = not version.imported or version.dataset_version == dataset.version
+    whole = same_order and version.rows == len(rows.ids) and not version.n_skipped
+    positions = np.arange(version.rows) if whole else positions_of(rows.ids, version.ids())
+    owners = np.zeros(len(positions), np.int32)
+    selection = Selection(rows.ids, rows.labels, rows.groups, view, dataset, (version,), owners, positions)
+    if (held := positions >= 0).all():
+        return selection, numbers
+    return selection.subset(held), numbers[held]

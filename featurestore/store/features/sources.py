@@ -1,0 +1,132 @@
+"""Finding contents by their digests, among parts and published versions."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from featurestore.errors import DamagedError
+from featurestore.store.features.parts import Part, digests_from_hex
+from featurestore.store.features.versions import Version
+from featurestore.store.io.blocks import Piece, grouped
+from featurestore.store.io.documents import well_formed
+
+log = logging.getLogger(__name__)
+
+
+class Published:
+    """A version as a source of vectors, without the chunks that are known to be damaged."""
+
+    def __init__(self, version: Version) -> None:
+        self.version, self.path, self.views = version, version.path, version.views
+        self.modified = version.claim.marks.get("published", version.claim.marks.get("claim", 0.0))
+
+    @property
+    def digests(self) -> np.ndarray:
+        return self.version.digests()  # not kept, since a store may have many large versions
+
+    @property
+    def cut(self) -> np.ndarray:
+        flags = np.zeros(self.version.rows, bool)
+        flags[self.version.cut_positions()] = True
+        return flags
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        try:
+            return self.version.unreadable()
+        except DamagedError:
+            return {}
+
+    def usable(self, view: str) -> np.ndarray:
+        array = self.version.arrays[view]
+        sound = [array.chunk_file(index) not in self._damaged_files for index in range(array.chunk_count)]
+        return np.repeat(np.array(sound, bool), array.chunk_rows)[: self.version.rows]
+
+    def pieces(self, view: str, positions: np.ndarray, places: np.ndarray) -> Iterable[Piece]:
+        return self.version.arrays[view].pieces(positions, places)
+
+    def set_damage_aside(self) -> None:
+        self.version.record_damage(self.version.find_damage())
+
+    @cached_property
+    def _damaged_files(self) -> set[str]:
+        return self.version.damaged_files()
+
+
+Source = Part | Published
+
+
+class Search:
+    """Where each of some digests has a vector for each view: in the first of the sources that holds one."""
+
+    def __init__(self, sources: Sequence[Source], digests: np.ndarray, views: Iterable[str]) -> None:
+        self.sources = sources
+        self._distinct, self._inverse = np.unique(np.asarray(digests, "S16"), return_inverse=True)
+        count = len(self._distinct)
+        self._owners = {view: np.full(count, -1, np.int32) for view in views}
+        self._positions = {view: np.zeros(count, np.int64) for view in self._owners}
+        self._cut = np.zeros(count, bool)
+        self._reasons: dict[int, str] = {}
+        self._lacking = dict.fromkeys(self._owners, count)
+        for number, source in enumerate(sources):
+            if not any(self._lacking.values()):
+                break
+            try:
+                self._look_in(number, source)
+            except DamagedError as error:
+                log.debug("Nothing is reused from %s: %s", source.path, error)
+
+    def owners(self, view: str) -> np.ndarray:
+        """For each digest, the index of its source, or -1."""
+        return self._owners[view][self._inverse]
+
+    def found(self) -> np.ndarray:
+        """True where every view has a vector."""
+        return np.all([np.ones_like(self._cut), *(owners >= 0 for owners in self._owners.values())], 0)[self._inverse]
+
+    def missing(self) -> np.ndarray:
+        return ~self.found() & ~np.isin(self._inverse, list(self._reasons))
+
+    def cut(self) -> np.ndarray:
+        return self._cut[self._inverse]
+
+    def reason(self, index: int) -> str:
+        """Why a digest that is neither found nor missing has no vector."""
+        return self._reasons[self._inverse[index]]
+
+    def width(self, view: str) -> int:
+        """0 if no source has the view."""
+        return next((source.views[view] for source in self.sources if source.views.get(view)), 0)
+
+    def pieces(self, view: str, chosen: np.ndarray) -> Iterator[Piece]:
+        """The vectors of the chosen digests, placed in the order of choice."""
+        distinct = self._inverse[chosen]
+        for number, places in grouped(self._owners[view][distinct]):
+            yield from self.sources[number].pieces(view, self._positions[view][distinct[places]], places)
+
+    def used(self) -> list[Source]:
+        numbers = np.unique(np.concatenate(list(self._owners.values())))
+        return [self.sources[number] for number in numbers if number >= 0]
+
+    def _look_in(self, number: int, source: Source) -> None:
+        with well_formed(source.path):
+            reasons = list(source.unreadable.values())
+            for position, index in zip(*self._match(digests_from_hex("".join(source.unreadable))), strict=True):
+                self._reasons.setdefault(index, reasons[position])
+        if not (views := [view for view in source.views if self._lacking.get(view)]):
+            return
+        (positions, indices), cut = self._match(source.digests), source.cut
+        for view in views:
+            new = (self._owners[view][indices] < 0) & source.usable(view)[positions]
+            gained, first = np.unique(indices[new], return_index=True)
+            self._owners[view][gained], self._positions[view][gained] = number, positions[new][first]
+            self._cut[gained] = cut[positions[new][first]]
+            self._lacking[view] -= len(gained)
+
+    def _match(self, digests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the digests that are wanted, and their indices among the distinct wanted ones."""
+        indices = np.searchsorted(self._distinct, digests).clip(max=len(self._distinct) - 1)
+        positions = np.flatnonzero(self._distinct[indices] == digests)
+        return positions, indices[positions]

@@ -1,0 +1,198 @@
+"""A published version of one feature on one split."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from featurestore.errors import DamagedError, InputError
+from featurestore.store.io.arrays import MEND, Array
+from featurestore.store.io.documents import DamagedFileError, Document, digest, read_document, seal, well_formed
+from featurestore.store.io.publishing import MANIFEST, Claim, list_claims
+from featurestore.store.io.storage import Storage
+from featurestore.store.keys import Key
+from featurestore.util.names import check_name
+
+IDS, DIGESTS, NOTES = "ids", "digests", "notes.json"
+MANIFEST_FIELDS = {
+    "created": str,
+    "fingerprint": str | None,
+    "recipe": dict,
+    "settings": dict,
+    "provenance": dict,
+    "views": dict,
+    "default_view": str,
+    "rows": int,
+    "n_skipped": int,
+    "n_cut": int,
+    "signature": str,
+    "dataset_version": int,
+}
+
+
+@dataclass(eq=False)
+class Version:
+    """All of this comes from the manifest. When that is `lost`, the fields are blank."""
+
+    claim: Claim = field(repr=False)
+    lost: bool = False
+    created: str = ""
+    fingerprint: str | None = None  # None for imported vectors
+    recipe: Document = field(default_factory=dict)
+    settings: Document = field(default_factory=dict)
+    provenance: Document = field(default_factory=dict)
+    views: dict[str, int] = field(default_factory=dict)
+    default_view: str = ""
+    rows: int = 0
+    n_skipped: int = 0
+    n_cut: int = 0
+    signature: str = ""
+    dataset_version: int = 0
+    arrays: dict[str, Array] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # the digests of all but the chunks
+
+    def __repr__(self) -> str:
+        return f"<Version {self.path}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Version) and (self.path, self.created) == (other.path, other.created)
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    @property
+    def key(self) -> Key:
+        return Key(*self.claim.line.split("/"))
+
+    @property
+    def number(self) -> int:
+        return self.claim.number
+
+    @property
+    def path(self) -> str:
+        return self.claim.path
+
+    @property
+    def damaged(self) -> bool:
+        return self.lost or "damaged" in self.claim.marks
+
+    @property
+    def imported(self) -> bool:
+        return self.fingerprint is None and not self.lost
+
+    @property
+    def bytes(self) -> int:
+        """The size of the vectors."""
+        return 4 * self.rows * sum(self.views.values())
+
+    def ids(self) -> np.ndarray:
+        return self.arrays[IDS].read()
+
+    def digests(self) -> np.ndarray:
+        return self.arrays[DIGESTS].read().view("S16")[:, 0]
+
+    def skipped(self) -> dict[str, str]:
+        """The reason for each id that has no vector."""
+        return self._notes["skipped"] if self.n_skipped else {}
+
+    def unreadable(self) -> dict[str, str]:
+        """The reason for each content digest, in hex, that the model could not be shown."""
+        return self._notes["unreadable"] if self.n_skipped else {}
+
+    def cut_positions(self) -> np.ndarray:
+        return self._notes["cut"] if self.n_cut else np.empty(0, np.int64)
+
+    def cut(self) -> np.ndarray:
+        """The ids whose text was cut to the length limit."""
+        return self.ids()[self.cut_positions()] if self.n_cut else np.empty(0, object)
+
+    def checked(self) -> "Version":
+        if self.lost:
+            raise DamagedFileError(self.claim.manifest_path, MEND)
+        return self
+
+    def damaged_files(self) -> set[str]:
+        """What the last check found."""
+        try:
+            record = read_document(self.claim.storage, self.claim.mark_path("damaged")) if self.damaged else None
+            with well_formed(self.path):
+                return set(record["files"]) if record else set()
+        except DamagedError:
+            return set()  # whatever reads a damaged file finds out again
+
+    def find_damage(self) -> list[str]:
+        """Check every file against its digest."""
+        expected = dict(self.files)
+        for array in self.arrays.values():
+            expected.update((array.chunk_file(index), chunk) for index, chunk in enumerate(array.chunks))
+        storage = self.claim.storage
+        found = storage.map(lambda name: digest(storage.read(f"{self.path}/{name}") or b""), expected)
+        names = [name for name, actual in zip(expected, found, strict=True) if actual != expected[name]]
+        if names:
+            self.claim.check_present()
+        return [MANIFEST] if self.lost else names
+
+    def record_damage(self, files: list[str]) -> None:
+        path = self.claim.mark_path("damaged")
+        if files:
+            self.claim.storage.write(path, seal(path, {"files": files}))
+        elif "damaged" in self.claim.marks:
+            self.claim.storage.delete([path])
+
+    def to_json(self) -> Document:
+        facts = {name: getattr(self, name) for name in MANIFEST_FIELDS}
+        return {"path": self.path, **self.key._asdict(), "version": self.number, "damaged": self.damaged, **facts}
+
+    @cached_property
+    def _notes(self) -> Document:
+        path = f"{self.path}/{NOTES}"
+        data = self.claim.storage.read(path) or b""
+        if digest(data) != self.files.get(NOTES):
+            self.claim.check_present()
+            raise DamagedFileError(path, MEND)
+        with well_formed(path):
+            notes = json.loads(data)
+            cut = np.arange(self.rows)[np.array(notes["cut"], np.int64)]
+            return {"skipped": dict(notes["skipped"]), "unreadable": dict(notes["unreadable"]), "cut": cut}
+
+
+def load_version(claim: Claim) -> Version | None:
+    """None while the claim is unpublished."""
+    try:
+        if (manifest := claim.manifest()) is None:
+            return None
+        with well_formed(claim.manifest_path):
+            return _parse(claim, manifest)
+    except (DamagedError, InputError):
+        return Version(claim, lost=True)
+
+
+def published(claims: Iterable[Claim]) -> Iterator[Version]:
+    """The versions among the claims, loaded one by one as they are needed."""
+    return filter(None, map(load_version, claims))
+
+
+def version_reservations(storage: Storage, folder: str = "", *, removed: bool = False) -> list[Claim]:
+    claims = list_claims(storage, folder, removed=removed)
+    return [claim for claim in claims if claim.line.count("/") == len(Key._fields) - 1]
+
+
+def list_versions(storage: Storage, folder: str = "") -> list[Version]:
+    """Every version below a folder, newest first within each key."""
+    return list(filter(None, storage.map_small(load_version, version_reservations(storage, folder))))
+
+
+def _parse(claim: Claim, manifest: Document) -> Version:
+    if not all(isinstance(manifest[name], kind) for name, kind in MANIFEST_FIELDS.items()):
+        raise TypeError("a field has the wrong type")
+    arrays = {name: Array.described(claim, name, entry) for name, entry in manifest["arrays"].items()}
+    fields = {name: manifest[name] for name in MANIFEST_FIELDS}
+    version = Version(claim, arrays=arrays, files=dict(manifest["files"]), **fields)
+    expected = {check_name("view", view): ("float32", (version.rows, width)) for view, width in version.views.items()}
+    expected |= {IDS: ("string", (version.rows,)), DIGESTS: ("uint8", (version.rows, 16))}  # type: ignore[dict-item]
+    found = {name: (array.data_type, array.shape) for name, array in arrays.items()}
+    if found != expected or version.default_view not in version.views:
+        raise ValueError("the arrays don't fit the views")
+    return version

@@ -1,0 +1,69 @@
+"""Writing a version of a feature."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from featurestore.store.features.versions import DIGESTS, IDS, NOTES, Version, published
+from featurestore.store.io.arrays import Array
+from featurestore.store.io.blocks import Placed, reorder, with_progress
+from featurestore.store.io.documents import Document, digest
+from featurestore.store.io.publishing import Claim, publish
+from featurestore.store.io.root import METADATA, group_metadata, parent_groups
+from featurestore.store.io.storage import Storage
+from featurestore.store.keys import Key
+from featurestore.util.names import check_name
+
+
+@dataclass
+class NewRows:
+    """The rows of a version. Each view has its width, and its vectors in any order."""
+
+    ids: np.ndarray
+    digests: np.ndarray
+    views: Mapping[str, tuple[int, Iterable[Placed]]]
+    skipped: Mapping[str, str]
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    cut: list[int] = field(default_factory=list)
+
+
+def write_version(storage: Storage, key: Key, rows: NewRows, after: int | None = None, **facts: Any) -> Version:
+    """Publish the key's next version. `facts` are the manifest's fields that don't follow from the rows.
+
+    With `after`, no other version may have come since the one of that number.
+    """
+    widths = {check_name("view", view): width for view, (width, _) in rows.views.items()}
+    counts = {"rows": len(rows.ids), "n_skipped": len(rows.skipped), "n_cut": len(rows.cut)}
+    fields = {**facts, "views": widths, **counts}
+    claim = publish(storage, key.path, lambda claim: fields | _write_files(claim, rows), after)
+    version = next(published([claim]), None)
+    if version is None:
+        claim.check_present()
+    return (version or Version(claim, lost=True)).checked()
+
+
+def _write_files(claim: Claim, rows: NewRows) -> Document:
+    storage, count = claim.storage, len(rows.ids)
+    arrays = []
+    for view, (width, placed) in rows.views.items():
+        blocks = with_progress(f"Writing {claim.path}", reorder(placed, count, width, storage.scratch), count)
+        with closing(blocks):  # so that a failed write frees the scratch file at once
+            arrays.append(Array.write(claim, view, "float32", (count, width), blocks))
+    digests = np.ascontiguousarray(rows.digests, "S16").view(np.uint8).reshape(count, 16)
+    arrays.append(Array.write(claim, IDS, "string", (count,), [rows.ids]))
+    arrays.append(Array.write(claim, DIGESTS, "uint8", digests.shape, [digests]))
+
+    notes = {"skipped": rows.skipped, "unreadable": rows.unreadable, "cut": rows.cut}
+    files = dict(array.metadata_file() for array in arrays)
+    files |= {METADATA: group_metadata(), NOTES: json.dumps(notes).encode()}
+    everything = {f"{claim.path}/{name}": data for name, data in files.items()}
+    everything |= {path: group_metadata() for path in parent_groups(claim.path) if not storage.read(path)}
+    storage.each(lambda file: storage.write(*file), everything.items())
+    return {
+        "files": {name: digest(data) for name, data in files.items()},
+        "arrays": {array.name: array.describe() for array in arrays},
+    }

@@ -1,0 +1,1 @@
+"""Bytes in a folder or on S3: Zarr arrays, sealed documents and the publish protocol."""

@@ -1,0 +1,42 @@
+"""The Zarr groups above the versions, and the format number at their root."""
+
+import json
+
+from featurestore.errors import DamagedError, InputError
+from featurestore.store.io.storage import Storage
+
+FORMAT = 1
+METADATA = "zarr.json"
+
+
+def group_metadata(**attributes: object) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
+def check_format(storage: Storage) -> bool:
+    """Refuse what this release can't read, and say whether the root exists."""
+    if (data := storage.read(METADATA)) is None:
+        return False
+    try:
+        newer = (number := json.loads(data)["attributes"]["fstore_format"]) > FORMAT
+    except (LookupError, TypeError, ValueError, RecursionError):
+        raise DamagedError(
+            f"{storage.location}/{METADATA} is not the root of an fstore. Choose another --store, "
+            "or delete that file if this is a store and the file is damaged."
+        ) from None
+    if newer:
+        raise InputError(
+            f"The store {storage.location} has format {number}, and this fstore reads up to {FORMAT}. Upgrade fstore."
+        )
+    return True
+
+
+def make_root(storage: Storage) -> None:
+    if not check_format(storage):
+        storage.write(METADATA, group_metadata(fstore_format=FORMAT))
+
+
+def parent_groups(path: str) -> list[str]:
+    """The metadata files that let a Zarr reader walk from the root down to a version."""
+    names = path.split("/")
+    return ["/".join([*names[:depth], METADATA]) for depth in range(1, len(names))]

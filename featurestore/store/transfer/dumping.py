@@ -1,0 +1,112 @@
+"""Writing a feature to a file that other tools read, a block at a time."""
+
+import secrets
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from featurestore.errors import InputError, StorageError
+from featurestore.store.features.selection import Selection
+from featurestore.store.io.blocks import BLOCK_BYTES, with_progress
+
+
+@dataclass(frozen=True)
+class Dumped:
+    out: Path
+    ids: Path | None
+    rows: int
+    width: int
+    versions: list[str]
+
+
+def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
+    writers = {".npy": _write_npy, ".npz": _write_npz, ".parquet": _write_parquet}
+    if (suffix := out.suffix.lower()) not in writers:
+        raise InputError(f"Can't tell the format of {out}. End its name with .npz, .parquet or .npy.")
+    ids = ids or (out.with_suffix(".ids.txt") if suffix == ".npy" else None)
+    if ids and ids.resolve() == out.resolve():
+        raise InputError("--ids and --out name the same file. Give each its own.")
+    with ExitStack() as files:
+        if ids:
+            _write_ids(selection, files.enter_context(replacing(ids)), as_npy=ids.suffix.lower() == ".npy")
+        writers[suffix](selection, files.enter_context(replacing(out)))
+    return Dumped(out, ids, len(selection), selection.width, [version.path for version in selection.versions])
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes its name only once it is whole."""
+    staged = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with staged.open("xb") as file:
+                yield file
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+    except OSError as error:
+        raise StorageError(f"Can't write {path}: {error.strerror}. Choose another --out.") from error
+
+
+def _write_ids(selection: Selection, file: IO[bytes], as_npy: bool) -> None:
+    if as_npy:
+        return _write_strings(selection.ids, file)
+    text = "".join(f"{name}\n" for name in selection.ids.tolist())
+    if text.count("\n") + text.count("\r") != len(selection):
+        raise InputError("Some ids hold a line break, so they don't fit a text file. Dump to .npz or .parquet.")
+    file.write(text.encode())
+    return None
+
+
+def _write_strings(strings: np.ndarray, file: IO[bytes]) -> None:
+    """Write a .npy of strings. The format pads them to the longest, so they are padded a block at a time."""
+    dtype = np.dtype(f"<U{max([1, *map(len, strings.tolist())])}")
+    npy.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": strings.shape})
+    size = BLOCK_BYTES // dtype.itemsize
+    for start in range(0, len(strings), size):
+        file.write(strings[start : start + size].astype(dtype).tobytes())
+
+
+def _write_npy(selection: Selection, file: IO[bytes]) -> None:
+    npy.write_array_header_1_0(
+        file, {"descr": "<f4", "fortran_order": False, "shape": (len(selection), selection.width)}
+    )
+    for block in with_progress("Writing", selection.blocks(), len(selection)):
+        file.write(block.data.cast("B"))
+
+
+def _write_npz(selection: Selection, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, column in _text_columns(selection).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_strings(column, member)
+        with archive.open("vectors.npy", "w", force_zip64=True) as member:
+            _write_npy(selection, member)
+
+
+def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = _text_columns(selection)
+    schema = pa.schema({**dict.fromkeys(columns, pa.string()), "vectors": pa.list_(pa.float32(), selection.width)})
+    # Vectors neither repeat nor compress.
+    with pq.ParquetWriter(file, schema, use_dictionary=["labels", "splits"], compression="none") as writer:
+        end = 0
+        for block in with_progress("Writing", selection.blocks(), len(selection)):
+            rows = slice(end, end := end + len(block))
+            vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), selection.width)
+            writer.write_table(
+                pa.table([*(column[rows].tolist() for column in columns.values()), vectors], schema=schema)
+            )
+
+
+def _text_columns(selection: Selection) -> dict[str, np.ndarray]:
+    return {"ids": selection.ids, "labels": selection.labels, "splits": selection.splits}

@@ -1,0 +1,81 @@
+"""Matrices that may be larger than memory: they spill to a mapped file, and are worked on in blocks."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurestore.util.cache import cache_folder
+from featurestore.util.host import available_memory
+
+BLOCK_BYTES = 2**27
+
+
+def memory_budget() -> int:
+    """The largest matrix to hold in memory. Fitting needs room for a few copies."""
+    return available_memory() // 4
+
+
+def allocate(rows: int, width: int) -> np.ndarray:
+    size = rows * width * 4
+    if size <= memory_budget():
+        return np.empty((rows, width), np.float32)
+    with tempfile.TemporaryFile(dir=cache_folder("spill")) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)  # a full disk is then an error, not a SIGBUS
+        return np.memmap(file, np.float32, "w+", shape=(rows, width))
+
+
+def blocks(rows: int, width: int, size: int | None = None) -> Iterator[slice]:
+    step = max(1, (size or BLOCK_BYTES) // (4 * width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def fill(matrix: np.ndarray, pieces: Iterable[np.ndarray]) -> np.ndarray:
+    end = 0
+    for piece in pieces:
+        matrix[end : (end := end + len(piece))] = piece
+    return matrix
+
+
+def build(rows: int, width: int, make: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """A matrix made block by block."""
+    return fill(allocate(rows, width), map(make, blocks(rows, width)))
+
+
+def scattered(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`vectors[positions]`. A file is first asked for just those rows, or each would fetch megabytes around it."""
+    if isinstance(file := vectors.base, mmap.mmap):
+        for start in (np.unique(positions) * vectors.strides[0]).tolist():
+            before = start % mmap.PAGESIZE
+            file.madvise(mmap.MADV_WILLNEED, start - before, before + vectors.strides[0])
+    return vectors[positions]
+
+
+def subset(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return build(len(positions), vectors.shape[1], lambda block: vectors[positions[block]])
+
+
+def by_blocks(vectors: np.ndarray, work: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return np.concatenate([work(vectors[block]) for block in blocks(*vectors.shape)])
+
+
+@dataclass(frozen=True)
+class Scaler:
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray) -> "Scaler":
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        squares = sum(np.square(vectors[block] - mean).sum(axis=0) for block in blocks(len(vectors), len(mean), 2**22))
+        deviation = np.sqrt(squares / len(vectors))
+        # A column that varies by rounding alone is constant, and must not be blown up.
+        constant = deviation <= np.abs(mean) * np.finfo(np.float32).eps
+        return cls(mean.astype(np.float32), np.where(constant, 1, deviation).astype(np.float32))
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return build(len(vectors), len(self.mean), lambda block: (vectors[block] - self.mean) / self.scale)

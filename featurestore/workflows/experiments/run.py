@@ -1,0 +1,173 @@
+"""Carry out an experiment file: check all of it, materialize what is missing, evaluate, report."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from featurestore.datasets import Dataset
+from featurestore.engine.backends import Machine
+from featurestore.engine.materialize import Materialized
+from featurestore.errors import InputError, NotFoundError, suggest, warn
+from featurestore.evaluation.runs.ranking import Evaluation, rank
+from featurestore.evaluation.runs.run import Location, Run
+from featurestore.generative.task import Asking, make_task
+from featurestore.reports.api import FORMATS, report
+from featurestore.store import FeatureName, Store
+from featurestore.store import open as open_store
+from featurestore.util.schema import located
+from featurestore.workflows.compare import check_labelled
+from featurestore.workflows.experiments.experiment_file import ExperimentFile, Step, read_experiment
+from featurestore.workflows.experiments.needs import needs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    title: str
+    evaluation: Evaluation
+    published: dict[str, float]  # by run id
+    notes: list[str]
+    materialized: list[Materialized]
+    report: Path
+
+    def to_json(self) -> dict[str, Any]:
+        runs = [each.to_json() | {"published": self.published.get(str(each.id))} for each in self.evaluation]
+        totals = {name: sum(getattr(each, name) for each in self.materialized) for name in ("computed", "reused")}
+        return {"title": self.title, **totals, "runs": runs, "notes": self.notes, "report": self.report}
+
+
+def run(
+    store: Location,
+    file: str | os.PathLike[str],
+    *,
+    dataset: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    precision: str | None = None,
+    inputs: Mapping[str, Sequence[str]] | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> Experiment:
+    """Run an experiment file, or a shipped one by name. Only what has changed since the last time is done."""
+    store, machine, plan = open_store(store), Machine(None, device, trust_remote_code), read_experiment(file)
+    table = store.dataset(dataset or plan.dataset).with_inputs({**plan.inputs, **(inputs or {})})
+    check_labelled(table)
+    out = Path(out or f"{plan.path.stem}-{table.name}.html")
+    if out.suffix.lower() not in FORMATS:
+        raise InputError(f"Can't tell the format of {out}. End its name with one of: {', '.join(FORMATS)}.")
+    if precision:  # it goes before any in the file
+        models = {name: entry | {"precision": precision} for name, entry in plan.models.items()}
+        plan = replace(plan, precision=precision, models=models)
+    given = {"device": device, "precision": plan.precision, "trust_remote_code": trust_remote_code}
+    plan = replace(plan, steps=[each for step in plan.steps for each in _by_model(step, plan.models, precision)])
+    steps, features = _checked(store, table, plan, given)
+    wanted = needs(features, plan.models, plan.precision)
+    with located(str(plan.path)):
+        for need in wanted:
+            need.check(store, table, machine)
+        for step in steps:
+            _check_model(store, table, step, given)
+
+    made = []
+    for need in wanted:
+        made.append(need.materialize(store, table, machine))
+        log.info("%s: %d computed, %d reused.", need.name, made[-1].computed, made[-1].reused)
+    evaluation, published = _evaluated(store, table, steps, given)
+    title = plan.title or plan.path.stem
+    notes = [*plan.notes, *(plan.published_notes if published else ())]
+    report(store, *evaluation, out=out, title=title, published=published, notes=notes)
+    return Experiment(title, evaluation, published, notes, made, out)
+
+
+def _by_model(step: Step, models: dict[str, dict[str, Any]], precision: str | None) -> Iterator[Step]:
+    """A step that asks models becomes one for each. An entry's prompt and max_tokens are for embedding alone."""
+    if not step.kind.asks_models:
+        yield step
+        return
+    for name, figures in step.setups.items():
+        entry = {key: value for key, value in models.get(name, {}).items() if key not in ("prompt", "max_tokens")}
+        source = entry.pop("source", name)
+        options = entry | step.options | ({"name": name} if source != name else {})
+        yield replace(step, setups={source: figures}, options=options | ({"precision": precision} if precision else {}))
+
+
+def _check_model(store: Store, table: Dataset, step: Step, given: dict[str, Any]) -> None:
+    if step.kind.asks_models:
+        [model], options = step.setups, given | step.options | {"dataset": table.name}
+        asked: Any = {name: value for name, value in options.items() if name in Asking.__annotations__}
+        make_task(store, model, asked, "", 0, bool(options.get("two_step")))
+
+
+def _checked(
+    store: Store, table: Dataset, plan: ExperimentFile, given: dict[str, Any]
+) -> tuple[list[Step], list[FeatureName]]:
+    """The steps with the setups that this dataset allows, and the features to materialize for them."""
+    imported = {info.name for info in store.features(table) if info.newest.imported}
+    steps, features, absent = [], list[FeatureName](), list[str]()
+    for step in plan.steps:
+        with located(step.place):
+            _rehearse(step, given)
+            kept = {}
+            for setup, figures in step.setups.items():
+                own = _to_materialize(store, table, step.kind.features(setup), imported)
+                if lacking := [feature.input for feature in own if feature.input not in table.inputs]:
+                    absent += lacking
+                else:
+                    kept[setup], features = figures, features + own
+            if absent and not plan.skip_missing:
+                raise _no_input(table, absent[0])
+        steps += [replace(step, setups=kept)] if kept else []
+    if not steps:
+        raise _no_input(table, absent[0])
+    if absent:
+        warn(f"Left out the setups with inputs that {table.name!r} lacks: {', '.join(dict.fromkeys(absent))}.")
+    return steps, features
+
+
+def _to_materialize(store: Store, table: Dataset, features: list[FeatureName], imported: set[str]) -> list[FeatureName]:
+    """Pinned and imported features can't be made, so they must be there."""
+    fixed = [feature for feature in features if feature.ref or f"{feature.model}:{feature.input}" in imported]
+    for feature in fixed:
+        store.resolve(feature, table.splits[0], table.name)
+    return [feature for feature in features if feature not in fixed]
+
+
+def _no_input(table: Dataset, name: str) -> InputError:
+    return InputError(
+        f"The dataset {table.name!r} has no input {name!r}. {suggest(name, table.inputs)} "
+        f"Or define it with --input {name}=COLUMN,COLUMN."
+    )
+
+
+def _rehearse(step: Step, given: dict[str, Any]) -> None:
+    with tempfile.TemporaryDirectory() as empty, suppress(NotFoundError):
+        _evaluate(Store(empty), None, step, given)
+
+
+def _evaluate(store: Store, dataset: str | None, step: Step, given: dict[str, Any]) -> Evaluation:
+    taken = {name: value for name, value in given.items() if name in step.kind.keywords}
+    return step.kind.evaluate(store, *step.setups, dataset=dataset, reuse=True, **taken | step.options)
+
+
+def _evaluated(
+    store: Store, table: Dataset, steps: list[Step], given: dict[str, Any]
+) -> tuple[Evaluation, dict[str, float]]:
+    """All runs ranked together, and the figures that were published for a dataset of this format or name."""
+    runs: dict[object, Run] = {}
+    published, said, corpus = {}, set(), table.roles.format or table.name
+    for step in steps:
+        evaluation = _evaluate(store, table.name, step, given)
+        said.update(evaluation.notes)
+        for each in evaluation:
+            runs[each.id or each] = each
+            written = next(iter(step.setups)) if step.kind.asks_models else each.setup
+            if each.id and corpus in (figures := step.setups.get(written, {})):
+                published[each.id] = figures[corpus]
+    ranked = rank(runs.values())
+    replace(ranked, notes=[note for note in ranked.notes if note not in said]).with_warnings()
+    return ranked, published

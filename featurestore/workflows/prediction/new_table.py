@@ -1,0 +1,43 @@
+"""Reading a table to be labelled, in the terms of the dataset that a run learnt from."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from featurestore.datasets import Dataset, read_dataset, readers
+from featurestore.datasets.readers.source import ReadOptions
+from featurestore.datasets.vocabulary import KNOWN
+from featurestore.errors import InputError, warn
+from featurestore.util.names import split_name
+
+ONLY_SPLIT = "new"
+
+
+def read_new_table(
+    source: str | os.PathLike[str], like: Dataset, columns: Sequence[str], split: str | None, options: dict[str, Any]
+) -> tuple[Dataset, str]:
+    """The table, which is not stored, and the split of it to label. `options` are those of `read_dataset`."""
+    roles: dict[str, Any] = {
+        "text": [column for column in columns if column in like.text_columns] or "",
+        "image": [column for column in columns if column in like.image_columns] or "",
+    }
+    if options.get("format") in readers.PUBLISHED:
+        table, split = read_dataset(like.name, source, **roles | options), split_name(split or "test")
+        if lost := sum(entry["rows"] for entry in table.left_out if entry["split"] == split):
+            warn(f"{lost:,} rows of {split} lack a text or an image, and its reader leaves them out.")
+        return table, split
+    if split:
+        raise InputError("Every row of a new table is labelled. Leave out --split, or the table.")
+    if like.roles.id and like.roles.id in _header(source, {like.roles.id, *columns}, options):
+        roles["id"] = like.roles.id
+    roles |= dict.fromkeys(("split", "label", "group"), "")
+    return read_dataset(like.name, {ONLY_SPLIT: source}, keep_empty_rows=True, **roles | options), ONLY_SPLIT
+
+
+def _header(source: str | os.PathLike[str], expected: set[str], options: dict[str, Any]) -> list[str]:
+    reading = {each.name: options[each.name] for each in fields(ReadOptions) if each.name in options}
+    _, path = readers.located(source)[0]
+    return readers.open_source(
+        path, None, options.get("format"), ReadOptions(**reading, expected=KNOWN | expected)
+    ).columns

@@ -1,0 +1,205 @@
+"""Label a split or a new table with a saved run."""
+
+import os
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featurestore.datasets import Dataset
+from featurestore.engine.backends import Machine
+from featurestore.engine.moved_models import Folders
+from featurestore.engine.stored_recipe import Embedded, embed
+from featurestore.errors import InputError, NotFoundError, StaleError, warn
+from featurestore.evaluation.runs.run import Location, Run, load_run
+from featurestore.evaluation.runs.saved_classifier import SavedClassifier
+from featurestore.models.settings import ModelSettings
+from featurestore.store import Store
+from featurestore.store import open as open_store
+from featurestore.store.features.versions import published, version_reservations
+from featurestore.store.io.blocks import recut
+from featurestore.store.io.publishing import again_if_removed
+from featurestore.util.matrices import blocks
+from featurestore.util.names import split_name
+from featurestore.util.strings import as_objects, for_caller
+from featurestore.workflows.prediction.generative import ask_again
+from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors
+from featurestore.workflows.prediction.new_table import read_new_table
+from featurestore.workflows.prediction.result import Predicted
+
+File = str | os.PathLike[str]
+NAMED_ROWS = 10
+
+
+class _Rows(NamedTuple):
+    """The rows to label. If `pinned`, imported features give the very vectors that the run read."""
+
+    dataset: Dataset
+    split: str
+    pinned: bool = False
+
+
+def predict(
+    store: Location,
+    run: str | Run,
+    table: File | None = None,
+    *,
+    split: str | None = None,
+    out: File | None = None,
+    classifier: Any = None,
+    weights: Folders = (),
+    device: str | None = None,
+    trust_remote_code: bool = False,
+    **reading: Any,
+) -> Predicted:
+    """Label a new `table`, or else a split of the run's dataset: by default the one that it was scored on.
+
+    `weights` are the new places of the run's model folders, if they have moved.
+    `reading` takes the options of `Store.add_dataset` that say how to read a file, such as `format` and `id`.
+    """
+    store = open_store(store)
+    run = run if isinstance(run, Run) else load_run(store, run)
+    _check_out(out, table)
+    if reading and table is None:
+        raise InputError(f"--{next(iter(reading)).replace('_', '-')} is for reading a new table. Name the table.")
+    machine = Machine(None, device, trust_remote_code)
+    if run.features:
+        saved = SavedClassifier(store, run, classifier, device)
+        rows = _stored_rows(store, run, split) if table is None else _new_rows(store, run, table, split, reading)
+        result = _classified(saved, rows, machine, weights)
+    elif "question" in run.details:
+        result = ask_again(store, run, table, split, machine, weights, reading)
+    else:
+        result = _without_classifier(run, table, split)
+    _name_skipped(result)
+    if out is not None:
+        result.write(out)
+    return result
+
+
+def _without_classifier(run: Run, table: File | None, split: str | None) -> Predicted:
+    """A run that read no vectors has only the answers that it saved."""
+    if table is not None or split_name(split or run.test_split) != run.test_split:
+        raise InputError(
+            f"The run {run.id} ({run.classifier}) holds answers for {run.test_split} alone. "
+            "For other rows, choose a run of knn, svm, logistic or probe."
+        )
+    rows = run.predictions
+    unanswered = dict.fromkeys(rows.ids[rows.predicted == ""].tolist(), "the reply named no label")
+    return Predicted(for_caller(rows.ids), for_caller(rows.predicted), run.classes, rows.probabilities, unanswered)
+
+
+def _stored_rows(store: Store, run: Run, split: str | None) -> _Rows:
+    """Today's rows. If the run's imported vectors have been replaced, only the rows that it read are left to it."""
+    split = split_name(split or run.test_split)
+    if split == run.train_split:
+        warn(f"The run was fitted on {split}, so its labels there flatter it.")
+    today = store.dataset(run.dataset)
+    imports = [feature for feature in run.features if not feature["fingerprint"]]
+    replaced = [feature for feature in imports if is_replaced(store, run, feature, split)]
+    if imports and (replaced or split not in today.splits) and split in imports[0]["versions"]:
+        change = f"{_name(replaced[0])} has been replaced" if replaced else f"The table has lost {split}"
+        warn(f"{change} since the run, so these are the {split} rows and vectors that it read then.")
+        return _Rows(store.dataset(run.dataset, run.dataset_version), split, pinned=True)
+    if replaced:
+        raise StaleError(
+            f"Vectors of {_name(replaced[0])} have been replaced since the run {run.id}, which learnt from the old "
+            "ones. Fit the classifier again, and predict with the new run."
+        )
+    return _Rows(today.with_inputs(_inputs(store, run)), split)
+
+
+def _new_rows(store: Store, run: Run, table: File, split: str | None, reading: dict[str, Any]) -> _Rows:
+    if imported := next((feature for feature in run.features if not feature["fingerprint"]), None):
+        raise InputError(
+            f"{_name(imported)} was imported, so no recipe can embed new rows. Run "
+            f"`fstore dataset add {run.dataset} new=TABLE --append`, import their vectors, and give --split new."
+        )
+    inputs = _inputs(store, run)
+    columns = list(dict.fromkeys(column for columns in inputs.values() for column in columns))
+    rows, split = read_new_table(table, store.dataset(run.dataset, run.dataset_version), columns, split, reading)
+    return _Rows(rows.with_inputs(inputs), split)
+
+
+def _inputs(store: Store, run: Run) -> dict[str, tuple[str, ...]]:
+    """The columns of each embedded input, as the run knew them."""
+    then = store.dataset(run.dataset, run.dataset_version)
+    return {feature["input"]: then.columns(feature["input"]) for feature in run.features if feature["fingerprint"]}
+
+
+def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: Folders) -> Predicted:
+    ids = rows.dataset.rows(rows.split).ids
+    classes = saved.run.classes
+    probabilities = np.full((len(ids), len(classes)), np.nan)
+    with ExitStack() as stack:
+        features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
+        skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
+        if not len(kept := reduce(np.intersect1d, (feature.positions for feature in features))):
+            raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
+        probabilities[kept] = _probabilities(saved, features, kept)
+    labels = np.where(np.isnan(probabilities[:, 0]), "", as_objects(classes)[probabilities.argmax(axis=1)])
+    return Predicted(for_caller(ids), for_caller(labels), classes, probabilities, skipped)
+
+
+@again_if_removed
+def _probabilities(saved: SavedClassifier, features: list[Embedded], positions: np.ndarray) -> np.ndarray:
+    size = next(blocks(len(positions), sum(saved.widths) + 8 * len(saved.run.classes))).stop  # scores need room too
+    streams = (recut(feature.blocks(positions), size) for feature in features)
+    return np.concatenate([saved(*vectors) for vectors in zip(*streams, strict=True)])
+
+
+def _vectors(
+    store: Store, run: Run, rows: _Rows, machine: Machine, weights: Folders, stack: ExitStack
+) -> list[Embedded]:
+    """Each feature of the run. Those of one recipe are embedded together."""
+    by_recipe = defaultdict(list)
+    found = {}
+    for place, feature in enumerate(run.features):
+        if feature["fingerprint"]:
+            by_recipe[feature["fingerprint"]].append((place, feature))
+        else:
+            read = pinned_vectors if rows.pinned else current_vectors
+            found[place] = read(store, feature, rows.dataset, rows.split)
+    for members in by_recipe.values():
+        views = defaultdict(list)
+        for _, feature in members:
+            views[feature["input"]].append(feature["view"])
+        settings = _settings(store, run, members[0][1])
+        made = stack.enter_context(embed(store, settings, rows.dataset, rows.split, views, machine, weights))
+        found |= {place: made[feature["input"], feature["view"]] for place, feature in members}
+    return [found[place] for place in sorted(found)]
+
+
+def _settings(store: Store, run: Run, feature: dict[str, Any]) -> ModelSettings:
+    """The feature's recipe, from any version that has it, since `gc` may have freed those that the run read."""
+    for version in published(version_reservations(store.storage, f"{run.dataset}/{feature['model']}")):
+        if version.fingerprint == feature["fingerprint"]:
+            return ModelSettings.from_json(version.settings)
+    raise NotFoundError(
+        f"No version of {_name(feature)} with the recipe of the run {run.id} is left. Fit the classifier again."
+    )
+
+
+def _name(feature: dict[str, Any]) -> str:
+    return f"{feature['model']}:{feature['input']}"
+
+
+def _check_out(out: File | None, table: File | None) -> None:
+    if out is None:
+        return
+    if Path(out).suffix.lower() != ".csv":
+        raise InputError(f"Predictions are written as CSV. End the name {out} with .csv.")
+    if isinstance(table, str | os.PathLike) and Path(out).resolve() == Path(table).resolve():
+        raise InputError(f"--out would overwrite the table {table}. Choose another name.")
+
+
+def _name_skipped(result: Predicted) -> None:
+    if not (count := len(result.skipped)):
+        return
+    named = [f"  {name!r}: {reason}" for name, reason in list(result.skipped.items())[:NAMED_ROWS]]
+    if count > NAMED_ROWS:
+        named.append("  --json names the others.")
+    warn("\n".join([f"No label for {count:,} of {len(result):,} rows:", *named]))
