@@ -54,7 +54,7 @@ STEPS = {
 
 
 def write_models(home: Path) -> None:
-    from benchmarks.true_shapes import write_checkpoint
+    from tests.checkpoints.true_shapes import write_checkpoint
 
     write_flat_model(home / "flat")
     write_checkpoint("siglip-base", home / "dual", tiny=True)

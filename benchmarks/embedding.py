@@ -12,8 +12,8 @@ from tabulate import tabulate
 from benchmarks.peers import Loop, SentenceTransformers, UnpaddedSentences
 from benchmarks.race import Race, fastest, note
 from benchmarks.trios import mocheg_like
-from benchmarks.true_shapes import write_checkpoint
 from featurestore.models.precision import native_precision
+from tests.checkpoints.true_shapes import write_checkpoint
 
 GROUPS = ["vlm", "text", "single", "large"]
 TEXTS = ["claim", "evidence", "mm_text"]

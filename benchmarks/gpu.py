@@ -15,10 +15,10 @@ from benchmarks.figures import report
 from benchmarks.peers import Loop
 from benchmarks.race import Race, compiling, fastest, release_memory
 from benchmarks.trios import mocheg_like
-from benchmarks.true_shapes import tensor_shapes, write_checkpoint
 from featurestore.engine.torch.pack import pack
 from featurestore.models.precision import obstacle
 from featurestore.util.devices import choose_device
+from tests.checkpoints.true_shapes import tensor_shapes, write_checkpoint
 
 Line = tuple[str, str, str]  # work, measured, target
 

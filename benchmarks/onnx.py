@@ -16,11 +16,11 @@ from benchmarks.embedding import distinct_rows
 from benchmarks.figures import report
 from benchmarks.peers import Loop, SentenceTransformers
 from benchmarks.race import Race, compiling, release_memory
-from benchmarks.true_shapes import write_checkpoint
 from featurestore.engine.backends import in_precision
 from featurestore.engine.onnx.rows import made_up
 from featurestore.errors import FstoreError
 from featurestore.models.precision import native_precision
+from tests.checkpoints.true_shapes import write_checkpoint
 
 # Model, input, rows, and the peer whose default is the one to beat.
 CPU_JOBS = [("minilm", "claim", 1500, SentenceTransformers), ("siglip-base", "claim_image", 64, Loop)]

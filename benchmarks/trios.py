@@ -17,9 +17,9 @@ from PIL import Image
 
 from benchmarks.figures import report
 from benchmarks.processes import elsewhere
-from benchmarks.processors import WORDS
-from benchmarks.true_shapes import write_checkpoint
 from featurestore.cli import main as fstore
+from tests.checkpoints.processors import WORDS
+from tests.checkpoints.true_shapes import write_checkpoint
 
 TRIOS = {
     "qwen": ("qwen-vl", "qwen-7b", "vit-bigg"),

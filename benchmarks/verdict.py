@@ -12,7 +12,7 @@ from benchmarks.figures import report
 from benchmarks.processes import elsewhere
 from benchmarks.race import compiling
 from benchmarks.trios import measure, mocheg_like
-from benchmarks.true_shapes import write_checkpoint
+from tests.checkpoints.true_shapes import write_checkpoint
 
 PRESETS = ("qwen-vl", "idefics2")
 HEADERS = ["preset", "precision", "path", "error", "tolerance", "failed paths", "rows/s"]

@@ -8,11 +8,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmarks.true_shapes import SHARD, sharded, tensor_shapes, write_config
 from featurestore import FstoreError
 from featurestore.models import memory
 from featurestore.models.presets import Preset
 from featurestore.models.settings import ModelOptions, resolve_settings
+from tests.checkpoints.true_shapes import SHARD, sharded, tensor_shapes, write_config
 from tests.models.tiny import CPU, settings_of
 
 PARAMETERS = {

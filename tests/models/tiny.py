@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from benchmarks.true_shapes import write_checkpoint
 from featurestore.models.presets import presets
 from featurestore.models.settings import ModelOptions, resolve_settings
+from tests.checkpoints.true_shapes import write_checkpoint
 
 HOME = tempfile.TemporaryDirectory(prefix="fstore-presets-")
 CPU = torch.device("cpu")

@@ -1,4 +1,4 @@
-"""Write a preset's checkpoint with random weights, in its published layout: `python -m benchmarks.true_shapes`."""
+"""Write a preset's checkpoint with random weights, in its published layout: `python -m tests.checkpoints.true_shapes`."""
 
 import argparse
 import copy
@@ -13,8 +13,8 @@ import torch
 import transformers as tf
 from safetensors.torch import save_file
 
-from benchmarks.configs import config_of, shallow
-from benchmarks.processors import write_processor
+from tests.checkpoints.configs import config_of, shallow
+from tests.checkpoints.processors import write_processor
 
 Shapes = dict[str, tuple[int, ...]]
 SHARD = 1 << 29  # elements, so that about 1 GB is in memory at a time
