@@ -24,8 +24,10 @@ class FixedLatency(Worker):
     """A real worker whose network only sleeps. All of them start together, so that start-up can be told apart."""
 
     def load(self):
-        encoder, folder = super().load(), Path(self.assignment.store).parent
-        encoder.runner.collate, encoder.runner.launch = list, self.sleep
+        encoder = super().load()
+        folder = Path(self.assignment.store).parent
+        encoder.runner.collate = list
+        encoder.runner.launch = self.sleep
         self.device = threading.Lock()
         (folder / f"{os.getpid()}.ready").touch()
         while len(list(folder.glob("*.ready"))) < int(folder.name):
@@ -45,7 +47,8 @@ def run(home: Path, workers: int) -> tuple[float, float]:
     store.add_dataset("rows", home / "rows.csv")
     started = time.time()
     featurestore.materialize(store, home / "flat", workers=workers, device="cpu", precision="fp32")
-    ended, ready = time.time(), max(file.stat().st_mtime for file in folder.glob("*.ready"))
+    ended = time.time()
+    ready = max(file.stat().st_mtime for file in folder.glob("*.ready"))
     return ready - started, ended - ready
 
 

@@ -79,7 +79,8 @@ class Encoder:
     @contextmanager
     def _thread_pools(self) -> Iterator[tuple[Executor, Executor]]:
         """Threads that decode images, and threads that run batches."""
-        streams, cores = self.runner.streams, min(torch.get_num_threads(), usable_cores())
+        streams = self.runner.streams
+        cores = min(torch.get_num_threads(), usable_cores())
         decoders = cores if self.model.device.type == "cpu" else min(usable_cores(), 32)
         with (
             float32_products(tf32=False),
@@ -147,7 +148,8 @@ class Encoder:
         return PendingVectors.of_parts(parts)
 
     def _record(self, batch: Batch, vectors: Vectors, sink: Sink) -> None:
-        window, places = batch.prepared.window, [batch.prepared.prompts[prompt] for prompt in batch.prompts]
+        window = batch.prepared.window
+        places = [batch.prepared.prompts[prompt] for prompt in batch.prompts]
         finite = np.all([np.isfinite(values).all(1) for values in vectors.values()], axis=0)
         if not finite.all():
             fix = "Use --precision bf16 or fp32" if self.model.dtype == torch.float16 else "Check the model's weights"

@@ -67,7 +67,8 @@ class Job:
         return encoder
 
     def _loaded(self, provenance: dict[str, Any], seconds: float) -> None:
-        self.provenance, self.load_seconds = provenance, self.load_seconds + seconds
+        self.provenance = provenance
+        self.load_seconds = self.load_seconds + seconds
         where = f"{provenance['backend']} on {provenance['device']}"
         log.info("Embedding with %s in %s, through %s.", self.settings.name, self.settings.recipe.precision, where)
         self._remember()

@@ -78,7 +78,9 @@ def materialize(
     `workers` spreads the work over that many processes on this machine, or on the Ray cluster at the address `ray`.
     `share_credentials` sends this process's AWS keys to a cluster that has no TLS.
     """
-    started, store, asked = time.perf_counter(), open_store(store), ModelOptions(**options)
+    started = time.perf_counter()
+    store = open_store(store)
+    asked = ModelOptions(**options)
     machine = Machine(backend, device, asked.trust_remote_code)
     crew = Workers(workers, ray, device, share_credentials) if ray or workers is not None else None
     stored_table = store.dataset(dataset)
@@ -101,15 +103,18 @@ def materialize(
     for target in pending:
         target.version = None
 
-    job, cost = Job(store, stored_table, table, settings, machine, crew), None
+    job = Job(store, stored_table, table, settings, machine, crew)
+    cost = None
     if dry_run:
         works = plan(pending, store.reusable(settings.recipe.fingerprint, fresh=force)) if pending else []
-        job.computed, cost = sum(map(len, works)), estimate(settings, machine, table, pending, works)
+        job.computed = sum(map(len, works))
+        cost = estimate(settings, machine, table, pending, works)
     else:
         job.run(pending, force)
 
     features = [_stored(target, new=any(target is other for other in pending)) for target in targets]
-    rows, skipped = sum(feature.rows for feature in features), sum(feature.skipped for feature in features)
+    rows = sum(feature.rows for feature in features)
+    skipped = sum(feature.skipped for feature in features)
     if not rows:
         first = targets[0]
         reasons = first.version.skipped() if first.version else first.contents.skipped
@@ -156,7 +161,8 @@ def _splits(dataset: Dataset, asked: Sequence[str]) -> list[str]:
 
 
 def _stored(target: Target, new: bool) -> Stored:
-    feature, split = f"{target.key.model}:{target.key.input}", target.key.split
+    feature = f"{target.key.model}:{target.key.input}"
+    split = target.key.split
     if version := target.version:
         return Stored(feature, split, version.number, new, target.views, version.rows, version.n_skipped, version.n_cut)
     return Stored(feature, split, None, new, target.views, len(target.contents.ids), len(target.contents.skipped), 0)

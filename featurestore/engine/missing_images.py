@@ -45,7 +45,9 @@ def wait_for_absent(targets: Sequence[Target], away: Away, reusable: ReusableVec
 
 def _awaited(target: Target) -> dict[str, str]:
     """The rows that the target's version went without."""
-    dataset, (_, _, input, split), version = target.dataset, target.key, target.version
+    dataset = target.dataset
+    (_, _, input, split) = target.key
+    version = target.version
     if not version or version.rows == dataset.usable(input, split):
         return {}
     return {row: reason for row, reason in version.skipped().items() if reason.startswith(WAITING)}
@@ -53,7 +55,8 @@ def _awaited(target: Target) -> dict[str, str]:
 
 def _waiting(target: Target, away: Away, reusable: ReusableVectors) -> dict[str, str]:
     """The rows that have neither a vector nor their file, each with the reason."""
-    dataset, waiting = target.dataset, dict[str, str]()
+    dataset = target.dataset
+    waiting = dict[str, str]()
     for column in (column for column in dataset.columns(target.key.input) if column in away):
         contents = target.contents
         rows = dataset.table_positions(target.key.split)[contents.positions]

@@ -61,7 +61,8 @@ class Work:
         rows: list[tuple[Cell, ...]] = []
         names: list[str] = []
         for index in np.unique(self.source):
-            (name, split), positions = self.sources[index], self.positions[order][self.source[order] == index]
+            (name, split) = self.sources[index]
+            positions = self.positions[order][self.source[order] == index]
             rows += dataset.shown(name, split, positions)
             ids = dataset.table.take("id", dataset.table_positions(split)[positions])  # a worker never holds them all
             names += [f"{name} of row {row!r} in {split}" for row in ids]
@@ -115,7 +116,8 @@ def _plan_tower(targets: Sequence[Target], reusable: ReusableVectors) -> Work | 
 
 def _anchors(target: Target, positions: np.ndarray) -> np.ndarray:
     """Two keys for what each row can share with others: its first and last image, or else its first text."""
-    dataset, name = target.dataset, target.key.input
+    dataset = target.dataset
+    name = target.key.input
     images = [column for column in dataset.inputs[name] if column in dataset.image_columns]
     columns = (images[0], images[-1]) if images else (dataset.inputs[name][0],) * 2
     digests = (dataset.cell_digests(column, target.key.split)[positions] for column in columns)

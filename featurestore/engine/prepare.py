@@ -27,7 +27,8 @@ class Preparer:
     """Prepares windows in order. An image that two windows in a row show is prepared, and so seen, once."""
 
     def __init__(self, model: Model, threads: Executor) -> None:
-        self.model, self.threads = model, threads
+        self.model = model
+        self.threads = threads
         self.pictures: dict[ImageRef, Future[Picture | str]] = {}
 
     def __call__(self, window: Window) -> Prepared:
@@ -37,7 +38,8 @@ class Preparer:
         }
         looked = {image: picture.result() for image, picture in self.pictures.items()}
         problems = {image: reason for image, reason in looked.items() if isinstance(reason, str)}
-        rows, unreadable = {}, {}
+        rows = {}
+        unreadable = {}
         for place, row in enumerate(window.rows):
             if problems and (bad := [problems[cell] for cell in row if cell in problems]):
                 unreadable[place] = bad[0]

@@ -54,7 +54,8 @@ def embed(
 
     with tempfile.TemporaryDirectory() as scratch:
         spare = Store(scratch).reusable(settings.recipe.fingerprint)  # takes what the store can't or shouldn't keep
-        reusable, targets = ReusableVectors(store.storage, spare.fingerprint, beside=spare), targets_in(dataset)
+        reusable = ReusableVectors(store.storage, spare.fingerprint, beside=spare)
+        targets = targets_in(dataset)
         if works := plan(targets, reusable):  # image files matter only if something is to be computed
             dataset = dataset.with_fresh_images(inputs=list(views))
             works = plan(targets := targets_in(dataset), reusable)

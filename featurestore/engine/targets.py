@@ -36,7 +36,8 @@ def find_targets(
     layers: Sequence[int],
 ) -> list[Target]:
     """Compares digests only: it reads no rows and no vectors."""
-    traits, targets = settings.traits, []
+    traits = settings.traits
+    targets = []
     for name, tower in towers.items():
         asked = [traits.default_view, *views_for(poolings, layers, traits.poolings, traits.towers[tower].depth)]
         keys = {split: Key(dataset.name, settings.name, name, split) for split in dataset.splits}

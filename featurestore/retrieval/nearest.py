@@ -43,7 +43,8 @@ def nearest_rows(
     others = np.ones(len(rows), bool)
     if id is not None:
         row = store.read(feature, id_split, dataset, ids=[id])
-        vector, others = row.vectors[0], (rows.ids != row.ids[0]) | (rows.splits != row.splits[0])
+        vector = row.vectors[0]
+        others = (rows.ids != row.ids[0]) | (rows.splits != row.splits[0])
     far = _distances(rows, np.asarray(vector, np.float32).reshape(1, -1), metric)
     order = np.argsort(far, kind="stable")
     best = order[others[order]][:k]
@@ -54,7 +55,8 @@ def nearest_rows(
 def _distances(rows: Selection, query: np.ndarray, metric: str) -> np.ndarray:
     if query.shape[1] != rows.width or not np.isfinite(query).all():
         raise InputError(f"The query must be {rows.width} finite numbers, as the feature's rows are.")
-    query, squares = in_space(query, metric), [np.empty(0)]
+    query = in_space(query, metric)
+    squares = [np.empty(0)]
     for vectors in rows.blocks():
         for block in blocks(len(vectors), rows.width, 2**19):
             gaps = in_space(vectors[block], metric) - query

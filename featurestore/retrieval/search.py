@@ -57,7 +57,9 @@ def search(
         raise InputError("Give one query: --id, or else --text, --image or both.")
     if metric not in (None, *METRICS):
         raise InputError(f"Unknown metric {metric!r}. Choose from: {', '.join(METRICS)}.")
-    store, name, vector = open_store(store), parse_feature(feature), None
+    store = open_store(store)
+    name = parse_feature(feature)
+    vector = None
     rows = store.resolve(name, split, dataset)
     view = rows.view
     if id is None:
@@ -82,10 +84,12 @@ def _query(text: str | None, image: str | os.PathLike[str] | None) -> dict[str, 
 
 def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
     """The view in which this kind of query and the rows can be compared."""
-    version, key = rows.version, rows.version.key
+    version = rows.version
+    key = rows.version.key
     if version.imported:
         raise InputError(f"{key.feature} was imported, so no recipe can embed a query. Search by --id.")
-    traits, shown = ModelSettings.from_json(version.settings).traits, rows.dataset.kinds(key.input)
+    traits = ModelSettings.from_json(version.settings).traits
+    shown = rows.dataset.kinds(key.input)
     query, held = (" and ".join(sorted(set(each))) for each in (kinds, shown))
     if not (tower := traits.tower_for(kinds)):
         raise InputError(f"{key.model} can't take {query} as a query. Search by {held}, or by --id.")

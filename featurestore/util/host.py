@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMBERSHIPS = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
 # By controller, which has no name in version 2: the files of the limit and the usage, and memory.stat's prefix.
 MEMORY_FILES = {
     "": ("memory.max", "memory.current", ""),

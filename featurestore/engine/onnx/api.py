@@ -52,7 +52,8 @@ def export_model(
         raise InputError("A graph that is adopted needs no exporter. Give either --graph or --exporter.")
     usual = provider or providers.provider_for(None, device, precision)
     chosen = read_plan(plan or providers.usual_plan(usual)).changed(provider, precision)
-    store, asked = open_store(store), ModelOptions(**options)
+    store = open_store(store)
+    asked = ModelOptions(**options)
     table = store.dataset(dataset) if dataset or store.datasets() else None
     settings = model_settings(store, table.name if table else "none", model, asked)
     check_exportable(settings)
@@ -68,10 +69,8 @@ def export_model(
         tower = tower_of_graph(source)
     if tower and tower not in settings.traits.towers:
         raise InputError(f"{settings.name} has no {tower} tower. Check --model against --graph or --tower.")
-    pooling, layers = (
-        [pooling] if isinstance(pooling, str) else pooling,
-        [layers] if isinstance(layers, int) else layers,
-    )
+    pooling = [pooling] if isinstance(pooling, str) else pooling
+    layers = [layers] if isinstance(layers, int) else layers
     exports = []
     for name in [tower] if tower else settings.traits.towers:
         inputs = [one for one in table.inputs if settings.traits.tower_for(table.kinds(one)) == name] if table else []
@@ -89,7 +88,9 @@ def _stored_views(store: Store, table: Dataset, settings: ModelSettings, inputs:
 
 
 def _some_rows(table: Dataset, inputs: Sequence[str]) -> list[tuple[Cell, ...]]:
-    table, random, rows = table.with_fresh_images(inputs=inputs), np.random.default_rng(0), []
+    table = table.with_fresh_images(inputs=inputs)
+    random = np.random.default_rng(0)
+    rows = []
     for name in inputs:
         for split in table.splits:
             positions = table.contents(name, split).positions

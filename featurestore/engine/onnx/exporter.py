@@ -74,7 +74,8 @@ class Exporter:
 
     def _tried(self, part: Part, cells: Sequence[Sequence[Cell]], folder: Path, hardware: str) -> Export:
         own = own_rows(part.tower, cells, TEXTS if part.tower == "text" else IMAGES)
-        groups, views = gate_rows(part.tower, own, self.settings.recipe.max_tokens), list(map(View.parse, part.views))
+        groups = gate_rows(part.tower, own, self.settings.recipe.max_tokens)
+        views = list(map(View.parse, part.views))
         wanted, may_pad = self._reference(groups, views)
         # Torch's int8 is another recipe, so an int8 export is timed against what torch runs by default.
         rival = native_precision(str(self.device)) if self.plan.precision == "int8" else self.plan.precision

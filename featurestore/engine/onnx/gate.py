@@ -40,13 +40,15 @@ def judge(precision: str, cases: Mapping[str, tuple[Vectors, Vectors]], typical:
         worst = max(errors, key=errors.__getitem__)
         return Verdict("relative error", errors[worst], RELATIVE_ERROR, errors, worst, errors[worst] <= RELATIVE_ERROR)
 
-    bar, centres = CENTRED_COSINE[precision], {view: _centre(vectors) for view, vectors in typical.items()}
+    bar = CENTRED_COSINE[precision]
+    centres = {view: _centre(vectors) for view, vectors in typical.items()}
     cosines = {
         name: np.stack([_cosines(got[view] - centre, want[view] - centre) for view, centre in centres.items()])
         for name, (got, want) in cases.items()
     }
     means = {name: float(by_view.mean(1).min()) for name, by_view in cosines.items()}
-    figure, worst = float(np.hstack(list(cosines.values())).mean(1).min()), min(means, key=means.__getitem__)
+    figure = float(np.hstack(list(cosines.values())).mean(1).min())
+    worst = min(means, key=means.__getitem__)
     passed = figure >= bar and 1 - means[worst] <= CASE_SLACK * (1 - bar)
     return Verdict("mean centred cosine", figure, bar, means, worst, passed)
 

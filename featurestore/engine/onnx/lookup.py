@@ -67,7 +67,8 @@ def _cached(model: Model, provider: str, device: torch.device, samples: Samples)
 
 def _runner(model: Model, exports: Mapping[str, Export], device: torch.device) -> OnnxRunner:
     towers = {tower: Exported(export.folder, export.plan, export.may_pad) for tower, export in exports.items()}
-    runner, first = OnnxRunner(model, towers, device), next(iter(exports.values()))
+    runner = OnnxRunner(model, towers, device)
+    first = next(iter(exports.values()))
     runner.provenance = {"runtime": first.hardware, "exporter": first.exporter}
     runner.provenance["check"] = {"path": "export", "gate": first.gate["measure"], "figure": first.gate["figure"]}
     if device.type == "cpu":

@@ -51,7 +51,8 @@ def made_up(tower: str) -> Iterator[Row]:
 
     for photo in cycle(load_sample_images().images):
         height, width = (random.integers(size // 4, size) for size in photo.shape[:2])
-        top, left = random.integers(photo.shape[0] - height), random.integers(photo.shape[1] - width)
+        top = random.integers(photo.shape[0] - height)
+        left = random.integers(photo.shape[1] - width)
         yield [Image.fromarray(photo[top : top + height, left : left + width, random.permutation(3)])]
 
 

@@ -31,7 +31,8 @@ class OnnxRunner(Runner):
         self.sessions = {tower: _open(export, device) for tower, export in towers.items()}
         self.backend = "tensorrt" if any(plan.provider == "tensorrt" for plan in self.plans.values()) else "onnx"
         self.streams = torch.get_num_threads() if device.type == "cpu" else 1
-        model.device, model.dtype = device, DTYPES[model.recipe.precision]
+        model.device = device
+        model.dtype = DTYPES[model.recipe.precision]
         model.may_pad = all(export.may_pad for export in towers.values())
 
     def largest_batch(self, longest: Prompt) -> int:
@@ -39,7 +40,8 @@ class OnnxRunner(Runner):
         return min(self.plans[_tower(longest)].largest_batch(longest.tokens), max(1, self.budget // longest.tokens))
 
     def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
-        prompts, start = sorted(prompts, key=lambda prompt: -prompt.tokens), 0
+        prompts = sorted(prompts, key=lambda prompt: -prompt.tokens)
+        start = 0
         while start < len(prompts):
             size = self.largest_batch(prompts[start])
             yield prompts[start : start + size]
@@ -50,7 +52,8 @@ class OnnxRunner(Runner):
         return session, feed(self.model, prompts, session.inputs)
 
     def launch(self, batch: tuple[Session, Tensors], views: Sequence[View]) -> PendingVectors:
-        (session, tensors), names = batch, [str(view) for view in views]
+        (session, tensors) = batch
+        names = [str(view) for view in views]
         return PendingVectors.of_parts([dict(zip(names, session.run(tensors, names), strict=True))])
 
 

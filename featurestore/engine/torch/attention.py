@@ -111,11 +111,16 @@ def varlen(pack: Pack, causal: bool, device: torch.device) -> Varlen:
 
 
 def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
-    key_starts, query_starts = pack.lengths.cumsum() - pack.lengths, pack.new.cumsum() - pack.new
-    found, order, offset = [], np.empty(len(pack.ids), np.int64), 0
+    key_starts = pack.lengths.cumsum() - pack.lengths
+    query_starts = pack.new.cumsum() - pack.new
+    found = []
+    order = np.empty(len(pack.ids), np.int64)
+    offset = 0
     for members in _similar(pack):
-        new, lengths = pack.new[members, None], pack.lengths[members, None]
-        query_steps, key_steps = np.arange(new.max()), np.arange(lengths.max())
+        new = pack.new[members, None]
+        lengths = pack.lengths[members, None]
+        query_steps = np.arange(new.max())
+        key_steps = np.arange(lengths.max())
         queries = query_starts[members, None] + np.minimum(query_steps, new - 1)
         keys = pack.tokens[key_starts[members, None] + np.minimum(key_steps, lengths - 1)]
         # Two-way attention is as if every query stood at its prompt's end.
@@ -133,14 +138,16 @@ def _similar(pack: Pack) -> list[list[int]]:
     groups: list[list[int]] = []
     most_new = longest = 0
     for index in np.lexsort((-pack.lengths, -pack.new)).tolist():
-        new, length = int(pack.new[index]), int(pack.lengths[index])
+        new = int(pack.new[index])
+        length = int(pack.lengths[index])
         grown = max(longest, length)
         if groups and most_new * (grown + len(groups[-1]) * (grown - longest)) - new * length <= BUCKET_CALL:
             groups[-1].append(index)
             longest = grown
         else:
             groups.append([index])
-            most_new, longest = new, length
+            most_new = new
+            longest = length
     return groups
 
 
@@ -148,7 +155,8 @@ def _flash(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, pack: Varlen, scale: float, window: int | None
 ) -> torch.Tensor:
     if pack.keys is not None:
-        key, value = key[pack.keys], value[pack.keys]
+        key = key[pack.keys]
+        value = value[pack.keys]
     size = query.shape[-1]
     if padding := -size % FLASH_HEAD_STEP:  # zeros change no score, and their share of the output is dropped
         query, key, value = (F.pad(tensor, (0, padding)) for tensor in (query, key, value))

@@ -76,7 +76,8 @@ def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[tor
 
 def _fuse_activation(module: nn.Module, undo: ExitStack) -> None:
     for linear_name, activation_name in ACTIVATED:
-        linear, activation = getattr(module, linear_name, None), getattr(module, activation_name, None)
+        linear = getattr(module, linear_name, None)
+        activation = getattr(module, activation_name, None)
         if isinstance(linear, OneDnnLinear) and (fused := FUSED_ACTIVATIONS.get(type(activation).__name__)):
             swap(undo, linear, "activation", fused)
             swap(undo, module, activation_name, nn.Identity())

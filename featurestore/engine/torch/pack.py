@@ -35,7 +35,8 @@ def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Itera
         order = sorted(range(len(prompts)), key=lambda index: keys[index].tobytes())
         shared = _shared([keys[index] for index in order])
     else:
-        order, shared = sorted(range(len(prompts)), key=lambda index: -len(prompts[index].ids)), [0] * len(prompts)
+        order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index].ids))
+        shared = [0] * len(prompts)
     batch: list[Prompt] = []
     new = total = 0
     for index, common in zip(order, shared, strict=True):
@@ -44,9 +45,13 @@ def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Itera
         room = budget * 5 // 4 if 2 * common > length else budget
         if batch and (new + length - common > room or total + length > KEYS_PER_TOKEN * budget):
             yield batch
-            batch, new, total, common = [], 0, 0, 0
+            batch = []
+            new = 0
+            total = 0
+            common = 0
         batch.append(prompts[index])
-        new, total = new + length - common, total + length
+        new = new + length - common
+        total = total + length
     yield batch
 
 
@@ -54,7 +59,9 @@ def pack(model: PackedModel, prompts: Sequence[Prompt]) -> Pack:
     keys, pictures = _keys(model, prompts)
     shared = _shared(keys) if model.causal else [0] * len(prompts)
     lengths = np.array([len(key) for key in keys])
-    tokens, previous, count = [], np.empty(0, np.int64), 0
+    tokens = []
+    previous = np.empty(0, np.int64)
+    count = 0
     for length, common in zip(lengths.tolist(), shared, strict=True):
         previous = np.concatenate([previous[:common], np.arange(count, count + length - common)])
         tokens.append(previous)
@@ -77,7 +84,8 @@ def pack(model: PackedModel, prompts: Sequence[Prompt]) -> Pack:
 def _keys(model: PackedModel, prompts: Sequence[Prompt]) -> tuple[list[np.ndarray], list[Picture]]:
     """Token ids in which each image slot is a negative number of its own, so that different images never match."""
     slots: dict[Picture, np.ndarray] = {}
-    keys, count = [], 0
+    keys = []
+    count = 0
     for prompt in prompts:
         for picture in prompt.pictures:
             if picture not in slots:

@@ -28,7 +28,8 @@ class Runner(ABC):
     streams = 1  # how many batches it may run at once
 
     def __init__(self, model: Model, budget: int) -> None:
-        self.model, self.budget = model, budget
+        self.model = model
+        self.budget = budget
         self.provenance: dict[str, Any] = {}
 
     def batches(self, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
@@ -129,7 +130,8 @@ class OneRowRunner(Runner):
 def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
     """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
     ordered = sorted(items, key=lambda item: -tokens(item))
-    lengths, start = np.array([tokens(item) for item in ordered]), 0
+    lengths = np.array([tokens(item) for item in ordered])
+    start = 0
     while start < len(ordered):
         fitting = lengths[start : start + max(1, budget // lengths[start])]
         size = int(np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget))

@@ -135,7 +135,8 @@ def _local_layout(workers: Workers) -> Layout:
 
     from featurestore.util.devices import choose_device
 
-    count, on_gpus = workers.count or 1, choose_device(workers.device).type == "cuda"
+    count = workers.count or 1
+    on_gpus = choose_device(workers.device).type == "cuda"
     if on_gpus:
         _check_room(count, torch.cuda.device_count(), "GPU", "this machine")
     # Ray starts a process for each core that it is told of, so it hears of one for each worker.

@@ -19,7 +19,8 @@ class SharedEncoder(Encoder):
     def __init__(self, settings: ModelSettings, machine: Machine, samples: Samples, cores: int) -> None:
         torch.set_num_threads(cores)
         super().__init__(settings, machine, samples)
-        self._turn, self._for_life = threading.Lock(), ExitStack()
+        self._turn = threading.Lock()
+        self._for_life = ExitStack()
         self._decoding, self._running = self._for_life.enter_context(self._thread_pools())
 
     def embed_window(self, window: Window, views: Sequence[str], sink: Sink, rows: int) -> None:

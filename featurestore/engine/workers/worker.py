@@ -60,7 +60,8 @@ class Worker:
     """A user's error travels as a result: raised, it would reach the driver inside Ray's traceback."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self.assignment, self.host = assignment, socket.gethostname()
+        self.assignment = assignment
+        self.host = socket.gethostname()
         self.failure: Exception | None = None
         self.notes: SimpleQueue[logging.LogRecord] = SimpleQueue()
         logging.getLogger("featurestore").addHandler(QueueHandler(self.notes))
@@ -91,7 +92,8 @@ class Worker:
         return {"report": json.dumps(report | {"notes": self._new_notes()})}
 
     def _embed(self, row: Row) -> Row:
-        started, arrays = time.perf_counter(), {name: np.frombuffer(row[name], kind) for name, kind in ARRAYS.items()}
+        started = time.perf_counter()
+        arrays = {name: np.frombuffer(row[name], kind) for name, kind in ARRAYS.items()}
         part = replace(self.assignment.works[row["work"]], **arrays)  # type: ignore[arg-type]
         # The writer closes before the task ends, so a task that Ray counts as done is safe in the store.
         with self.reusable.writer() as writer:

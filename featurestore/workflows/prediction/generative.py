@@ -37,18 +37,22 @@ def ask_again(
         dataset = then
     else:
         dataset = store.dataset(run.dataset).with_fresh_images(inputs=task.question.images)
-    ids, saved = dataset.rows(split).ids, run.predictions
+    ids = dataset.rows(split).ids
+    saved = run.predictions
     places = positions_of(ids, saved.ids) if table is None and split == run.test_split else np.full(len(ids), -1)
     known = places >= 0
     if not known.all():
         task = replace(task, settings=with_current_folders(store, task.settings, weights))
     with answered(store, replace(task, dataset=dataset), split, ~known) as new:
         labels, shares = new.decided()
-    predicted, probabilities = np.full(len(ids), "", object), None
-    predicted[known], predicted[list(new.rows)] = saved.predicted[places[known]], labels
+    predicted = np.full(len(ids), "", object)
+    probabilities = None
+    predicted[known] = saved.predicted[places[known]]
+    predicted[list(new.rows)] = labels
     if saved.probabilities is not None:
         probabilities = np.full((len(ids), len(run.classes)), np.nan)
-        probabilities[known], probabilities[list(new.rows)] = saved.probabilities[places[known]], shares
+        probabilities[known] = saved.probabilities[places[known]]
+        probabilities[list(new.rows)] = shares
     unlabelled = np.flatnonzero(predicted == "").tolist()
     skipped = {str(ids[at]): new.lacking.get(at, "the reply named no label") for at in unlabelled}
     return Predicted(for_caller(ids), for_caller(predicted), run.classes, probabilities, skipped)

@@ -23,7 +23,8 @@ def read_new_table(
         "image": [column for column in columns if column in like.image_columns] or "",
     }
     if options.get("format") in readers.PUBLISHED:
-        table, split = read_dataset(like.name, source, **roles | options), split_name(split or "test")
+        table = read_dataset(like.name, source, **roles | options)
+        split = split_name(split or "test")
         if lost := sum(entry["rows"] for entry in table.left_out if entry["split"] == split):
             warn(f"{lost:,} rows of {split} lack a text or an image, and its reader leaves them out.")
         return table, split

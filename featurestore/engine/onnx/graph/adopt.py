@@ -39,7 +39,8 @@ def adopt(file: Path, half: bool) -> ir.Model:
     from onnxscript.version_converter import convert_version
 
     model = ir.external_data.load_to_model(_load(file))  # its own files may move or change later
-    graph, outputs = model.graph, {value.name: value for value in model.graph.outputs}
+    graph = model.graph
+    outputs = {value.name: value for value in model.graph.outputs}
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
     for ours, aliases in OUTPUTS.items():
         if found := next((outputs[name] for name in aliases if name in outputs), None):

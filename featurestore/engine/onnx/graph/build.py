@@ -46,7 +46,8 @@ def row_shape(model: Any, tower: str) -> Shape:
 
 def write_graph(model: Any, part: Part, plan: Plan, width: int, folder: Path) -> Path:
     """`model` is unloaded, and in the type that the graph computes in."""
-    views, is_text = [View.parse(view) for view in part.views], part.tower == "text"
+    views = [View.parse(view) for view in part.views]
+    is_text = part.tower == "text"
     with explained(f"Can't export {part.source if isinstance(part.source, Path) else model.checkpoint.source}"):
         graph = _encoder(model, part, plan, folder)
         if plan.fuses and not any(node.domain for node in graph.graph):

@@ -36,7 +36,8 @@ def _python() -> Path:
     key = xxhash.xxh3_64_hexdigest(f"{REQUIREMENT} {sys.prefix} {sys.version}".encode())
     home = cache_folder("optimum") / key
     paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
-    python, ready = Path(paths["scripts"]) / "python", home / "ready"
+    python = Path(paths["scripts"]) / "python"
+    ready = home / "ready"
     with FileLock(f"{home}.lock"):
         if not ready.exists():
             log.info("Installing %s into %s, once.", REQUIREMENT, home)

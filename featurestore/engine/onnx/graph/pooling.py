@@ -18,7 +18,8 @@ class _Pooler(torch.nn.Module):
 
     def __init__(self, views: Sequence[View], sentence_head: Any) -> None:
         super().__init__()
-        self.views, self.head = views, sentence_head
+        self.views = views
+        self.head = sentence_head
 
     def forward(self, sources: list[torch.Tensor], lengths: torch.Tensor | None) -> list[torch.Tensor]:
         return [self._pool(view, source.float(), lengths) for view, source in zip(self.views, sources, strict=True)]
@@ -31,7 +32,8 @@ class _Pooler(torch.nn.Module):
             return states[:, 0]
         if lengths is None:
             return states[:, -1] if view.pooling == "last" else states.mean(1)
-        positions, ends = torch.arange(states.shape[1]), lengths[:, None]
+        positions = torch.arange(states.shape[1])
+        ends = lengths[:, None]
         if view.pooling == "sentence":
             return self._sentence(states, positions, ends)
         chosen = (positions == ends - 1 if view.pooling == "last" else positions < ends).float()
@@ -46,7 +48,8 @@ class _Pooler(torch.nn.Module):
 
 def append_pooling(model: ir.Model, views: Sequence[View], width: int, sentence_head: Any, is_text: bool) -> None:
     """Replace an encoder's outputs with one for each view."""
-    graph, outputs = model.graph, {value.name: value for value in model.graph.outputs}
+    graph = model.graph
+    outputs = {value.name: value for value in model.graph.outputs}
     names = [PROJECTED if view.pooling == PROJECTED else states_name(view.layer) for view in views]
     for view, name in zip(views, names, strict=True):
         if name not in outputs:
@@ -67,12 +70,14 @@ def append_pooling(model: ir.Model, views: Sequence[View], width: int, sentence_
     _move(pooler, graph)
     graph.outputs[:] = vectors
     for view, vector in zip(views, vectors, strict=True):
-        vector.name, vector.shape = str(view), ir.Shape([None, None])
+        vector.name = str(view)
+        vector.shape = ir.Shape([None, None])
 
 
 def _traced(pooler: _Pooler, sources: Sequence[ir.Value], width: int, is_text: bool) -> ir.Graph:
     """The width is fixed only for a sentence pipeline, whose layers need it."""
-    examples, axes = [], []
+    examples = []
+    axes = []
     for view, source in zip(pooler.views, sources, strict=True):
         shape = {2: (2, width), 3: (2, 7, width), 4: (2, width, 3, 5)}[len(source.shape or "blw")]
         examples.append(torch.zeros(shape, dtype=torch.float16 if source.dtype == ir.DataType.FLOAT16 else None))
@@ -88,14 +93,16 @@ def _traced(pooler: _Pooler, sources: Sequence[ir.Value], width: int, is_text: b
 
 def _move(source: ir.Graph, target: ir.Graph) -> None:
     """Names get a prefix and shapes are dropped, since both graphs number theirs from the same start."""
-    nodes, weights = list(source), list(source.initializers.values())
+    nodes = list(source)
+    weights = list(source.initializers.values())
     source.outputs.clear()
     source.initializers.clear()
     source.remove(nodes)
     for node in nodes:
         node.name = f"pooling/{node.name}"
         for value in node.outputs:
-            value.name, value.shape = f"pooling/{value.name}", None
+            value.name = f"pooling/{value.name}"
+            value.shape = None
     for weight in weights:
         weight.name = f"pooling/{weight.name}"
         target.register_initializer(weight)

@@ -23,7 +23,8 @@ def quantize(model: ir.Model) -> None:
     if any(node.domain or "Quantize" in node.op_type for node in graph):
         raise ModelError("int8 needs a graph that is neither fused nor quantized yet. Adopt the plain float32 one.")
     states = next(value for value in graph.outputs if value.name == states_name(None))
-    inside, writer = _ancestors(states), _Writer(graph)
+    inside = _ancestors(states)
+    writer = _Writer(graph)
     for node in list(graph):
         weight = node.inputs[1].const_value if node in inside and node.op_type == "MatMul" else None  # type: ignore[union-attr]
         if weight is not None and len(weight.shape) == 2:
@@ -33,13 +34,15 @@ def quantize(model: ir.Model) -> None:
 
 class _Writer:
     def __init__(self, graph: ir.Graph) -> None:
-        self.graph, self.numbers = graph, itertools.count()
+        self.graph = graph
+        self.numbers = itertools.count()
         self.quantized: dict[Any, tuple[ir.Value, ir.Value]] = {}  # queries, keys and values share their input
         # Without VNNI, x86 adds products of signed and unsigned bytes in 16 bits, which overflow.
         self.signed = torch.cpu._is_vnni_supported() or platform.machine() not in ("x86_64", "AMD64")
 
     def replace(self, product: ir.Node, weight: np.ndarray) -> None:
-        self.before, activations = product, product.inputs[0]
+        self.before = product
+        activations = product.inputs[0]
         if activations not in self.quantized:
             self.quantized[activations] = self._by_token(activations)
         levels, token_scales = self.quantized[activations]
@@ -48,13 +51,15 @@ class _Writer:
         weights = rounded.astype(np.int8) if self.signed else (rounded + MIDDLE).astype(np.uint8)
         zeros = np.uint8(MIDDLE), weights.dtype.type(0 if self.signed else MIDDLE)
         result = self._op("MatMulIntegerToFloat", levels, weights, token_scales, scales, *zeros, domain="com.microsoft")
-        result.type, result.shape = product.outputs[0].type, product.outputs[0].shape
+        result.type = product.outputs[0].type
+        result.shape = product.outputs[0].shape
         product.outputs[0].replace_all_uses_with(result)
         self.graph.remove(product, safe=True)
 
     def _by_token(self, values: Any) -> tuple[ir.Value, ir.Value]:
         """Bytes, and each token's scale. Only a matrix can be quantized along its rows, hence the reshaping."""
-        op, last = self._op, np.array([-1])
+        op = self._op
+        last = np.array([-1])
         peaks = op("Max", op("ReduceMax", values, last), op("Neg", op("ReduceMin", values, last)), np.float32(1e-20))
         scales = op("Div", peaks, np.float32(127))
         listed = op("Reshape", scales, last)
@@ -76,7 +81,8 @@ class _Writer:
 
 
 def _ancestors(value: ir.Value) -> set[ir.Node]:
-    found, waiting = set(), [value.producer()]
+    found = set()
+    waiting = [value.producer()]
     while waiting:
         if (node := waiting.pop()) is not None and node not in found:
             found.add(node)

@@ -26,7 +26,9 @@ class _Encoder(torch.nn.Module):
 
     def __init__(self, network: Any, tower: str, layers: Sequence[int]) -> None:
         super().__init__()
-        self.network, self.config, self.layers = network, network.config, layers
+        self.network = network
+        self.config = network.config
+        self.layers = layers
         self.projector = f"get_{tower}_features" if hasattr(network, "get_text_features") else None
 
     def forward(self, **inputs: torch.Tensor) -> Tensors:

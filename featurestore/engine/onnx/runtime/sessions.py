@@ -43,7 +43,8 @@ class OrtSession:
         self.inputs = [value.name for value in self.session.get_inputs()]
 
     def run(self, tensors: Tensors, outputs: list[str]) -> list[np.ndarray]:
-        binding, held = self.session.io_binding(), {name: tensor.contiguous() for name, tensor in tensors.items()}
+        binding = self.session.io_binding()
+        held = {name: tensor.contiguous() for name, tensor in tensors.items()}
         for name, tensor in held.items():
             place = tensor.device.type, tensor.device.index or 0
             binding.bind_input(name, *place, ELEMENT_TYPES[tensor.dtype], tuple(tensor.shape), tensor.data_ptr())

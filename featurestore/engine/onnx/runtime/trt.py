@@ -70,7 +70,8 @@ def build_engine(graph: Path, plan: Plan, shapes: Sequence[Profile], architectur
 class TrtSession:
     def __init__(self, engine: Path, device: torch.device) -> None:
         trt = tensorrt()
-        self.device, self.stream = device, torch.cuda.Stream(device)
+        self.device = device
+        self.stream = torch.cuda.Stream(device)
         with torch.cuda.device(device):
             self.runtime = trt.Runtime(_logger())  # must outlive its engine
             self.engine = self.runtime.deserialize_cuda_engine(engine.read_bytes())
@@ -82,7 +83,8 @@ class TrtSession:
         self.outputs = [name for name in names if name not in self.inputs]
 
     def run(self, tensors: Tensors, outputs: list[str]) -> list[np.ndarray]:
-        context, held = self.context, {name: tensor.contiguous() for name, tensor in tensors.items()}
+        context = self.context
+        held = {name: tensor.contiguous() for name, tensor in tensors.items()}
         self.stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             if (profile := self._profile(held)) != context.active_optimization_profile:
