@@ -14,6 +14,7 @@ from featurestore.engine.pending import PendingVectors
 from featurestore.engine.torch.runners import Runner
 from featurestore.models.base import Prompt, Tensors
 from featurestore.models.views import View
+from featurestore.util.batching import sorted_batches
 
 
 class Exported(NamedTuple):
@@ -40,12 +41,7 @@ class OnnxRunner(Runner):
         return min(self.plans[_tower(longest)].largest_batch(longest.tokens), max(1, self.budget // longest.tokens))
 
     def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
-        prompts = sorted(prompts, key=lambda prompt: -prompt.tokens)
-        start = 0
-        while start < len(prompts):
-            size = self.largest_batch(prompts[start])
-            yield prompts[start : start + size]
-            start += size
+        return sorted_batches(prompts, lambda prompt: prompt.tokens, lambda longest, _: self.largest_batch(longest))
 
     def collate(self, prompts: Sequence[Prompt]) -> tuple[Session, Tensors]:
         session = self.sessions[_tower(prompts[0])]

@@ -11,6 +11,7 @@ from transformers import AttentionInterface
 from featurestore.engine.torch.dense_attention import attend
 from featurestore.engine.torch.pack import Pack
 from featurestore.models.precision import has_bf16
+from featurestore.util import torch_compat
 from featurestore.util.devices import to_device
 
 PACKED = "fstore_packed"
@@ -36,7 +37,7 @@ class Bucket(NamedTuple):
 
     queries: torch.Tensor
     keys: torch.Tensor
-    distance: torch.Tensor  # how far each key lies behind each query; negative where it must not be seen
+    distance: torch.Tensor  # how far each key lies behind each query; negative where it is masked
 
 
 class Buckets(NamedTuple):
@@ -98,7 +99,7 @@ for _flash_runs, _name in WINDOWS.items():
 
 def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether flash attention runs here: in half precision, on cards from the A100 on."""
-    return device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
+    return torch_compat.HAS_FLASH_ATTENTION and device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
 
 
 def varlen(pack: Pack, causal: bool, device: torch.device) -> Varlen:
@@ -136,7 +137,8 @@ def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
 def _similar(pack: Pack) -> list[list[int]]:
     """Group prompts for as long as padding one costs less than a call of its own."""
     groups: list[list[int]] = []
-    most_new = longest = 0
+    most_new = 0
+    longest = 0
     for index in np.lexsort((-pack.lengths, -pack.new)).tolist():
         new = int(pack.new[index])
         length = int(pack.lengths[index])
@@ -161,11 +163,10 @@ def _flash(
     if padding := -size % FLASH_HEAD_STEP:  # zeros change no score, and their share of the output is dropped
         query, key, value = (F.pad(tensor, (0, padding)) for tensor in (query, key, value))
     # Flash aligns the causal mask to the last key, which is what a prompt behind its prefix needs.
-    left, right = (window - 1, 0) if window else (None, None)
-    output = torch.ops.aten._flash_attention_forward(
-        query, key, value, pack.query_offsets, pack.key_offsets, pack.longest, pack.longest, 0.0, pack.causal, False,
-        scale=scale, window_size_left=left, window_size_right=right,
-    )[0]  # fmt: skip
+    offsets = (pack.query_offsets, pack.key_offsets)
+    output = torch_compat.flash_attention(
+        query, key, value, *offsets, pack.longest, causal=pack.causal, scale=scale, window=window
+    )
     return output[..., :size]
 
 

@@ -15,6 +15,7 @@ from featurestore.errors import InputError
 from featurestore.models import families
 from featurestore.models.base import Model, PackedModel, PaddedModel
 from featurestore.models.traits import Traits
+from featurestore.util import torch_compat
 from featurestore.util.devices import free_memory
 from featurestore.util.switches import swap
 
@@ -131,7 +132,7 @@ def compiler_settings(path: ComputePath) -> AbstractContextManager[None]:
     """What the thread that runs a path's batches must have set."""
     if not path.compiled:
         return nullcontext()
-    return torch._dynamo.config.patch(recompile_limit=COMPILE_VARIANTS, suppress_errors=False)
+    return torch_compat.strict_compiler(COMPILE_VARIANTS)
 
 
 def token_budget(device: torch.device, width: int, dtype: torch.dtype) -> int:

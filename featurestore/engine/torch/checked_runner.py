@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from featurestore.engine.pending import PendingVectors
 from featurestore.engine.torch.backend import DISABLE, ONE_ROW, ComputePath, compiler_settings
 from featurestore.engine.torch.check import PathCheck
-from featurestore.engine.torch.runners import Runner, is_out_of_memory
+from featurestore.engine.torch.runners import Runner
 from featurestore.errors import FstoreError, ModelError, warn
 from featurestore.models.base import Prompt
 from featurestore.models.views import View
+from featurestore.util.batching import is_out_of_memory
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from featurestore.util import torch_compat
+
 DENSE = "fstore_dense"
 SCORES_AT_ONCE = 1 << 19  # so that they stay in a core's cache
 
@@ -16,20 +18,22 @@ SCORES_AT_ONCE = 1 << 19  # so that they stay in a core's cache
 @cache
 def products_beat_sdpa() -> bool:
     """Without AMX, torch's fused CPU attention doesn't use the bf16 instructions that its matrix products do."""
-    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    return torch_compat.cpu_has("avx512_bf16") and not torch_compat.cpu_has("amx_tile")
 
 
 def attend(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, scale: float
 ) -> torch.Tensor:
-    """On (rows, heads, tokens, size), with an additive mask. Keys and values may have fewer heads."""
+    """Attention on (rows, heads, tokens, size), with an additive mask. Keys and values may have fewer heads."""
     if not _by_products(query):
         grouped = query.shape[1] != key.shape[1]
         return F.scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=grouped)
     rows, heads, count, size = query.shape
     groups, keys = key.shape[1:3]
     query = (query * scale).reshape(rows, groups, -1, size)
-    key, value = key.contiguous(), value.contiguous()  # or the products would copy them, more slowly
+    # Otherwise the products would copy them, more slowly.
+    key = key.contiguous()
+    value = value.contiguous()
     step = max(1, SCORES_AT_ONCE // (rows * query.shape[2] * keys))
     outputs = []
     for some_queries, some_keys, some_values in zip(*(x.split(step, 1) for x in (query, key, value)), strict=True):

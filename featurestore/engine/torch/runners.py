@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
-import numpy as np
 import torch
 
 from featurestore.engine.pending import PendingVectors, Vectors
@@ -14,10 +13,10 @@ from featurestore.engine.torch.image_features import features_of
 from featurestore.engine.torch.pooling import pool, real_positions
 from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
 from featurestore.models.views import View
+from featurestore.util.batching import is_out_of_memory as is_out_of_memory
+from featurestore.util.batching import padded_batches
 from featurestore.util.devices import to_device
 
-Item = TypeVar("Item")
-MOST_PADDING = 1 / 16  # of the budget: about what one more batch costs
 IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
 
 
@@ -125,23 +124,6 @@ class OneRowRunner(Runner):
         mask = torch.ones(shape, dtype=torch.bool, device=model.device)
         positions = to_device(model.positions(prompt), model.device)
         return model.forward(embeddings, positions, layers, model.batch_key(prompt), attention_mask=mask)
-
-
-def padded_batches(items: Iterable[Item], tokens: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
-    """Longest first, so that each batch is padded little and the first is the likeliest to run out of memory."""
-    ordered = sorted(items, key=lambda item: -tokens(item))
-    lengths = np.array([tokens(item) for item in ordered])
-    start = 0
-    while start < len(ordered):
-        fitting = lengths[start : start + max(1, budget // lengths[start])]
-        size = int(np.count_nonzero(np.cumsum(lengths[start] - fitting) <= MOST_PADDING * budget))
-        yield ordered[start : (start := start + size)]
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Whether a device or the host ran out of memory. Only CUDA raises a class of its own."""
-    signs = ("out of memory", "can't allocate memory", "Failed to allocate memory")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def _layers(views: Sequence[View]) -> list[int]:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import torch
 
 from featurestore.engine.onnx.graph.tracing import states_name
 from featurestore.errors import ModelError
+from featurestore.util import torch_compat
 
 MIDDLE = 128  # the zero point of unsigned bytes
 
@@ -38,7 +38,7 @@ class _Writer:
         self.numbers = itertools.count()
         self.quantized: dict[Any, tuple[ir.Value, ir.Value]] = {}  # queries, keys and values share their input
         # Without VNNI, x86 adds products of signed and unsigned bytes in 16 bits, which overflow.
-        self.signed = torch.cpu._is_vnni_supported() or platform.machine() not in ("x86_64", "AMD64")
+        self.signed = torch_compat.cpu_has("avx512_vnni") or platform.machine() not in ("x86_64", "AMD64")
 
     def replace(self, product: ir.Node, weight: np.ndarray) -> None:
         self.before = product

@@ -12,6 +12,7 @@ import torch
 
 from featurestore.models.base import Tensors, states_of
 from featurestore.models.loading import quiet
+from featurestore.util import torch_compat
 
 OPSET = 20
 PROJECTED = "projected"
@@ -33,8 +34,8 @@ class _Encoder(torch.nn.Module):
 
     def forward(self, **inputs: torch.Tensor) -> Tensors:
         if "attention_mask" in inputs:
-            torch._check(inputs["attention_mask"].shape[0] == inputs["input_ids"].shape[0])
-            torch._check(inputs["attention_mask"].shape[1] == inputs["input_ids"].shape[1])
+            torch_compat.assume(inputs["attention_mask"].shape[0] == inputs["input_ids"].shape[0])
+            torch_compat.assume(inputs["attention_mask"].shape[1] == inputs["input_ids"].shape[1])
         run = getattr(self.network, self.projector) if self.projector else self.network
         output = run(**inputs, output_hidden_states=bool(self.layers))
         states = {states_name(layer): value for layer, value in states_of(output, self.layers).items()}

@@ -12,6 +12,7 @@ import torch
 
 from featurestore.engine.onnx.plans import shipped_plans
 from featurestore.errors import InputError, ModelError
+from featurestore.util import torch_compat
 from featurestore.util.devices import choose_device
 
 DRIVER = "libcuda.so.1"
@@ -115,4 +116,5 @@ def processor_name() -> str:
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next(line for line in lines if line.startswith("model name")).partition(": ")[2]
-    return f"{name} ({torch.backends.cpu.get_cpu_capability()}{', VNNI' * torch.cpu._is_vnni_supported()})"
+    vnni = ", VNNI" if torch_compat.cpu_has("avx512_vnni") else ""
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}{vnni})"
