@@ -1,6 +1,6 @@
-"""How often the 95% intervals cover the true macro-F1, or the true difference of two, and how wide they are.
+"""How often the 95% intervals cover the true score, or the true difference of two, and how wide they are.
 
-    python -m benchmarks.coverage [--trials 1000]
+    python -m benchmarks.coverage [--trials 1000] [--score macro_f1]
 
 A width is the interval's mean length over the range that holds the middle 95% of the simulated scores.
 """
@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from tabulate import tabulate
 
-from featurestore.scores.intervals import difference_interval, interval
-from featurestore.scores.metrics import macro_f1
+from featurestore.scores.answers import Answers
+from featurestore.scores.catalog import MACRO_F1, SCORES
+from featurestore.scores.score import Score
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Case:
     def skills(self, handicap: float = 0.0) -> np.ndarray:
         """A handicap adds that share to each class's chance of having to guess."""
         return np.clip(1 - (1 - np.broadcast_to(self.skill, len(self.weights))) * (1 + handicap), 0, 1)
+
+    def true_accuracy(self, handicap: float = 0.0) -> float:
+        skills = self.skills(handicap)
+        return float(self.shares @ (skills + (1 - skills) * self.shares))
 
     def true_macro_f1(self, handicap: float = 0.0) -> float:
         known = self.shares * self.skills(handicap)
@@ -90,7 +95,9 @@ class Result:
     holds_score: bool
 
 
-def simulate(case: Case, layout: Layout, agreement: float | None, trials: int, seed: int = 0) -> Result:
+def simulate(
+    case: Case, layout: Layout, agreement: float | None, trials: int, seed: int = 0, score: Score = MACRO_F1
+) -> Result:
     random = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(case.weights)), np.round(case.shares * case.groups).astype(int))
     scores = []
@@ -104,16 +111,18 @@ def simulate(case: Case, layout: Layout, agreement: float | None, trials: int, s
             truth = random.permutation(labels)
             group = group[: len(labels)]
         luck = _luck(random, group, layout)
-        first = answers(case, truth, luck)
+        first = Answers(truth, answers(case, truth, luck))
         if agreement is not None:
             same = (random.random(len(labels)) < agreement)[group]
-            second = answers(case, truth, np.where(same, luck, _luck(random, group, layout)), HANDICAP)
-            scores.append(macro_f1(truth, first) - macro_f1(truth, second))
-            bounds.append(difference_interval(truth, first, second, group))
+            luck = np.where(same, luck, _luck(random, group, layout))
+            second = Answers(truth, answers(case, truth, luck, HANDICAP))
+            scores.append(score(first) - score(second))
+            bounds.append(score.difference_interval(first, second, group))
         else:
-            scores.append(macro_f1(truth, first))
-            bounds.append(interval(truth, first, group))
-    true = case.true_macro_f1() - (0 if agreement is None else case.true_macro_f1(HANDICAP))
+            scores.append(score(first))
+            bounds.append(score.interval(first, group))
+    true_score = getattr(case, f"true_{score.name}")
+    true = true_score() - (0 if agreement is None else true_score(HANDICAP))
     low, high = np.transpose(bounds)
     return Result(
         coverage=float(np.mean((low <= true) & (true <= high))),
@@ -136,10 +145,14 @@ def answers(case: Case, truth: np.ndarray, luck: np.ndarray, handicap: float = 0
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--score", choices=SCORES, default=MACRO_F1.name)
+    asked = parser.parse_args()
+    score = SCORES[asked.score]
     rows = []
     for title, case in CASES.items():
-        results = [simulate(case, layout, agreement, trials) for layout, agreement in COLUMNS.values()]
+        results = [
+            simulate(case, layout, agreement, asked.trials, score=score) for layout, agreement in COLUMNS.values()
+        ]
         if not all(each.holds_score for each in results):
             raise SystemExit(f"An interval misses its own score in: {title}")
         rows.append([title, *(f"{each.coverage:.1%}, {each.width:.2f}" for each in results)])

@@ -28,7 +28,8 @@ SIZES = {"quick": (64, 16, 4), "cpu": (512, 768, 20), "gpu": (11_669, 4096, 2)}
 class PlainMlp(nn.Module):
     def __init__(self, widths: Sequence[int], hidden: int, dropout: float, classes: int) -> None:
         super().__init__()
-        self.widths, self.dropout = list(widths), nn.Dropout(dropout)
+        self.widths = list(widths)
+        self.dropout = nn.Dropout(dropout)
         self.features = nn.ModuleList(nn.Linear(width, hidden) for width in widths)
         self.middle = nn.Linear(hidden * len(widths), max(1, hidden * len(widths) // 8))
         self.out = nn.Linear(self.middle.out_features, classes)
@@ -49,7 +50,9 @@ def train_plain(
     optimizer = torch.optim.Adam(model.parameters(), point.lr, fused=fused or None)
     steps = epochs * math.ceil(len(labels) / point.batch_size)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: pace(min(step, steps - 1), steps))
-    shuffle, losses, best = torch.Generator().manual_seed(task.seed), [], (math.inf, -1, val_labels, {})
+    shuffle = torch.Generator().manual_seed(task.seed)
+    losses = []
+    best = (math.inf, -1, val_labels, {})
     for epoch in range(epochs):
         model.train()
         for rows in torch.randperm(len(labels), generator=shuffle).to(vectors.device).split(point.batch_size):
@@ -73,7 +76,8 @@ def as_tensors(task: Problem, device: torch.device | str) -> list[torch.Tensor]:
 
 def simulated(rows: int, widths: Sequence[int], seed: int = 0) -> Problem:
     """Three overlapping classes of uneven size."""
-    random, width = np.random.default_rng(seed), sum(widths)
+    random = np.random.default_rng(seed)
+    width = sum(widths)
     centres = (random.standard_normal((3, width)) * 1.5 / width**0.5).astype(np.float32)
 
     def part(count: int) -> LabelledVectors:
@@ -86,7 +90,8 @@ def simulated(rows: int, widths: Sequence[int], seed: int = 0) -> Problem:
 def stored(location: str, text: str, dataset: str | None, seed: int) -> Problem:
     store = featurestore.open(location)
     setup = Setup(store, text, store.dataset(dataset))
-    train, val = setup.join("train"), setup.join("val")
+    train = setup.join("train")
+    val = setup.join("val")
     classes = np.unique(train.labels)
     parts = (LabelledVectors(rows.vectors(), np.searchsorted(classes, rows.labels)) for rows in (train, val))
     return Problem(*parts, tuple(each.width for each in train.selections), len(classes), seed)
@@ -111,17 +116,19 @@ def main(argv: list[str] | None = None) -> None:
     device = choose_device(options.device)
     rows, width, epochs = SIZES["quick" if options.quick else "gpu" if device.type == "cuda" else "cpu"]
     if options.setup:
-        task, epochs = stored(options.store, options.setup, options.dataset, options.seed), 20
+        task = stored(options.store, options.setup, options.dataset, options.seed)
+        epochs = 20
     else:
         task = simulated(rows, (width, width), options.seed)
-    epochs, tensors = options.epochs or epochs, as_tensors(task, device)
+    epochs = options.epochs or epochs
+    tensors = as_tensors(task, device)
     grid = PAPER_GRID | {"hidden": [16], "dropout": [0.1]} if options.quick else PAPER_GRID
 
     def plain(fused: bool, axes: dict = grid, epochs: int = epochs) -> float:
         return max(train_plain(task, tensors, point, epochs, fused)[0] for point in points(axes))
 
     def wide(halving: bool, axes: dict = grid, epochs: int = epochs) -> float:
-        return MlpProbe(axes, halving, epochs, PATIENCE, str(device)).fit(task).val_macro_f1
+        return MlpProbe(axes, halving, epochs, PATIENCE, str(device)).fit(task).val_score
 
     plain(False, {}, 1), plain(True, {}, 1), wide(False, {}, 1)  # loads each one's kernels
     results = {

@@ -30,12 +30,14 @@ def main(argv: list[str] | None = None) -> None:
     device = "cpu" if knn.gpu is None else "gpu"
     rows, count, width = SIZES["quick" if options.quick else device]
     train = LabelledVectors(pooled_states(rows, width, 1), np.random.default_rng(3).integers(3, size=rows))
-    queries, task = pooled_states(count, width, 2), Problem(train, train, (width,), 3)
+    queries = pooled_states(count, width, 2)
+    task = Problem(train, train, (width,), 3)
     ways = {
         "scikit-learn": lambda some: KNeighborsClassifier(7, n_jobs=-1).fit(train.vectors, train.labels).predict(some),
         f"fstore, {device}": lambda some: knn.refit(task, {"k": 7}).probabilities(some).argmax(axis=1),
     }
-    seconds, votes = [], []
+    seconds = []
+    votes = []
     for predict in ways.values():
         predict(queries[:32])  # starts its threads, or the device
         start = time.perf_counter()

@@ -11,27 +11,31 @@ from featurestore.auditing.findings import Alone, Audit, Loss
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError, warn
 from featurestore.evaluation.fitting import Labelled, Learner
-from featurestore.evaluation.folds import assign_folds, held_out, make_plan
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.runs.run import Location
-from featurestore.evaluation.setups import Joined, Setup, count_cut
+from featurestore.evaluation.setup_rows import setup_rows
+from featurestore.evaluation.setups import Joined, Setup, count_truncated
+from featurestore.probes.faiss_gpu import choose_gpu
 from featurestore.probes.linear import Logistic
-from featurestore.probes.neighbours import choose_gpu
-from featurestore.scores.intervals import interval
-from featurestore.scores.metrics import count_labels, distinct, score
+from featurestore.scores.catalog import MACRO_F1
+from featurestore.scores.metrics import count_labels, distinct
+from featurestore.scores.targets import CLASSES
 from featurestore.store import open as open_store
 
 log = logging.getLogger(__name__)
 
 MAX_FIT_ROWS = 20_000
+COST = 0.01  # the C of the logistic probe on one modality
 
 
 def audit(store: Location, dataset: str | None = None, similarity: float = 0.95, device: str | None = None) -> Audit:
     """Check a dataset, with whatever vectors it has. Those are near when their centred cosine reaches `similarity`."""
     if not 0 < similarity <= 1:
         raise InputError("--similarity must be above 0 and at most 1.")
-    store, gpu = open_store(store), choose_gpu(device)
-    table, setups = store.dataset(dataset), []
+    store = open_store(store)
+    gpu = choose_gpu(device)
+    table = store.dataset(dataset)
+    setups = []
     for feature in store.features(table):
         if feature.stale:
             warn(f"Skipped {feature.name}. {feature.stale}")
@@ -88,25 +92,27 @@ def _alone(setup: Setup) -> Alone | None:
     if len(kinds) != 1 or len(setup.columns) == len(duplicates.content_columns(table)):
         return None
     try:
-        plan = make_plan(setup)
-        train, rows = np.arange(len(plan.train)), plan.val or plan.train
-        val = np.arange(len(rows))
-        if plan.val is None:
-            held = held_out(rows.labels, assign_folds(table, rows.split, 0)[rows.positions])
-            train, val = train[~held], val[held]
-        train = np.sort(np.random.default_rng(0).permutation(train)[:MAX_FIT_ROWS])
-        fit, scored = _take(plan.train, train), _take(rows, val)
-        model = Learner(Logistic([0.01], 1000), True, (fit.vectors.shape[1],)).fit(fit, scored, 0, {"C": 0.01})
+        rows = setup_rows(setup, CLASSES, seed=0)
+        train = np.arange(len(rows.train))
+        val = rows.val
+        if val is None:
+            held = rows.folds.held_out()
+            train = train[~held]
+            val = rows.train.where(held)
+        sample = np.sort(np.random.default_rng(0).permutation(train)[:MAX_FIT_ROWS])
+        fit = _read(rows.train.where(sample))
+        scored = _read(val)
+        learner = Learner(Logistic([COST], 1000), True, (fit.vectors.shape[1],), CLASSES, MACRO_F1)
+        model = learner.fit(fit, scored, 0, {"C": COST})
     except InputError as error:
         warn(f"{setup.name} is not tested alone. {error}")
         return None
-    predicted = model.classes[model.probabilities(scored.vectors).argmax(axis=1)]
-    bounds = interval(scored.labels, predicted, groups_of(table, rows.split, rows.positions[val]))
+    [answers] = CLASSES.answers(scored.labels, model.outputs(scored.vectors))
+    bounds = MACRO_F1.interval(answers, groups_of(table, val.split, val.positions))
     chance = 1 / len(distinct(scored.labels))
-    macro_f1 = score(scored.labels, predicted).macro_f1
-    n_cut = count_cut(rows.where(val).selections)
-    return Alone(setup.name, kinds.pop(), macro_f1, bounds, chance, bounds[0] > chance, len(val), n_cut)
+    truncated = count_truncated(val.selections)
+    return Alone(setup.name, kinds.pop(), MACRO_F1(answers), bounds, chance, bounds[0] > chance, len(val), truncated)
 
 
-def _take(rows: Joined, chosen: np.ndarray) -> Labelled:
-    return Labelled(rows.where(chosen).vectors(), rows.labels[chosen])
+def _read(rows: Joined) -> Labelled:
+    return Labelled(rows.vectors(), rows.labels)

@@ -13,10 +13,11 @@ from featurestore.datasets.dataset import Dataset
 from featurestore.evaluation.leaks import repeated
 from featurestore.evaluation.setups import Setup
 from featurestore.probes.neighbours import in_space, nearest
-from featurestore.scores.metrics import encode, strings
+from featurestore.scores.metrics import encode
 from featurestore.store import Selection
 from featurestore.util.joins import positions_of
 from featurestore.util.matrices import allocate, blocks, fill
+from featurestore.util.strings import as_objects
 
 EXAMPLES = 5
 MAX_QUERIES = 5000  # rows of a split whose nearest neighbour is looked up
@@ -56,7 +57,8 @@ def exact_duplicates(dataset: Dataset) -> Iterator[Shared]:
 
 def split_groups(dataset: Dataset) -> Iterator[Shared]:
     for other, split in itertools.combinations(dataset.splits, 2):
-        ours, theirs = dataset.rows(split).groups, dataset.rows(other).groups
+        ours = dataset.rows(split).groups
+        theirs = dataset.rows(other).groups
         if (
             ours is not None
             and theirs is not None
@@ -100,8 +102,9 @@ def conflicts(dataset: Dataset) -> list[Conflict]:
     if not cells:
         return []
     rows = [dataset.rows(split) for split in dataset.splits]
-    ids, labels = np.concatenate([each.ids for each in rows]), np.concatenate([each.labels for each in rows])
-    splits = np.repeat(strings(dataset.splits), [len(each.ids) for each in rows])
+    ids = np.concatenate([each.ids for each in rows])
+    labels = np.concatenate([each.labels for each in rows])
+    splits = np.repeat(as_objects(dataset.splits), [len(each.ids) for each in rows])
     known = np.flatnonzero((labels != "") & np.logical_or.reduce([each != b"" for each in cells]))
     content = np.unique(digests.of_rows(*cells)[known], return_inverse=True)[1]
     classes, (codes,) = encode(labels[known])
@@ -119,7 +122,8 @@ def _shared(
     dataset: Dataset, what: str, split: str, other: str, found: np.ndarray, ours: np.ndarray, theirs: np.ndarray
 ) -> Shared:
     """`ours` and `theirs` are the rows' values; `theirs` may be several columns, end to end."""
-    ids, other_ids = dataset.rows(split).ids, dataset.rows(other).ids
+    ids = dataset.rows(split).ids
+    other_ids = dataset.rows(other).ids
     firsts = np.flatnonzero(found)[:EXAMPLES]
     twins = other_ids[positions_of(ours[firsts], theirs) % len(other_ids)]
     examples = list(zip(ids[firsts].tolist(), twins.tolist(), strict=True))

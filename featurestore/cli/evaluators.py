@@ -7,7 +7,7 @@ import click
 
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, json_option, store_option
-from featurestore.cli.results import print_evaluation
+from featurestore.cli.results import print_evaluation, score_option
 from featurestore.cli.root import fstore
 
 Command = Callable[..., None]
@@ -31,6 +31,7 @@ def evaluator(standardize: bool | None = False) -> Callable[[Command], click.Com
         ),
         click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned."),
         click.option("--seed", default=0, show_default=True, help="For held-out rows, weights and shuffles."),
+        score_option,
         dataset_option,
         store_option,
         json_option,
@@ -51,7 +52,7 @@ def _run(name: str, store: str, setups: tuple[str, ...], as_json: bool, **option
 
 
 def _repeated(name: str, kind: type, text: str, default: str) -> Callable[[Command], Command]:
-    flags = [f"--{name}", *([f"-{name}"] if len(name) == 1 else [])]
+    flags = [f"--{name}", f"-{name}"] if len(name) == 1 else [f"--{name}"]
     return click.option(
         *flags, type=kind, multiple=True, help=f"{text} Repeat it to let val choose.  [default: {default}]"
     )
@@ -113,5 +114,6 @@ def logistic(**options: Any) -> None:
 def probe(grid: str | None, setups: tuple[str, ...], **options: Any) -> None:
     """Score setups with a small neural network, or a classifier of your own."""
     if grid and ":" in grid and not grid.lower().endswith((".toml", ".json")):
-        grid, setups = "", (grid, *setups)  # in `probe --grid SETUP`, click takes the setup for the file
+        setups = (grid, *setups)  # in `probe --grid SETUP`, click takes the setup for the file
+        grid = ""
     _run("probe", grid=grid or grid == "", setups=setups, **options)

@@ -7,7 +7,7 @@ import click
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, emit, json_option, store_option, table
 from featurestore.cli.predict import trust_option
-from featurestore.cli.results import print_evaluation
+from featurestore.cli.results import print_evaluation, score_option
 from featurestore.cli.root import fstore
 from featurestore.models.recipe import PRECISIONS
 
@@ -21,6 +21,7 @@ precision_option = click.option("--precision", type=click.Choice(PRECISIONS), he
 @click.argument("models", nargs=-1, required=True)
 @click.option("--column", "columns", multiple=True, help="Use only this text or image column. Repeats.")
 @precision_option
+@score_option
 @click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned.")
 @click.option("--seed", default=0, show_default=True, help="For held-out rows and shuffles.")
 @trust_option
@@ -50,7 +51,7 @@ def compare(store: str, models: tuple[str, ...], as_json: bool, **options: Any) 
 def run(store: str, inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Carry out an experiment file: materialize, evaluate and report.
 
-    FILE is TOML, or a shipped one: small-trio, table3, table4, table5. A rerun does only what has changed.
+    FILE is TOML, or a shipped one: small-trio, table1 to table5, or table7. A rerun does only what has changed.
     """
     parsed = (text.partition("=") for text in inputs)
     defined = {name.strip(): [column for column in columns.split(",") if column] for name, _, columns in parsed}
@@ -65,7 +66,7 @@ def _outcome(result: "Experiment") -> str:
     ids = [each.id or "" for each in result.evaluation]
     ids += [""] * (len(rows) - len(ids))  # for the baselines
     if result.published:
-        place = headers.index("macro-F1") + 1
+        place = headers.index(result.evaluation[0].scorer.title) + 1
         headers.insert(place, "published")
         for row, run_id in zip(rows, ids, strict=True):
             row.insert(place, f"{result.published[run_id]:.3f}" if run_id in result.published else "")

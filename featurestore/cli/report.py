@@ -1,4 +1,4 @@
-"""fstore report"""
+"""`fstore report`."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from featurestore.cli.root import fstore
 @click.option(
     "--out", default="report.html", show_default=True, metavar="FILE", help="Ending in .html, .md, .tex or .csv."
 )
+@click.option("--score", metavar="NAME", help="The score to rank and test by.  [default: the runs' own]")
 @click.option("--title", metavar="TEXT", help="[default: Results on DATASET]")
 @click.option("--note", "notes", multiple=True, metavar="TEXT", help="A line to stand under the ranked table.")
 @dataset_option

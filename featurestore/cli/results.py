@@ -2,10 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+import click
+
 from featurestore.cli.common import emit, table
 
 if TYPE_CHECKING:
     from featurestore.evaluation.runs.ranking import Evaluation
+
+score_option = click.option(
+    "--score", metavar="NAME", help="What val chooses by and what is tested, such as accuracy.  [default: macro_f1]"
+)
 
 
 def print_evaluation(as_json: bool, evaluation: "Evaluation") -> None:

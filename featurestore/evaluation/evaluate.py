@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FstoreError, InputError, NotFoundError, suggest, warn
-from featurestore.evaluation.protocol import Experiment, Method
+from featurestore.evaluation.protocol import Method, PlannedRun
 from featurestore.evaluation.runs.ranking import Evaluation, rank
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups import Setup
@@ -24,20 +24,20 @@ def evaluate(
     inputs: Names = (),
     reuse: bool = False,
 ) -> Evaluation:
-    """Every setup is checked before the first is fitted."""
+    """Run a method on setups, and rank the runs. Every setup is checked before the first is fitted."""
     store = open_store(store)
     table = store.dataset(dataset)
     if setups and (models or inputs):
         raise InputError("Give either setups or the filters --model and --input, not both.")
     if setups:
         opened = {setup.name: setup for setup in (Setup(store, text, table) for text in setups)}
-        experiments = [Experiment(setup, method) for setup in opened.values()]
+        planned = [PlannedRun(setup, method) for setup in opened.values()]
     else:
-        experiments = _usable(store, table, _matching(store, table, models, inputs), method)
+        planned = _usable(store, table, _matching(store, table, models, inputs), method)
     runs = []
-    with progress_bar(method.classifier.name, len(experiments), "setups") as bar:
-        for experiment in experiments:
-            runs.append((reuse and experiment.earlier_run()) or experiment.run())
+    with progress_bar(method.classifier.name, len(planned), "setups") as bar:
+        for each in planned:
+            runs.append((reuse and each.earlier_run()) or each.run())
             bar.update()
     return rank(runs).with_warnings()
 
@@ -53,23 +53,26 @@ def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> lis
                 raise NotFoundError(f"No stored feature has the {kind} {name!r}. {suggest(name, known)}")
         features = [feature for feature in features if not wanted or getattr(feature, kind) in wanted]
     if others := [f"{each.name}:{view}" for each in features for view in each.views if view != each.default_view]:
-        listed = ", ".join(others[:3]) + f" and {len(others) - 3:,} more" * (len(others) > 3)
+        listed = ", ".join(others[:3])
+        if len(others) > 3:
+            listed += f" and {len(others) - 3:,} more"
         warn(f"Only default views are scored. To score another, name it as a setup: {listed}.")
     return [feature.name for feature in features]
 
 
-def _usable(store: Store, table: Dataset, features: Sequence[str], method: Method) -> list[Experiment]:
-    """Those that can't be used, such as the stale, are skipped and named. If that is all of them, it is an error."""
-    experiments, refused = [], {}
+def _usable(store: Store, table: Dataset, features: Sequence[str], method: Method) -> list[PlannedRun]:
+    """Plan a run for each feature. Unusable ones, such as the stale, are skipped and named, unless they are all."""
+    planned = []
+    refused = {}
     for feature in features:
         try:
-            experiments.append(Experiment(Setup(store, feature, table), method))
+            planned.append(PlannedRun(Setup(store, feature, table), method))
         except FstoreError as error:
             refused[feature] = error
-    last = None if experiments else refused.popitem()[1]
+    last = None if planned else refused.popitem()[1]
     for feature, reason in refused.items():
         if str(reason) != str(last):
             warn(f"Skipped {feature}. {reason}")
     if last:
         raise last
-    return experiments
+    return planned

@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from featurestore.errors import InputError
 from featurestore.probes.classifier import Classifier, Fitted, LabelledVectors, Problem, Settings
-from featurestore.scores.metrics import distinct, log_losses
-from featurestore.util.joins import positions_of
+from featurestore.scores.catalog import measure_all
+from featurestore.scores.score import Score
+from featurestore.scores.targets import Outputs, Target
 from featurestore.util.matrices import Scaler, subset
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """Vectors, with their labels as the table holds them."""
+
     vectors: np.ndarray
     labels: np.ndarray
 
@@ -21,27 +23,43 @@ class Labelled:
 
 
 @dataclass(frozen=True)
+class Validation:
+    """How the fit that val chose did on val."""
+
+    scores: dict[str, float]
+    outputs: Outputs
+    losses: np.ndarray
+
+
+@dataclass(frozen=True)
 class Model:
+    """A fitted classifier with its scaling."""
+
+    target: Target
     classes: np.ndarray
     scaler: Scaler | None
     fitted: Fitted
     n_train: int
     n_val: int
-    val_predicted: np.ndarray | None  # by the fit that val chose; None if nothing was chosen
-    val_losses: np.ndarray | None
+    validation: Validation | None  # None if nothing was chosen
 
-    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
-        return self.fitted.probabilities(self.scaler(vectors) if self.scaler else vectors)
+    def outputs(self, vectors: np.ndarray) -> Outputs:
+        probabilities = self.fitted.probabilities(self.scaler(vectors) if self.scaler else vectors)
+        return outputs_of(self.target, probabilities, self.classes)
 
 
 @dataclass(frozen=True)
 class Learner:
+    """A classifier, and all that stays the same between its fits."""
+
     classifier: Classifier
     standardize: bool
     widths: tuple[int, ...]
+    target: Target
+    score: Score
 
     def fit(self, train: Labelled, val: Labelled | np.ndarray, seed: int, settings: Settings | None = None) -> Model:
-        """`val` is a split, or marks the train rows to hold out. With `settings`, nothing is chosen."""
+        """Fit and choose. `val` is a split, or marks the train rows to hold out. With `settings`, nothing is chosen."""
         if isinstance(val, Labelled):
             return self._fit(train, val, seed, settings)
         held = train.where(val)
@@ -49,35 +67,37 @@ class Learner:
         if self.classifier.stops_on_val:
             return chosen
         final = self._fit(train, held, seed, chosen.fitted.settings)
-        scores = {"val_macro_f1": chosen.fitted.val_macro_f1, "candidates": chosen.fitted.candidates}
-        fitted = replace(final.fitted, **scores)  # type: ignore[arg-type]
-        return replace(final, fitted=fitted, val_predicted=chosen.val_predicted, val_losses=chosen.val_losses)
+        fitted = replace(final.fitted, candidates=chosen.fitted.candidates)
+        return replace(final, fitted=fitted, validation=chosen.validation)
 
     def _fit(self, train: Labelled, val: Labelled, seed: int, settings: Settings | None) -> Model:
-        classes = distinct(train.labels)
-        codes = positions_of(train.labels, classes)
-        if len(classes) < 2:
-            raise InputError(
-                f"Every train row is labelled {str(classes[0])!r}. A classifier needs two classes or more."
-            )
-        val_codes = positions_of(val.labels, classes)
-        unknown = val_codes < 0
-        if unknown.all():
-            raise InputError(
-                "Train and val have no label in common. Spell the labels alike, and add the dataset again."
-            )
-        val_codes[unknown] = len(classes) + positions_of(val.labels[unknown], distinct(val.labels[unknown]))
+        classes = self.target.classes(train.labels)
+        train_truth, val_truth = self.target.encode(train.labels, val.labels)
         scaler = Scaler.fit(train.vectors) if self.standardize else None
         scale = scaler or (lambda vectors: vectors)
-        task = Problem(
-            LabelledVectors(scale(train.vectors), codes),
-            LabelledVectors(scale(val.vectors), val_codes),
+        problem = Problem(
+            LabelledVectors(scale(train.vectors), train_truth),
+            LabelledVectors(scale(val.vectors), val_truth),
             self.widths,
             len(classes),
             seed,
+            self.target,
+            self.score,
         )
-        fitted = self.classifier.fit(task) if settings is None else self.classifier.refit(task, settings)
-        shares = fitted.val_probabilities
-        predicted = None if shares is None else classes[shares.argmax(axis=1)]
-        losses = None if shares is None else log_losses(val_codes, shares)
-        return Model(classes, scaler, fitted, len(train.labels), len(val.labels), predicted, losses)
+        fitted = self.classifier.fit(problem) if settings is None else self.classifier.refit(problem, settings)
+        validation = _validation(problem, fitted, classes)
+        return Model(self.target, classes, scaler, fitted, len(train.labels), len(val.labels), validation)
+
+
+def outputs_of(target: Target, probabilities: np.ndarray, classes: np.ndarray) -> Outputs:
+    return Outputs(target.decode(target.decide(probabilities), classes), probabilities, classes)
+
+
+def _validation(problem: Problem, fitted: Fitted, classes: np.ndarray) -> Validation | None:
+    probabilities = fitted.val_probabilities
+    if probabilities is None:
+        return None
+    scores = measure_all(problem.val_answers(probabilities), problem.target)
+    scores[problem.score.name] = fitted.val_score  # as it was when it chose, perhaps on another device
+    losses = problem.target.losses(problem.val.labels, probabilities)
+    return Validation(scores, outputs_of(problem.target, probabilities, classes), losses)

@@ -13,7 +13,7 @@ FOLDS = 5
 CATEGORY_RATE = 0.25  # a value that train has at this share of its rate in the scored split, or more, is a category
 FEW_GROUPS = 6  # with fewer, not even a win in every group reaches p < 0.05
 
-_families: WeakKeyDictionary[Dataset, dict[str, np.ndarray]] = WeakKeyDictionary()  # by split
+_fold_groups: WeakKeyDictionary[Dataset, dict[str, np.ndarray]] = WeakKeyDictionary()  # by split
 
 
 def groups_of(dataset: Dataset, split: str, positions: np.ndarray) -> np.ndarray | None:
@@ -22,13 +22,13 @@ def groups_of(dataset: Dataset, split: str, positions: np.ndarray) -> np.ndarray
     Rows are linked by a `--group`, by equal content, or by any text or image but a category, such as a source.
     """
     held_out = split != "train" and "train" in dataset.splits
-    groups = (_linked_rows(dataset, split) if held_out else families_of(dataset, split))[positions]
+    groups = (_linked_rows(dataset, split) if held_out else fold_groups(dataset, split))[positions]
     return groups if np.bincount(groups).max() > 1 else None
 
 
-def families_of(dataset: Dataset, split: str) -> np.ndarray:
+def fold_groups(dataset: Dataset, split: str) -> np.ndarray:
     """A number for each set of rows that cross-validation keeps in one fold."""
-    known = _families.setdefault(dataset, {})
+    known = _fold_groups.setdefault(dataset, {})
     if split not in known:
         cells = {name: dataset.cell_digests(name, split) for name in dataset.roles.content}
         cells = cells or {"id": digests.of_texts(dataset.rows(split).ids.tolist())}

@@ -8,25 +8,35 @@ from typing import Any
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.evaluation.fitting import Labelled, Learner, Model
-from featurestore.evaluation.folds import assign_folds, held_out, make_plan
-from featurestore.evaluation.groups import groups_of, row_contents
-from featurestore.evaluation.leaks import Side, copies, enough_without, overlap, stands_in
-from featurestore.evaluation.runs.run import WEIGHTS, Run, ValAnswers, pack
+from featurestore.evaluation.fitting import Labelled, Learner, Model, Validation, outputs_of
+from featurestore.evaluation.groups import groups_of
+from featurestore.evaluation.leaks import Side, copies, overlap
+from featurestore.evaluation.runs.arrays import WEIGHTS, ValAnswers, pack
+from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.saving import find_run, run_key, save_predictions
-from featurestore.evaluation.setups import Joined, Setup, count_cut
+from featurestore.evaluation.setup_rows import setup_rows
+from featurestore.evaluation.setups import Joined, Setup, count_truncated
 from featurestore.probes.classifier import Classifier, Settings
-from featurestore.scores.intervals import interval
-from featurestore.scores.metrics import describe_counts, distinct, score, strings
+from featurestore.scores.answers import Answers
+from featurestore.scores.catalog import measure_all
+from featurestore.scores.metrics import describe_counts
+from featurestore.scores.score import Score
+from featurestore.scores.targets import Outputs, Target
 from featurestore.util.joins import positions_of
+from featurestore.util.strings import as_objects
 
 REVISION = 1  # raised when the protocol changes what would be fitted; answers of generative models then stay valid
 MAX_SEED = 2**31
+NAMED_LABELS = 5
 
 
 @dataclass(frozen=True)
 class Method:
+    """A classifier, and all else that decides its result on a setup."""
+
     classifier: Classifier
+    target: Target
+    score: Score
     standardize: bool = False
     seed: int = 0
     seeds: int = 1
@@ -38,9 +48,11 @@ class Method:
 
     @property
     def options(self) -> Settings:
-        return self.classifier.options | {
-            name: getattr(self, name) for name in ("standardize", "seed", "seeds", "control")
-        }
+        """As a run records them. They are part of its key, so the default score goes unnamed."""
+        own = {name: getattr(self, name) for name in ("standardize", "seed", "seeds", "control")}
+        if self.score.name != self.target.default_score:
+            own["score"] = self.score.name
+        return self.classifier.options | own
 
 
 class _Outcome:
@@ -49,159 +61,188 @@ class _Outcome:
     last: Model
 
     def __init__(self, rows: int, classes: np.ndarray) -> None:
-        self.classes, self.probabilities = classes, np.zeros((rows, len(classes)))
-        self.settings, self.val_scores, self.warnings = list[Settings](), list[float](), list[str]()
-        self.val_answers = list[tuple[np.ndarray, np.ndarray, np.ndarray]]()  # rows, predicted labels and losses
+        self.classes = classes
+        self.probabilities = np.zeros((rows, len(classes)))
+        self.settings: list[Settings] = []
+        self.warnings: list[str] = []
+        self.val_rows: list[np.ndarray] = []
+        self.validations: list[Validation] = []
 
     def add(self, model: Model, rows: np.ndarray, vectors: np.ndarray, val_rows: np.ndarray) -> None:
-        self.probabilities[np.ix_(rows, positions_of(model.classes, self.classes))] = model.probabilities(vectors)
-        if model.val_predicted is not None and model.val_losses is not None:
-            self.val_answers.append((val_rows, model.val_predicted, model.val_losses))
+        self.probabilities[rows] = self._in_columns(model.outputs(vectors))
+        if model.validation:
+            self.val_rows.append(val_rows)
+            self.validations.append(model.validation)
         self.settings.append(model.fitted.settings)
-        self.val_scores.append(model.fitted.val_macro_f1)
         self.warnings += model.fitted.warnings
         self.last = model
 
     @property
-    def predicted(self) -> np.ndarray:
-        return self.classes[self.probabilities.argmax(axis=1)]
+    def outputs(self) -> Outputs:
+        return outputs_of(self.last.target, self.probabilities, self.classes)
 
-    def on_val(self, source: Joined) -> ValAnswers:
-        """A row that stood in for val in two folds counts once."""
-        rows, predicted, losses = map(np.concatenate, zip(*self.val_answers, strict=True))
-        rows, firsts = np.unique(rows, return_index=True)
-        return ValAnswers(source.ids[rows], source.labels[rows], predicted[firsts], losses[firsts])
+    @property
+    def val_scores(self) -> dict[str, float]:
+        """The mean over the fits."""
+        scores = [each.scores for each in self.validations]
+        return {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
+
+    def val_answers(self, source: Joined) -> ValAnswers:
+        """The answers on val. A row that stood in for val in two folds counts once."""
+        rows, firsts = np.unique(np.concatenate(self.val_rows), return_index=True)
+        predicted = np.concatenate([each.outputs.predicted for each in self.validations])
+        losses = np.concatenate([each.losses for each in self.validations])
+        probabilities = np.concatenate([self._in_columns(each.outputs) for each in self.validations], dtype=np.float32)
+        labels = source.labels[rows]
+        return ValAnswers(source.ids[rows], labels, predicted[firsts], losses[firsts], probabilities[firsts])
+
+    def _in_columns(self, outputs: Outputs) -> np.ndarray:
+        """One fit's probabilities, with a column for every class. A fold's train rows may miss some."""
+        probabilities = np.zeros((len(outputs.predicted), len(self.classes)))
+        probabilities[:, positions_of(as_objects(outputs.classes), self.classes)] = outputs.probabilities
+        return probabilities
 
 
-class Experiment:
+class PlannedRun:
     """One method on one setup. Making it checks the setup and reads no vectors."""
 
     def __init__(self, setup: Setup, method: Method) -> None:
-        self.setup, self.method, self.plan = setup, method, make_plan(setup)
-        self.splits = [part.split for part in self.plan.parts]
+        self.setup = setup
+        self.method = method
+        self.rows = setup_rows(setup, method.target, method.seed)
+        self.folds = self.rows.folds
+        self.splits = [rows.split for rows in self.rows.used]
         self.features = setup.describe(self.splits)
-        self.scored = self.plan.test or self.plan.train
-        self.classes = distinct(self.plan.train.labels)
-        self.learner = Learner(method.classifier, method.standardize, tuple(each["width"] for each in self.features))
+        self.scored = self.rows.test or self.rows.train
+        self.classes = method.target.classes(self.rows.train.labels)
+        widths = tuple(each["width"] for each in self.features)
+        self.learner = Learner(method.classifier, method.standardize, widths, method.target, method.score)
 
     @cached_property
     def key(self) -> str:
         what = [REVISION, self.setup.name, self.method.classifier.name, self.method.options, self.features]
         return run_key(self.setup.dataset, self.splits, what)
 
-    @cached_property
-    def folds(self) -> np.ndarray:
-        return assign_folds(self.setup.dataset, self.plan.train.split, self.method.seed)[self.plan.train.positions]
-
-    @cached_property
-    def contents(self) -> np.ndarray:
-        """A digest of what each train row shows."""
-        return row_contents(self.setup.dataset, self.plan.train.split, self.setup.columns)[self.plan.train.positions]
-
     def earlier_run(self) -> Run | None:
         return find_run(self.setup.store, self.key)
 
     def run(self) -> Run:
-        method, plan = self.method, self.plan
-        train = _read(plan.train)
-        val, test = (_read(part) if part else None for part in (plan.val, plan.test))
+        method = self.method
+        train = _read(self.rows.train)
+        val = _read(self.rows.val) if self.rows.val else None
+        test = _read(self.rows.test) if self.rows.test else None
         outcome = self._attempt(train, val, test, method.seed)
-        details: dict[str, Any] = {}
+        checks: dict[str, Any] = {}
         if method.seeds > 1:
-            seeds = range(method.seed + 1, method.seed + method.seeds)
-            repeats = (self._attempt(train, val, test, seed, outcome.settings) for seed in seeds)
-            details["seeds"] = _spread([self._macro_f1(outcome), *map(self._macro_f1, repeats)], method.seed)
+            checks["seeds"] = self._over_seeds(outcome, train, val, test)
         if method.control:
-            details["control"] = self._control(train, val, test)
-        final = outcome.last if test else self.learner.fit(train, self._held_out(train.labels), method.seed)
-        return self._save(outcome, final, details)
+            checks["control"] = self._control(train, val, test)
+        final = outcome.last if test else self.learner.fit(train, self.folds.held_out(), method.seed)
+        return self._save(outcome, final, checks)
 
     def _attempt(
         self, train: Labelled, val: Labelled | None, test: Labelled | None, seed: int, settings: Sequence[Settings] = ()
     ) -> _Outcome:
-        pinned, outcome = iter(settings), _Outcome(len(self.scored), self.classes)
+        """Fit and predict once, or once per fold. `settings` has those to use in each fit, if they are chosen."""
+        pinned = iter(settings)
+        outcome = _Outcome(len(self.scored), self.classes)
         if test:
-            choosing = val or self._held_out(train.labels)
+            choosing = val or self.folds.held_out(train.labels)
             val_rows = np.arange(len(choosing.labels)) if isinstance(choosing, Labelled) else np.flatnonzero(choosing)
             model = self.learner.fit(train, choosing, seed, next(pinned, None))
             outcome.add(model, np.arange(len(self.scored)), test.vectors, val_rows)
             return outcome
         for fold, scored in self._each_fold():
             rest = np.flatnonzero(~scored)
-            held = self._held_out(train.labels, rest, fold)
+            held = self.folds.held_out(train.labels, rest, fold)
             model = self.learner.fit(train.where(~scored), held, seed, next(pinned, None))
             outcome.add(model, np.flatnonzero(scored), train.where(scored).vectors, rest[held])
         return outcome
 
-    def _held_out(self, labels: np.ndarray, among: np.ndarray | slice = slice(None), after: int = -1) -> np.ndarray:
-        """Which of some train rows stand in for val. Copies of the rows that fit stay with those."""
-        held = held_out(labels[among], self.folds[among], after)
-        contents = self.contents[among]
-        copied = stands_in(contents[held], contents[~held])
-        if enough_without(copied):
-            held[held] = ~copied
-        return held
-
     def _each_fold(self) -> Iterator[tuple[int, np.ndarray]]:
-        return ((fold, self.folds == fold) for fold in np.unique(self.folds).tolist())
+        numbers = self.folds.numbers
+        return ((fold, numbers == fold) for fold in np.unique(numbers).tolist())
 
-    def _macro_f1(self, outcome: _Outcome) -> float:
-        return score(self.scored.labels, outcome.predicted).macro_f1
+    def _answers(self, outcome: _Outcome) -> Answers:
+        return self.method.target.answers(self.scored.labels, outcome.outputs)[0]
+
+    def _over_seeds(
+        self, first: _Outcome, train: Labelled, val: Labelled | None, test: Labelled | None
+    ) -> dict[str, Any]:
+        """Each score of the winning settings, fitted with each seed."""
+        method = self.method
+        seeds = list(range(method.seed, method.seed + method.seeds))
+        scores = [measure_all(self._answers(first), method.target)]
+        for seed in seeds[1:]:
+            repeat = self._attempt(train, val, test, seed, first.settings)
+            scores.append(measure_all(self._answers(repeat), method.target))
+        return {"seeds": seeds} | {name: [each[name] for each in scores] for name in scores[0]}
 
     def _control(self, train: Labelled, val: Labelled | None, test: Labelled | None) -> dict[str, Any]:
         """The whole procedure on shuffled train and val labels, scored against the true ones."""
         shuffle = np.random.default_rng(self.method.seed).permutation
-        train, val = Labelled(train.vectors, shuffle(train.labels)), val and Labelled(val.vectors, shuffle(val.labels))
-        outcome = self._attempt(train, val, test, self.method.seed)
+        train = Labelled(train.vectors, shuffle(train.labels))
+        if val:
+            val = Labelled(val.vectors, shuffle(val.labels))
+        answers = self._answers(self._attempt(train, val, test, self.method.seed))
         groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions)
-        bounds = interval(self.scored.labels, outcome.predicted, groups)
-        return {"macro_f1": self._macro_f1(outcome), "interval": bounds}
+        return {**measure_all(answers, self.method.target), "interval": self.method.score.interval(answers, groups)}
 
-    def _save(self, outcome: _Outcome, final: Model, details: dict[str, Any]) -> Run:
-        plan, dataset = self.plan, self.setup.dataset
-        weights = {f"model.{name}": each for name, each in final.fitted.weights.items()}
-        if not weights:  # it is fitted again when it is next needed
-            weights = {"train.ids": plan.train.ids, "train.labels": positions_of(plan.train.labels, self.classes)}
-        if final.scaler:
-            weights |= {"scaler.mean": final.scaler.mean, "scaler.scale": final.scaler.scale}
+    def _save(self, outcome: _Outcome, final: Model, checks: dict[str, Any]) -> Run:
+        rows = self.rows
+        dataset = self.setup.dataset
+        val = rows.val or rows.train
         return save_predictions(
             self.setup.store,
             dataset,
+            kind=self.method.classifier.kind,
+            target=self.method.target,
+            score=self.method.score,
             setup=self.setup.name,
             classifier=self.method.classifier.name,
             split=self.scored.split,
             ids=self.scored.ids,
-            predicted=outcome.predicted,
+            predicted=outcome.outputs.predicted,
             probabilities=outcome.probabilities,
             classes=self.classes.tolist(),
             versions=self.setup.versions(self.splits),
-            files={WEIGHTS: pack(weights)},
+            files={WEIGHTS: pack(self._weights(final))},
             copied=self._copies(),
-            val=outcome.on_val(plan.val or plan.train),
-            val_split=(plan.val or plan.train).split,
-            n_cut=count_cut(self.scored.selections),
+            val=outcome.val_answers(val),
+            val_split=val.split,
+            val_scores=outcome.val_scores,
+            n_cut=count_truncated(self.scored.selections),
             key=self.key,
             features=self.features,
             precision="+".join(dict.fromkeys(str(each["precision"]) for each in self.features)),
-            protocol=plan.protocol,
-            train_split=plan.train.split,
+            protocol=rows.protocol,
+            train_split=rows.train.split,
             options=self.method.options,
             settings=final.fitted.settings,
             candidates=final.fitted.candidates,
             curves=final.fitted.curves,
-            val_macro_f1=float(np.mean(outcome.val_scores)),
             n_train=final.n_train,
             n_val=final.n_val,
-            left_out={part.split: part.left_out for part in plan.parts if part.left_out},
+            left_out={each.split: each.skipped for each in rows.used if each.skipped},
             overlap=overlap(dataset, self.setup.columns, ((fit, held) for _, fit, held in self._sides())),
-            notes=[*plan.notes, *self._row_notes(), *dict.fromkeys([*outcome.warnings, *final.fitted.warnings])],
-            **details,
+            notes=[*rows.notes, *self._row_notes(), *dict.fromkeys([*outcome.warnings, *final.fitted.warnings])],
+            **checks,
         )
+
+    def _weights(self, final: Model) -> dict[str, np.ndarray]:
+        weights = {f"model.{name}": each for name, each in final.fitted.weights.items()}
+        if not weights:  # it is fitted again when it is next needed
+            train = self.rows.train
+            truth, _ = self.method.target.encode(train.labels, train.labels[:1])
+            weights = {"train.ids": train.ids, "train.labels": truth}
+        if final.scaler:
+            weights |= {"scaler.mean": final.scaler.mean, "scaler.scale": final.scaler.scale}
+        return weights
 
     def _sides(self) -> Iterator[tuple[np.ndarray | slice, Side, Side]]:
         """For each fit: which of the scored rows it scores, the rows that it learns from, and those scored rows."""
-        train = self.plan.train
-        if test := self.plan.test:
+        train = self.rows.train
+        if test := self.rows.test:
             yield slice(None), (train.split, train.positions), (test.split, test.positions)
             return
         for _, held in self._each_fold():
@@ -214,30 +255,29 @@ class Experiment:
         return copied
 
     def _row_notes(self) -> Iterator[str]:
-        if lost := [f"{part.split} {describe_counts(part.left_out)}" for part in self.plan.parts if part.left_out]:
-            yield f"Rows left out for lack of a vector or a label: {'; '.join(lost)}."
-        counts = [(part, count_cut(part.selections)) for part in self.plan.parts]
-        if cut := [f"{count:,} of {len(part):,} {part.split} rows" for part, count in counts if count]:
-            yield f"Text was cut to fit the model in {', '.join(cut)}. See --max-tokens of `fstore materialize`."
-        for part in self.plan.parts[1:]:
-            if absent := _lacking(part.labels, self.classes):
-                yield f"Train has no row labelled {_quoted(absent)}, so such {part.split} rows are always missed."
-        if absent := _lacking(self.classes, self.scored.labels):
-            yield f"No {self.scored.split} row is labelled {_quoted(absent)}. Its F1 counts as 0 if it is predicted."
+        used = self.rows.used
+        skipped = [f"{rows.split} {describe_counts(rows.skipped)}" for rows in used if rows.skipped]
+        if skipped:
+            yield f"Rows skipped for a missing vector or label: {'; '.join(skipped)}."
+        counts = [(rows, count_truncated(rows.selections)) for rows in used]
+        truncated = ", ".join(f"{count:,} of {len(rows):,} {rows.split} rows" for rows, count in counts if count)
+        if truncated:
+            yield f"Text was truncated to fit the model in {truncated}. See `fstore materialize --max-tokens`."
+        for rows in used[1:]:
+            if missing := _missing(rows.labels, self.classes):
+                yield f"Train has no row labelled {missing}, so such {rows.split} rows are always missed."
+        if missing := _missing(self.classes, self.scored.labels):
+            yield f"No {self.scored.split} row is labelled {missing}. Its F1 counts as 0 if it is predicted."
 
 
 def _read(rows: Joined) -> Labelled:
-    return Labelled(rows.vectors(), strings(rows.labels))
+    return Labelled(rows.vectors(), as_objects(rows.labels))
 
 
-def _lacking(labels: np.ndarray, among: np.ndarray) -> list[str]:
-    return sorted(set(labels.tolist()) - set(among.tolist()))
-
-
-def _quoted(labels: list[str]) -> str:
-    return " or ".join(map(repr, labels[:5])) + f" or {len(labels) - 5:,} more" * (len(labels) > 5)
-
-
-def _spread(scores: list[float], first: int) -> dict[str, Any]:
-    seeds = list(range(first, first + len(scores)))
-    return {"seeds": seeds, "macro_f1": scores, "mean": float(np.mean(scores)), "std": float(np.std(scores, ddof=1))}
+def _missing(labels: np.ndarray, among: np.ndarray) -> str:
+    """The labels that are not among some others, for a message."""
+    missing = sorted(set(labels.tolist()) - set(among.tolist()))
+    named = [repr(label) for label in missing[:NAMED_LABELS]]
+    if len(missing) > NAMED_LABELS:
+        named.append(f"{len(missing) - NAMED_LABELS:,} more")
+    return " or ".join(named)

@@ -25,7 +25,7 @@ class Joined:
     ids: np.ndarray
     labels: np.ndarray
     selections: list[Selection]
-    left_out: dict[str, int]  # by label
+    skipped: dict[str, int]  # by label
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -40,10 +40,14 @@ class Joined:
 
 
 class Setup:
+    """Some features of one dataset, resolved to the versions that will be read."""
+
     def __init__(self, store: Store, text: str, today: Dataset) -> None:
-        self.store, self.features = store, parse_setup(text)
+        self.store = store
+        self.features = parse_setup(text)
         self.name = "+".join(map(str, self.features))
-        self._today, self._selections = today, dict[tuple[FeatureName, str], Selection]()
+        self._today = today
+        self._selections = dict[tuple[FeatureName, str], Selection]()
         found = [self._splits_of(feature) for feature in self.features]
         shared = [split for split in found[0] if all(split in others for others in found)]
         if not shared:
@@ -59,14 +63,15 @@ class Setup:
         return list(dict.fromkeys(c for each in self.features for c in self.dataset.inputs.get(each.input, content)))
 
     def join(self, split: str, labelled: bool = True) -> Joined:
-        rows, selections = self.dataset.rows(split), [self._checked(feature, split) for feature in self.features]
+        rows = self.dataset.rows(split)
+        selections = [self._checked(feature, split) for feature in self.features]
         places = [positions_of(rows.ids, selection.ids) for selection in selections]
         kept = np.logical_and.reduce([place >= 0 for place in places])
         if labelled:
             kept &= rows.labels != ""
         chosen = [selection.subset(place[kept]) for selection, place in zip(selections, places, strict=True)]
-        left_out = count_labels(rows.labels[~kept])
-        return Joined(split, np.flatnonzero(kept), rows.ids[kept], rows.labels[kept], chosen, left_out)
+        skipped = count_labels(rows.labels[~kept])
+        return Joined(split, np.flatnonzero(kept), rows.ids[kept], rows.labels[kept], chosen, skipped)
 
     def versions(self, splits: Sequence[str]) -> list[Version]:
         return [self._select(feature, split).version for feature in self.features for split in splits]
@@ -119,15 +124,16 @@ def parse_setup(text: str) -> list[FeatureName]:
     return [parse_feature(part) for part in text.split("+")]
 
 
-def count_cut(selections: Sequence[Selection]) -> int:
-    """In how many of the selections' common rows a text was cut to a model's length limit."""
-    cut = {name for selection in selections for name in selection.version.cut().tolist()}
-    return len(cut.intersection(selections[0].ids.tolist())) if cut else 0
+def count_truncated(selections: Sequence[Selection]) -> int:
+    """In how many of the selections' common rows a text was truncated to a model's length limit."""
+    truncated = {name for selection in selections for name in selection.version.cut().tolist()}
+    return len(truncated.intersection(selections[0].ids.tolist())) if truncated else 0
 
 
 def side_by_side(selections: Sequence[Selection]) -> np.ndarray:
     """Selections of the same rows as one matrix."""
-    joined, left = allocate(len(selections[0]), sum(selection.width for selection in selections)), 0
+    joined = allocate(len(selections[0]), sum(selection.width for selection in selections))
+    left = 0
     for selection in selections:
         fill(joined[:, left : left + selection.width], selection.blocks())
         left += selection.width

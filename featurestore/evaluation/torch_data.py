@@ -5,11 +5,10 @@ import torch
 
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups import Setup
-from featurestore.scores.metrics import strings
 from featurestore.store import open as open_store
 from featurestore.util.joins import positions_of
 from featurestore.util.names import split_name
-from featurestore.util.strings import for_caller
+from featurestore.util.strings import as_objects, for_caller
 
 UNLABELLED = -100  # what torch's cross-entropy ignores
 
@@ -24,7 +23,7 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         self.vectors = rows.vectors()
         self.widths = tuple(selection.width for selection in rows.selections)
         self.classes = sorted(setup.dataset.classes)
-        self.targets = np.where(rows.labels == "", UNLABELLED, positions_of(rows.labels, strings(self.classes)))
+        self.targets = np.where(rows.labels == "", UNLABELLED, positions_of(rows.labels, as_objects(self.classes)))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -6,7 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from featurestore.scores.metrics import log_losses, macro_f1
+from featurestore.scores.answers import Answers
+from featurestore.scores.catalog import MACRO_F1
+from featurestore.scores.score import Score
+from featurestore.scores.targets import CLASSES, Target
 
 Settings = dict[str, Any]
 Weights = Mapping[str, np.ndarray]
@@ -21,19 +24,31 @@ class LabelledVectors:
 
 @dataclass(frozen=True)
 class Problem:
+    """What a classifier is fitted on, and what val chooses by."""
+
     train: LabelledVectors
     val: LabelledVectors
     widths: tuple[int, ...]  # of the features that are joined in a vector
     classes: int
     seed: int = 0
+    target: Target = CLASSES
+    score: Score = MACRO_F1
+
+    def val_answers(self, probabilities: np.ndarray) -> Answers:
+        """Val's answers, with a column of zeros for each label that train doesn't have."""
+        unknown = max(0, int(self.val.labels.max()) + 1 - self.classes)
+        widened = np.pad(probabilities, [(0, 0), (0, unknown)]) if unknown else probabilities
+        return Answers(self.val.labels, self.target.decide(probabilities), widened)
 
 
 @dataclass(frozen=True)
 class Fitted:
+    """A fitted classifier, and how it was chosen."""
+
     probabilities: Predictor
     settings: Settings
     weights: Weights = field(default_factory=dict)
-    val_macro_f1: float = 0.0
+    val_score: float = 0.0
     candidates: list[dict[str, Any]] = field(default_factory=list)  # each setting that was tried, with its val score
     curves: dict[str, list[float]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
@@ -42,30 +57,32 @@ class Fitted:
 
 class Classifier(Protocol):
     name: str
-    options: Settings  # all that decides the result besides the task, as JSON
+    kind: str  # of its runs
+    options: Settings  # all that decides the result besides the problem, as JSON
     stops_on_val: bool  # if so, it can't be fitted again with the val rows among its train rows
 
-    def fit(self, task: Problem) -> Fitted:
+    def fit(self, problem: Problem) -> Fitted:
         """Fit on train, choosing the settings on val."""
 
-    def refit(self, task: Problem, settings: Settings) -> Fitted:
+    def refit(self, problem: Problem, settings: Settings) -> Fitted:
         """Fit on train with settings that were chosen before."""
 
 
-def best_on_val(tried: Iterable[Fitted], val: LabelledVectors) -> Fitted:
-    """The fit with the highest val macro-F1, and among equals the lowest log-loss. Only that one is kept in memory."""
+def best_on_val(tried: Iterable[Fitted], problem: Problem) -> Fitted:
+    """The fit with the best val score, and among equals the lowest loss. Only that one is kept in memory."""
     best = None
     best_standing = (-np.inf, -np.inf)
     candidates = []
     for fitted in tried:
         probabilities = fitted.val_probabilities
         if probabilities is None:
-            probabilities = fitted.probabilities(val.vectors)
-        score = macro_f1(val.labels, probabilities.argmax(axis=1))
-        loss = float(log_losses(val.labels, probabilities).mean())
-        candidates.append({"settings": fitted.settings, "val_macro_f1": score, "val_loss": loss})
-        if (score, -loss) > best_standing:
-            best_standing = (score, -loss)
-            best = replace(fitted, val_macro_f1=score, val_probabilities=probabilities)
+            probabilities = fitted.probabilities(problem.val.vectors)
+        value = problem.score(problem.val_answers(probabilities))
+        loss = float(problem.target.losses(problem.val.labels, probabilities).mean())
+        candidates.append({"settings": fitted.settings, f"val_{problem.score.name}": value, "val_loss": loss})
+        standing = (problem.score.merit(value), -loss)
+        if standing > best_standing:
+            best_standing = standing
+            best = replace(fitted, val_score=value, val_probabilities=probabilities)
     assert best is not None
     return replace(best, candidates=candidates)

@@ -9,35 +9,38 @@ from sklearn.base import clone
 
 from featurestore.errors import InputError, suggest
 from featurestore.probes.classifier import Fitted, Problem, Settings, best_on_val
-from featurestore.probes.custom import blamed_on
 from featurestore.probes.grid import combinations
 from featurestore.probes.linear import fit_converged
+from featurestore.probes.user_code import blamed_on
 from featurestore.util.matrices import by_blocks
 
 
 class Estimator:
     """A grid holds values for its `set_params`. A `random_state` that is None becomes the run's seed."""
 
+    kind = "estimator"
     stops_on_val = False
 
     def __init__(self, name: str, estimator: Any, axes: dict[str, list[Any]]) -> None:
-        self.name, self.estimator, self.grid = name, estimator, combinations(axes)
+        self.name = name
+        self.estimator = estimator
+        self.grid = combinations(axes)
         self.parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
         for setting in axes.keys() - self.parameters.keys():
             raise InputError(f"{name} has no parameter {setting!r} for a grid. {suggest(setting, self.parameters)}")
         self.options: Settings = {"grid": axes}
 
-    def fit(self, task: Problem) -> Fitted:
-        return best_on_val((self.refit(task, settings) for settings in self.grid), task.val)
+    def fit(self, problem: Problem) -> Fitted:
+        return best_on_val((self.refit(problem, settings) for settings in self.grid), problem)
 
-    def refit(self, task: Problem, settings: Settings) -> Fitted:
+    def refit(self, problem: Problem, settings: Settings) -> Fitted:
         unseeded = [name for name, value in self.parameters.items() if name.endswith("random_state") and value is None]
         with blamed_on(self.name):
             estimator = clone(self.estimator, safe=False)
-            if changes := dict.fromkeys(unseeded, task.seed) | settings:
+            if changes := dict.fromkeys(unseeded, problem.seed) | settings:
                 estimator.set_params(**changes)
-            converged = fit_converged(estimator, task.train)
-        predictor = partial(by_blocks, work=partial(self._probabilities, estimator, task.classes))
+            converged = fit_converged(estimator, problem.train)
+        predictor = partial(by_blocks, work=partial(self._probabilities, estimator, problem.classes))
         return Fitted(predictor, settings, warnings=() if converged else (f"{self.name} did not converge.",))
 
     def _probabilities(self, estimator: Any, classes: int, vectors: np.ndarray) -> np.ndarray:

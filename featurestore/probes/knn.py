@@ -7,13 +7,15 @@ import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
-from featurestore.probes.neighbours import Neighbours, checked_metric, choose_gpu, distances, in_space, nearest
+from featurestore.probes.faiss_gpu import choose_gpu
+from featurestore.probes.neighbours import Neighbours, checked_metric, distances, in_space, nearest
 
 WEIGHTS = ("uniform", "distance")
 
 
 class Knn:
     name = "knn"
+    kind = "knn"
     stops_on_val = False
 
     def __init__(self, k: Sequence[int], metric: str, weights: str, device: str | None = None) -> None:
@@ -24,17 +26,17 @@ class Knn:
         self.options: Settings = {"k": sorted(set(map(int, k))), "metric": checked_metric(metric), "weights": weights}
         self.gpu = choose_gpu(device)
 
-    def fit(self, task: Problem) -> Fitted:
-        voters = self._voters(task)
+    def fit(self, problem: Problem) -> Fitted:
+        voters = self._voters(problem)
         ks = self.options["k"]
-        votes = zip(ks, voters.vote(task.val.vectors, ks), strict=True)
-        return best_on_val((replace(self._fitted(voters, k), val_probabilities=each) for k, each in votes), task.val)
+        votes = zip(ks, voters.vote(problem.val.vectors, ks), strict=True)
+        return best_on_val((replace(self._fitted(voters, k), val_probabilities=each) for k, each in votes), problem)
 
-    def refit(self, task: Problem, settings: Settings) -> Fitted:
-        return self._fitted(self._voters(task), settings["k"])
+    def refit(self, problem: Problem, settings: Settings) -> Fitted:
+        return self._fitted(self._voters(problem), settings["k"])
 
-    def _voters(self, task: Problem) -> "_Voters":
-        return _Voters(task.train, task.classes, self.options["metric"], self.options["weights"], self.gpu)
+    def _voters(self, problem: Problem) -> "_Voters":
+        return _Voters(problem.train, problem.classes, self.options["metric"], self.options["weights"], self.gpu)
 
     def _fitted(self, voters: "_Voters", k: int) -> Fitted:
         rows = len(voters.rows)
@@ -44,7 +46,11 @@ class Knn:
 
 class _Voters:
     def __init__(self, train: LabelledVectors, classes: int, metric: str, weights: str, gpu: int | None) -> None:
-        self.train, self.classes, self.metric, self.weights, self.gpu = train, classes, metric, weights, gpu
+        self.train = train
+        self.classes = classes
+        self.metric = metric
+        self.weights = weights
+        self.gpu = gpu
         self.rows = in_space(train.vectors, metric)
 
     def vote(self, vectors: np.ndarray, ks: Sequence[int]) -> list[np.ndarray]:
@@ -53,7 +59,8 @@ class _Voters:
         return [self._vote(vectors, found, min(k, len(self.rows))) for k in ks]
 
     def _vote(self, vectors: np.ndarray, found: Neighbours, k: int) -> np.ndarray:
-        positions, far = found.positions[:, :k].copy(), distances(found.squares[:, :k], self.metric)
+        positions = found.positions[:, :k].copy()
+        far = distances(found.squares[:, :k], self.metric)
         if (unsure := self._unsure(found, k)).any():
             positions[unsure] = self._as_scikit_learn(vectors[unsure], k)
         votes = np.zeros((len(vectors), self.classes))

@@ -28,6 +28,7 @@ MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes 
 
 class Linear:
     name: str
+    kind: str
     objective: Objective
     large: int  # numbers in train, from which whitening beats scikit-learn's solver
     stops_on_val = False
@@ -43,27 +44,30 @@ class Linear:
     def estimator(self, c: float) -> Any:
         raise NotImplementedError
 
-    def fit(self, task: Problem) -> Fitted:
-        return best_on_val(self._fits(task.train, self.options["C"]), task.val)
+    def fit(self, problem: Problem) -> Fitted:
+        return best_on_val(self._fits(problem.train, self.options["C"]), problem)
 
-    def refit(self, task: Problem, settings: Settings) -> Fitted:
-        return next(self._fits(task.train, [settings["C"]]))
+    def refit(self, problem: Problem, settings: Settings) -> Fitted:
+        return next(self._fits(problem.train, [settings["C"]]))
 
     def _fits(self, train: LabelledVectors, costs: Sequence[float]) -> Iterator[Fitted]:
         rows, width = train.vectors.shape
         large = rows * width > self.large and min(rows, width) <= MAX_WHITENED
         whitened = Whitened(train, self.objective) if large else None
         for c in costs:
-            yield self._fitted(c, *(whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)))
+            solution = whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)
+            yield self._fitted(c, *solution)
 
     def _solve(self, train: LabelledVectors, c: float) -> Solution:
+        estimator = self.estimator(c)
         with one_scipy_thread():
-            converged = fit_converged(estimator := self.estimator(c), train)
+            converged = fit_converged(estimator, train)
         return estimator.coef_, estimator.intercept_, converged
 
     def _fitted(self, c: float, coefficients: np.ndarray, intercepts: np.ndarray, converged: bool) -> Fitted:
         if len(coefficients) == 1:  # two classes share one score
-            coefficients, intercepts = np.vstack([-coefficients, coefficients]) / 2, intercepts * [-0.5, 0.5]
+            coefficients = np.vstack([-coefficients, coefficients]) / 2
+            intercepts = intercepts * [-0.5, 0.5]
         weights = {"weight": coefficients.astype(np.float64), "bias": intercepts.astype(np.float64)}
         warning = f"The {self.name} solver did not converge at C = {c:g}. Raise --max-iter, or lower --c."
         predictor = partial(linear_probabilities, weights)
@@ -71,14 +75,20 @@ class Linear:
 
 
 class Logistic(Linear):
-    name, objective, large = "logistic", LOGISTIC_REGRESSION, 2**23
+    name = "logistic"
+    kind = "logistic"
+    objective = LOGISTIC_REGRESSION
+    large = 2**23
 
     def estimator(self, c: float) -> Any:
         return LogisticRegression(C=c, max_iter=self.max_iter)
 
 
 class Svm(Linear):
-    name, objective, large = "svm", LINEAR_SVC, 2**20
+    name = "svm"
+    kind = "svm"
+    objective = LINEAR_SVC
+    large = 2**20
 
     def estimator(self, c: float) -> Any:
         # The dual solver seldom converges on unscaled states, and the default tolerance stops the primal too soon.

@@ -54,7 +54,8 @@ def nearest(rows: np.ndarray, queries: np.ndarray, k: int, gpu: int | None = Non
     search = _searcher(gpu, listed, len(queries) * rows.size)
     # Pooled states share a large offset, which would swamp their differences in float32.
     centre = rows[:: max(1, len(rows) // 1024)].mean(axis=0, dtype=np.float64).astype(np.float32)
-    positions, squares = np.empty((len(queries), listed), np.int64), np.empty((len(queries), listed))
+    positions = np.empty((len(queries), listed), np.int64)
+    squares = np.empty((len(queries), listed))
     for block in blocks(len(queries), max(rows.shape[1], 4096)):
         centred = queries[block] - centre
         rough, found = _shortlist(rows, centre, centred, listed, search)
@@ -63,7 +64,8 @@ def nearest(rows: np.ndarray, queries: np.ndarray, k: int, gpu: int | None = Non
         contends = rough <= (rough[:, k - 1] + ROUNDING * (3 * lengths + 2 * np.abs(rough[:, k - 1])))[:, None]
         exact = _exact_squares(rows, queries[block], found, contends)
         order = np.lexsort((found, exact))
-        positions[block], squares[block] = np.take_along_axis(found, order, 1), np.take_along_axis(exact, order, 1)
+        positions[block] = np.take_along_axis(found, order, 1)
+        squares[block] = np.take_along_axis(exact, order, 1)
     return Neighbours(positions, squares)
 
 
@@ -79,7 +81,8 @@ def _searcher(gpu: int | None, k: int, multiplications: int) -> Search:
 def _search_on_cpu(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     # NumPy does the products: the OpenBLAS in FAISS's wheel is old, and takes slow kernels on newer processors.
     halves = np.einsum("ij,ij->i", rows, rows) / 2
-    squares, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+    squares = np.empty((len(queries), k), np.float32)
+    found = np.empty((len(queries), k), np.int64)
     for block in blocks(len(queries), len(rows)):
         closeness = queries[block] @ rows.T
         closeness -= halves

@@ -54,12 +54,15 @@ class Whitened:
     """The train rows and their scatter matrix, which serves every C."""
 
     def __init__(self, train: LabelledVectors, objective: Objective) -> None:
-        self.vectors, self.objective, self.basis = train.vectors, objective, None
+        self.vectors = train.vectors
+        self.objective = objective
+        self.basis = None
         if train.vectors.shape[1] > len(train.vectors):
             # The best weights lie in the span of the rows, and rotating into it changes neither scores nor penalty.
             self.basis, rotated = linalg.qr(train.vectors.T, mode="economic", check_finite=False)
             self.vectors = np.ascontiguousarray(rotated.T)
-        classes, width = np.unique(train.labels), self.vectors.shape[1]
+        classes = np.unique(train.labels)
+        width = self.vectors.shape[1]
         self.truth = train.labels[:, None] == (classes[1:] if len(classes) == 2 else classes)
         self.mean = self.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         self.shrunk = np.append(np.ones(width), objective.shrinks_intercept)
@@ -97,9 +100,11 @@ class Whitened:
 
     def _value_and_gradient(self, weights: np.ndarray, c: float) -> tuple[float, np.ndarray]:
         """Of the objective divided by C. The last row of `weights` holds the intercepts."""
-        slopes, shift = weights[:-1].astype(np.float32), self.mean @ weights[:-1] + weights[-1]
+        slopes = weights[:-1].astype(np.float32)
+        shift = self.mean @ weights[:-1] + weights[-1]
         gradient = weights * self.shrunk[:, None] / c
-        value, pull = float(np.vdot(weights, gradient)) / 2, np.zeros_like(shift)
+        value = float(np.vdot(weights, gradient)) / 2
+        pull = np.zeros_like(shift)
         # A block stays in the cache between its two products.
         for block in blocks(len(self.vectors), len(self.mean) + 4 * len(shift), 2**20):
             centred = self.vectors[block] - self.mean

@@ -17,7 +17,8 @@ class Axis:
 
     def __init__(self, values: Iterable[float], steps: int) -> None:
         ordered = sorted(values)
-        low, high = ordered[0], max(ordered[-1], ordered[0] + max(0.01, abs(ordered[0]) / 100))
+        low = ordered[0]
+        high = max(ordered[-1], ordered[0] + max(0.01, abs(ordered[0]) / 100))
         power = 10.0 ** math.floor(math.log10((high - low) / steps))
         step = next(power * each for each in (1, 2, 5, 10, 20) if power * each >= (high - low) / steps)
         self.ticks = [step * each for each in range(math.floor(low / step), math.ceil(high / step) + 1)]
@@ -28,11 +29,14 @@ class Axis:
 
 
 def score_axis(report: Report) -> Axis:
-    scores = [report.runs[0].baseline["macro_f1"], report.runs[0].guessing["macro_f1"]]
-    scores += [each for each in report.published if each is not None]
+    """An axis that spans every mark of the interval plot."""
+    name = report.score.name
+    scores = [report.runs[0].baseline.get(name), report.runs[0].guessing.get(name), *report.published]
     for run in report.runs:
-        scores += [run.macro_f1, *run.interval, *([run.control["macro_f1"]] if run.control else [])]
-    return Axis(scores, 6)
+        scores += [run.test_score, *run.interval]
+        if run.control:
+            scores.append(run.control.get(name))
+    return Axis([each for each in scores if each is not None and math.isfinite(each)], 6)
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,21 @@ class Curves:
 
 
 def learning_curves(run: Run) -> list[Curves]:
-    losses = {name.removesuffix("_loss"): values for name, values in run.curves.items() if name.endswith("loss")}
-    scores = {name: values for name, values in run.curves.items() if not name.endswith("loss")}
-    panels = {"loss": losses} | {
-        name.replace("_", " ").replace("macro f1", "macro-F1"): {"val": values} for name, values in scores.items()
-    }
+    """A panel for the losses, and one for the score that chose."""
+    score = run.chosen_by
+    score_curve = f"val_{score.name}"
+    losses = {name.removesuffix("_loss"): values for name, values in run.curves.items() if name != score_curve}
+    panels = {"loss": losses, f"val {score.title}": {"val": run.curves.get(score_curve, [])}}
     best = winner(run).get("best_epoch")
     return [panel for title, lines in panels.items() if (panel := _panel(title, lines, best))]
 
 
 def _panel(title: str, series: dict[str, list[float | None]], best: int | None) -> Curves | None:
-    if not (finite := [value for values in series.values() for value in values if value is not None]):
+    finite = [value for values in series.values() for value in values if value is not None]
+    if not finite:
         return None
-    axis, steps = Axis(finite, 4), max(map(len, series.values()))
+    axis = Axis(finite, 4)
+    steps = max(map(len, series.values()))
     lines = {
         name: [(step / len(values), axis.share(value)) for step, value in enumerate(values, 1) if value is not None]
         for name, values in series.items()
@@ -75,8 +81,10 @@ class Confusion:
 
 def confusion(run: Run) -> Confusion:
     commonest = sorted(run.f1, key=lambda label: -sum(run.confusion.get(label, {}).values()))
-    labels: list[str | None] = [*sorted(commonest[:MAX_CLASSES]), *[OTHERS] * (len(commonest) > MAX_CLASSES)]
-    columns = labels + [NO_ANSWER] * (run.n_answered < run.n_test)
+    labels: list[str | None] = [*sorted(commonest[:MAX_CLASSES])]
+    if len(commonest) > MAX_CLASSES:
+        labels.append(OTHERS)
+    columns = [*labels, NO_ANSWER] if run.n_answered < run.n_test else labels
     places = {label: place for place, label in enumerate(columns)}
     rows = {label: [0] * len(columns) for label in labels}
     for truth, counts in run.confusion.items():

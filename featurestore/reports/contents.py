@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from featurestore.evaluation.runs.run import Run
-from featurestore.evaluation.runs.summary import describe_settings, summary
+from featurestore.evaluation.runs.summary import describe_settings, number, summary
 from featurestore.probes.grid import Point
+from featurestore.scores.score import Score
 from featurestore.store import Store
 from featurestore.util.plain_text import printable
 
@@ -48,24 +49,30 @@ class Report:
     notes: list[str]
 
     @property
+    def score(self) -> Score:
+        """The score that ranks the runs."""
+        return self.runs[0].scorer
+
+    @property
     def tables(self) -> list[Table]:
         return [table for table in (self.results, self.settings, self.versions) if table.rows]
 
     @property
     def results(self) -> Table:
         """The evaluators' own table, numbered, with the baselines last."""
+        title = self.score.title
         headers, cells = summary(self.runs)
         rows = [dict(zip(headers, row, strict=True)) for row in cells]
         for index, (run, figure) in enumerate(zip(self.runs, self.published, strict=True)):
-            scores = {"macro-F1 if answered": number(run.answered_macro_f1), "published": number(figure)}
+            scores = {f"{title} if answered": number(run.answered_scores.get(run.score)), "published": number(figure)}
             rows[index] = _naming(index, run) | _inserted(rows[index], "95% interval", scores)
-        caption = "Ranked by val macro-F1. The other scores are on the test rows, with 95% intervals."
+        caption = f"Ranked by val {title}. The other scores are on the test rows, with 95% intervals."
         if any(run.difference for run in self.runs):
             caption += " Differences are paired with run 1, and p-values have Holm's correction."
         if any(run.n_answered < run.n_test for run in self.runs):
             caption += " A row with no answer counts as a miss."
         if any(run.n_cut for run in self.runs):
-            caption += " Cut rows had more text than the model reads."
+            caption += " Truncated rows had more text than the model reads."
         if any(run.n_copies for run in self.runs):
             caption += " Copies are test rows that show just what a train row shows."
         return Table("Results", caption, rows)
@@ -84,10 +91,6 @@ class Report:
                 readers[tuple(row.items())].append(str(place))
         rows = [dict(row) | {"read by": ", ".join(places)} for row, places in readers.items()]
         return Table("Versions read", "A recipe's fingerprint covers weights, prompt, precision and length.", rows)
-
-
-def number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
 
 
 def clipped(text: str, letters: int) -> str:
@@ -120,11 +123,14 @@ def _inserted(row: Row, after: str, more: Row) -> Row:
 def _settings(run: Run) -> Row:
     named: Sequence[str] = Point._fields
     others = {name: setting(value) for name, value in run.settings.items() if name not in named}
+    words = [describe_settings(others)]
+    if run.options.get("standardize"):
+        words.append("standardized")
     return {
         **{name.replace("_", " "): setting(run.settings.get(name, "")) for name in named},
         "best epoch": setting(winner(run).get("best_epoch", "")),
         "tried": f"{len(run.candidates):,}" if run.candidates else "",
-        "settings": f"{describe_settings(others)} {'standardized' * bool(run.options.get('standardize'))}".strip(),
+        "settings": " ".join(words).strip(),
         "seed": setting(run.options.get("seed", "")),
         "run": run.id or "not saved",
     }

@@ -12,9 +12,9 @@ from featurestore.reports.contents import clipped
 from featurestore.reports.outcomes import ABSENT, MAP_ROWS, Outcomes, TestRow
 from featurestore.reports.thumbnails import thumbnails
 from featurestore.reports.vector_map import VectorMaps
-from featurestore.scores.metrics import strings
 from featurestore.store import Store
 from featurestore.util.joins import positions_of
+from featurestore.util.strings import as_objects
 
 CELL_LETTERS = 500
 
@@ -24,7 +24,8 @@ Cells = tuple[tuple[str, Cell], ...]
 
 def examples(store: Store, runs: Sequence[Run]) -> tuple[dict[str, Any], list[str]]:
     """The data, and notes on what it lacks. All of its row numbers are places in `ids`."""
-    outcomes, maps = Outcomes(runs), VectorMaps(store)
+    outcomes = Outcomes(runs)
+    maps = VectorMaps(store)
     rows = [outcomes.rows[row] for row in outcomes.shown.tolist()]
     sources = list(dict.fromkeys(map(_source, runs)))
     contents, notes = _contents(store, sources, rows)
@@ -48,7 +49,8 @@ def _source(run: Run) -> Source:
 
 
 def _answers(outcomes: Outcomes, index: int, run: Run, maps: VectorMaps) -> dict[str, Any]:
-    predicted, confidence = outcomes.predicted[index], outcomes.confidence[index, outcomes.shown]
+    predicted = outcomes.predicted[index]
+    confidence = outcomes.confidence[index, outcomes.shown]
     mapped = np.flatnonzero(predicted[:MAP_ROWS] != ABSENT)
     return {
         "predicted": predicted[outcomes.shown].tolist(),
@@ -62,7 +64,8 @@ def _answers(outcomes: Outcomes, index: int, run: Run, maps: VectorMaps) -> dict
 def _contents(store: Store, sources: list[Source], rows: list[TestRow]) -> tuple[dict[str, Any], list[str]]:
     """Each run shows the cells of the table that it read. Those that versions share are held once."""
     distinct: dict[Cells, int] = {(): 0}
-    numbers, notes = np.zeros((len(sources), len(rows)), int), []
+    numbers = np.zeros((len(sources), len(rows)), int)
+    notes = []
     for index, source in enumerate(sources):
         try:
             for place, cells in _cells(store, source, rows).items():
@@ -83,7 +86,7 @@ def _cells(store: Store, source: Source, rows: list[TestRow]) -> dict[int, Cells
     name, version, split = source
     table = store.dataset(name, version)
     places = np.flatnonzero([(row.dataset, row.split) == (name, split) for row in rows])
-    positions = positions_of(strings([rows[place].id for place in places]), table.rows(split).ids)
+    positions = positions_of(as_objects([rows[place].id for place in places]), table.rows(split).ids)
     found = table.cells(split, positions[positions >= 0])
     return {
         place: tuple((column, _short(cell)) for column, cell in cells.items() if cell)

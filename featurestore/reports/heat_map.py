@@ -7,8 +7,10 @@ from typing import Any
 
 from featurestore.evaluation.runs.run import Run
 from featurestore.reports.contents import setting, winner
+from featurestore.scores.score import Score
 
-MAX_VALUES, MAX_CELLS = 20, 400
+MAX_VALUES = 20
+MAX_CELLS = 400
 
 Values = tuple[str, ...]
 
@@ -22,19 +24,25 @@ class HeatMap:
     cells: dict[Values, dict[str, Any]]  # the best candidate, by its row's values and then its column's
     winner: dict[str, Any]
     folded: list[str]  # settings that have no axis: a cell shows the best over them
-    cut: list[str]  # settings of which only the best values are shown
-    low: float
-    high: float
+    trimmed: list[str]  # settings of which only the best values are shown
+    score: Score
+    worst: float  # as merits
+    best: float
+
+    def value(self, candidate: dict[str, Any]) -> float:
+        return candidate[f"val_{self.score.name}"]
 
     def shade(self, candidate: dict[str, Any]) -> float:
-        return (candidate["val_macro_f1"] - self.low) / (self.high - self.low or 1)
+        return (self.score.merit(self.value(candidate)) - self.worst) / (self.best - self.worst or 1)
 
 
 def heat_map(run: Run) -> HeatMap | None:
-    """None when there was nothing to choose from."""
-    scored = [each for each in run.candidates if each.get("val_macro_f1") is not None]
+    """The val scores of a run's candidates, or None when there was nothing to choose from."""
+    score = run.chosen_by
+    key = f"val_{score.name}"
+    scored = [each for each in run.candidates if each.get(key) is not None]
     chosen = winner(run)
-    ranked = sorted(scored, key=lambda each: (each is not chosen, bool(each.get("pruned")), -each["val_macro_f1"]))
+    ranked = sorted(scored, key=lambda each: (each is not chosen, bool(each.get("pruned")), -score.merit(each[key])))
     tried = {name: _values(scored, name) for name in run.settings}
     axes = {name: _best(values, _values(ranked, name)) for name, values in tried.items() if len(values) > 1}
     if not axes:
@@ -43,11 +51,22 @@ def heat_map(run: Run) -> HeatMap | None:
     while math.prod(map(len, axes.values())) > MAX_CELLS:
         folded.append(axes.popitem()[0])
     cells = {tuple(setting(each["settings"].get(name)) for name in axes): each for each in reversed(ranked)}
-    names, half = list(axes), len(axes) // 2
-    rows, columns = (list(itertools.product(*map(axes.__getitem__, side))) for side in (names[:half], names[half:]))
-    cut = [name for name in axes if len(tried[name]) > MAX_VALUES]
-    scores = [each["val_macro_f1"] for each in cells.values() if each is chosen or not each.get("pruned")]
-    return HeatMap(names[:half], names[half:], rows, columns, cells, chosen, folded, cut, min(scores), max(scores))
+    row_names = list(axes)[: len(axes) // 2]
+    column_names = list(axes)[len(axes) // 2 :]
+    merits = [score.merit(each[key]) for each in cells.values() if each is chosen or not each.get("pruned")]
+    return HeatMap(
+        row_names,
+        column_names,
+        rows=list(itertools.product(*(axes[name] for name in row_names))),
+        columns=list(itertools.product(*(axes[name] for name in column_names))),
+        cells=cells,
+        winner=chosen,
+        folded=folded,
+        trimmed=[name for name in axes if len(tried[name]) > MAX_VALUES],
+        score=score,
+        worst=min(merits),
+        best=max(merits),
+    )
 
 
 def _values(candidates: list[dict[str, Any]], name: str) -> list[str]:

@@ -22,14 +22,14 @@ _ESCAPES = str.maketrans(
     }
 )
 _NAMES = ("#", "setup", "classifier")
-_MAIN = ("answered", "val", "macro-F1", "95% interval", "published", "vs best on val", "p")
-_CAVEATS = ("scored on", "cut", "without copies")
+_MAIN = ("answered", "val", "95% interval", "published", "vs best on val", "p")
+_CAVEATS = ("scored on", "truncated", "without copies")
 _FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def to_latex(report: Report) -> str:
     results, *others = report.tables
-    shown = [header for header in results.headers if header in _MAIN + _CAVEATS]
+    shown = [header for header in results.headers if header in (report.score.title, *_MAIN, *_CAVEATS)]
     # All the columns in one table would shrink past reading.
     main = Table(report.title, results.caption, _columns(results, [*_NAMES, *shown]))
     rest = [header for header in results.headers if header not in shown]
@@ -71,5 +71,5 @@ def _cell(text: str, numeric: bool) -> str:
 
 
 def _text(text: str) -> str:
-    """It also parts hyphens, which would join into dashes."""
+    """Escape text. Hyphens are parted too, since they would join into dashes."""
     return re.sub("-(?=-)", "-{}", one_line(text).translate(_ESCAPES))

@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from featurestore.evaluation.runs.run import PREDICTIONS, Predictions, Run
+from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions
+from featurestore.evaluation.runs.run import Run
 from featurestore.scores.metrics import NO_ANSWER
 
 MAX_ROWS = 3000
-MISTAKES, MAP_ROWS, PER_PAIR = 12, 600, 3
+MISTAKES = 12
+MAP_ROWS = 600
+PER_PAIR = 3
 ABSENT = -1
 
 
@@ -39,7 +42,8 @@ class Outcomes:
         self.confidence = np.full(self.predicted.shape, np.nan)
         columns = np.argsort(order)
         for index, (places, predicted, confidence) in enumerate(read):
-            self.predicted[index, columns[places]], self.confidence[index, columns[places]] = predicted, confidence
+            self.predicted[index, columns[places]] = predicted
+            self.confidence[index, columns[places]] = confidence
         rows = list(self._rows)
         self.rows = [rows[place] for place in order.tolist()]
         self.truth = self._codes([row.label for row in self.rows])
@@ -49,7 +53,8 @@ class Outcomes:
 
     def pair_counts(self) -> dict[str, list[list[int]]]:
         """Over all rows. `only[a][b]` counts those that a gets right and b wrong."""
-        right, wrong = self.right.astype(float), self.wrong.astype(float)
+        right = self.right.astype(float)
+        wrong = self.wrong.astype(float)
         counts = {"both": right @ right.T, "only": right @ wrong.T, "neither": wrong @ wrong.T}
         return {name: each.astype(int).tolist() for name, each in counts.items()}
 

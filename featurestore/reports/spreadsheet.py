@@ -8,6 +8,7 @@ from featurestore.errors import warn
 from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.summary import describe_settings
 from featurestore.reports.contents import Report
+from featurestore.scores.catalog import scores_for
 from featurestore.util.plain_text import never_a_formula
 
 
@@ -26,7 +27,9 @@ def to_csv(report: Report) -> str:
 
 
 def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]:
-    gap, seeds = run.difference, run.seeds or {}
+    name = run.score
+    gap = run.difference
+    seeds = run.seeds or {}
     return {
         "setup": run.setup,
         "classifier": run.classifier,
@@ -34,18 +37,18 @@ def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]
         "n_train": run.n_train,
         "n_test": run.n_test,
         "response_rate": run.n_answered / run.n_test,
-        "val_macro_f1": run.val_macro_f1,
-        "macro_f1": run.macro_f1,
-        "macro_f1_low": run.interval[0],
-        "macro_f1_high": run.interval[1],
-        "answered_macro_f1": run.answered_macro_f1,
-        "published_macro_f1": published,
-        "majority_macro_f1": run.baseline["macro_f1"],
-        "shuffled_macro_f1": run.control and run.control["macro_f1"],
-        "accuracy": run.accuracy,
+        f"val_{name}": run.val_score,
+        name: run.test_score,
+        f"{name}_low": run.interval[0],
+        f"{name}_high": run.interval[1],
+        f"answered_{name}": run.answered_scores.get(name),
+        f"published_{name}": published,
+        f"majority_{name}": run.baseline.get(name),
+        f"shuffled_{name}": run.control and run.control.get(name),
+        **{other: run.scores.get(other) for other in scores_for(run.target) if other != name},
         **{f"f1_{label}": run.f1.get(label) for label in labels},
         "n_paired": gap and gap.n_paired,
-        "difference": gap and gap.macro_f1,
+        "difference": gap and gap.value,
         "difference_low": gap and gap.interval[0],
         "difference_high": gap and gap.interval[1],
         "p_value": gap and gap.p_value,
@@ -56,10 +59,10 @@ def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]
         "dataset": run.dataset,
         "dataset_version": run.dataset_version,
         "versions": " ".join(run.versions),
-        "guessing_macro_f1": run.guessing["macro_f1"],
-        "shared_val_macro_f1": run.shared_val_macro_f1,
+        f"guessing_{name}": run.guessing.get(name),
+        f"shared_val_{name}": run.shared_val_score,
         "n_groups": run.n_groups,
         "n_cut": run.n_cut,
         "n_copies": run.n_copies,
-        "macro_f1_without_copies": run.without_copies and run.without_copies["macro_f1"],
+        f"{name}_without_copies": run.without_copies and run.without_copies.get(name),
     }

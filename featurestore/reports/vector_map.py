@@ -22,7 +22,7 @@ class VectorMaps:
 
     def of(self, run: Run, ids: list[str]) -> dict[str, Any]:
         """`points` and each axis's share of the `variance`, or else why the map is `absent`."""
-        if not run.features:
+        if not run.reads_vectors:
             return {"absent": "This run read no stored vectors, so it has no map."}
         if len(ids) < MIN_ROWS:
             return {"absent": "This run has too few rows for a map."}
@@ -33,7 +33,8 @@ class VectorMaps:
         except DamagedError as error:
             return {"absent": f"This run has no map. {error}"}
         values, axes = eigh(products, subset_by_index=[len(ids) - 2, len(ids) - 1])
-        values, axes = values[::-1].clip(0), axes[:, ::-1]
+        values = values[::-1].clip(0)
+        axes = axes[:, ::-1]
         points = axes * np.sqrt(values * len(ids)) * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])
         return {"points": points.round(3).tolist(), "variance": (values / (np.trace(products) or 1)).round(4).tolist()}
 

@@ -8,8 +8,9 @@ from importlib.resources import files
 import jinja2
 
 from featurestore.evaluation.runs.run import Run
+from featurestore.evaluation.runs.summary import number
 from featurestore.reports import charts
-from featurestore.reports.contents import Report, clipped, number
+from featurestore.reports.contents import Report, clipped
 from featurestore.reports.examples import examples
 from featurestore.reports.heat_map import heat_map
 from featurestore.version import __version__

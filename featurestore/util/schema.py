@@ -66,7 +66,8 @@ def located(place: str) -> Iterator[None]:
 
 
 def _fits(value: Any, hint: Any) -> bool:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    parts = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         return any(_fits(value, part) for part in parts)
     if origin is Sequence:
@@ -77,7 +78,8 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _in_words(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    parts = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         return " or ".join(filter(None, map(_in_words, parts)))
     if origin in (Sequence, Mapping):

@@ -9,7 +9,8 @@ MOST_PADDING = 4  # the longest string over the mean, beyond that width
 
 
 def as_objects(strings: Iterable[str]) -> np.ndarray:
-    return np.fromiter(strings, object)
+    """An array of Python strings. An array that is one already is not copied."""
+    return np.asarray(strings, object) if isinstance(strings, np.ndarray) else np.fromiter(strings, object)
 
 
 def for_caller(strings: np.ndarray) -> np.ndarray:

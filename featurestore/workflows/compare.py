@@ -17,6 +17,8 @@ from featurestore.evaluation.runs.run import Location
 from featurestore.models.checkpoint import resolve_source
 from featurestore.models.presets import presets
 from featurestore.models.settings import ModelOptions, ModelSettings
+from featurestore.scores.catalog import resolve_score
+from featurestore.scores.targets import CLASSES
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
 from featurestore.util.names import slug
@@ -42,17 +44,20 @@ def compare(
     dataset: str | None = None,
     columns: Sequence[str] = (),
     precision: str | None = None,
+    score: str | None = None,
     control: bool = False,
     seed: int = 0,
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> Evaluation:
     """Materialize what is missing, fit `logistic` on each model's text, image and both, and rank on val."""
-    store, asked = open_store(store), ModelOptions(precision=precision, trust_remote_code=trust_remote_code)
+    store = open_store(store)
+    asked = ModelOptions(precision=precision, trust_remote_code=trust_remote_code)
     table = store.dataset(dataset)
     if not models:
         raise InputError("Name the models to compare, such as: minilm siglip-base. `fstore models` lists the presets.")
     check_labelled(table)
+    resolve_score(score, CLASSES)  # so that a typo fails before any model is run
     chosen = _chosen(table, columns)
     settled = {model: _settings(store, table.name, model, models, asked, device) for model in models}
     _check_names(list(settled.values()))
@@ -69,7 +74,7 @@ def compare(
             device=device,
             trust_remote_code=trust_remote_code,
         )
-    return logistic(store, *_setups(entrants), dataset=table.name, control=control, seed=seed, reuse=True)
+    return logistic(store, *_setups(entrants), dataset=table.name, score=score, control=control, seed=seed, reuse=True)
 
 
 def check_labelled(table: Dataset) -> None:

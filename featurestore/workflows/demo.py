@@ -46,7 +46,8 @@ def demo(
     folder: str | os.PathLike[str] = "fstore-demo", *, store: Location | None = None, device: str | None = None
 ) -> Demo:
     """Generate pictures and claims in `folder`, embed them with three small models, and probe four setups."""
-    table, store = Path(folder) / TABLE, open_store(Path(folder) / "store" if store is None else store)
+    table = Path(folder) / TABLE
+    store = open_store(Path(folder) / "store" if store is None else store)
     if store.datasets() and DATASET not in store.datasets():
         raise InputError(f"{store.location} holds your own datasets, and the demo keeps out. Give it an empty --store.")
     if not table.exists():

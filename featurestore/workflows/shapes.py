@@ -29,7 +29,8 @@ def write_shapes(folder: str | os.PathLike[str], seed: int = 0) -> Path:
     Each picture and each claim is supported as often as it is refuted, so neither alone beats chance.
     No picture and no claim stands in two splits.
     """
-    folder, rng = Path(folder), random.Random(seed)
+    folder = Path(folder)
+    rng = random.Random(seed)
     (folder / "shapes").mkdir(parents=True, exist_ok=True)
     wordings = [" ".join(words) for words in itertools.product(*_WORDS)]
     rng.shuffle(wordings)
@@ -64,6 +65,7 @@ def _picture(colour: str, rng: random.Random) -> Image.Image:
     picture = Image.new("RGB", (SIDE, SIDE), "white")
     radius = rng.randint(52, 58)
     fill = tuple(channel + rng.randint(-20, 20) for channel in COLOURS[colour])
-    corners, turn = rng.choice((6, 8, 60)), rng.randrange(360)
+    corners = rng.choice((6, 8, 60))
+    turn = rng.randrange(360)
     ImageDraw.Draw(picture).regular_polygon((SIDE / 2, SIDE / 2, radius), corners, turn, fill)
     return picture

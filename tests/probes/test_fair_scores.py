@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 import featurestore
 from featurestore.errors import FstoreWarning
-from featurestore.evaluation.runs.run import pack
+from featurestore.evaluation.runs.arrays import pack
 from featurestore.evaluation.runs.saving import save_predictions
 from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store import fakes
@@ -103,7 +103,7 @@ def test_cut_rows_are_counted_wherever_a_score_is_shown(tmp_path, cli):
     output = cli("knn")
     assert "10 of 40 train rows, 5 of 20 val rows, 5 of 20 test rows" in output
     assert any(line.startswith("fake:claim") and "5 of 20" in line for line in output.splitlines())
-    for suffix, words in (("md", " 5 of 20 |"), ("tex", "& 5 of 20"), ("html", "text cut in 5 of 20")):
+    for suffix, words in (("md", " 5 of 20 |"), ("tex", "& 5 of 20"), ("html", "text truncated in 5 of 20")):
         text = featurestore.report(store, out=tmp_path / f"report.{suffix}").read_text()
         assert words in text
     with featurestore.report(store, out=tmp_path / "report.csv").open() as file:

@@ -10,7 +10,7 @@ from featurestore.errors import InputError
 from featurestore.probes.grid import Point, points, read_grid
 from featurestore.probes.mlp import search as neural
 from featurestore.probes.mlp.search import MlpProbe
-from featurestore.probes.mlp.training import Cohort, Trainer, pace
+from featurestore.probes.mlp.training import ProbeBatch, Trainer, pace
 from featurestore.probes.mlp.wide import WideMlp, middle_width
 
 CPU = torch.device("cpu")
@@ -23,14 +23,14 @@ def test_each_probe_of_a_wide_model_follows_plain_torch(widths, device):
     task, device = simulated(100, widths, seed=3), torch.device(device)
     grid = {hidden: [Point(lr, 16, hidden, 0.0) for lr in (1e-3, 1e-2, 3e-2)] for hidden in (32, 48)}
     networks = [WideMlp(same, widths, 3, task.seed, device) for same in grid.values()]
-    cohort = Cohort(Trainer(task, 12, 5, device), networks)
-    cohort.advance(12)
-    trials = cohort.trials.values()
+    batch = ProbeBatch(Trainer(task, 12, 5, device), networks)
+    batch.advance(12)
+    trials = batch.trials.values()
     assert len({trial.epochs for trial in trials}) > 1  # some were dropped while others went on
     for trial in trials:
         score, losses, weights = train_plain(task, as_tensors(task, device), trial.point, 12)
         assert trial.curves["val_loss"] == pytest.approx(losses, rel=1e-3)
-        assert trial.val_macro_f1 == pytest.approx(score)
+        assert trial.val_score == pytest.approx(score)
         torch.testing.assert_close(trial.weights, dict(weights), atol=2e-4, rtol=1e-3)
 
 
@@ -66,7 +66,7 @@ def test_a_probe_does_not_depend_on_its_company_or_on_halving(monkeypatch, room)
     full = MlpProbe(SMALL, False, 10, 5, "cpu").fit(task)
     alone = MlpProbe({name: [value] for name, value in full.settings.items()}, False, 10, 5, "cpu").fit(task)
     np.testing.assert_allclose(alone.probabilities(task.val.vectors), full.probabilities(task.val.vectors), atol=1e-4)
-    assert full.val_macro_f1 == max(each["val_macro_f1"] for each in full.candidates)
+    assert full.val_score == max(each["val_macro_f1"] for each in full.candidates)
 
     monkeypatch.setattr(neural, "CPU_WEIGHTS", 16 * 50)
     monkeypatch.setattr(MlpProbe, "room_to_pause", lambda self, task: room)

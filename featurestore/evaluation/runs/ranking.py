@@ -8,20 +8,27 @@ from typing import Any, overload
 import numpy as np
 
 from featurestore.datasets.splits.groups import linked
-from featurestore.errors import warn
+from featurestore.errors import InputError, warn
 from featurestore.evaluation.groups import FEW_GROUPS
 from featurestore.evaluation.runs.rescoring import rescored
-from featurestore.evaluation.runs.run import Difference, Run
+from featurestore.evaluation.runs.run import Difference, Location, Run, resolve_run
 from featurestore.evaluation.runs.summary import describe_rows, summary
 from featurestore.evaluation.runs.validation import standings
+from featurestore.scores.catalog import resolve_score
 from featurestore.scores.intervals import effective_groups, group_numbers
-from featurestore.scores.paired_test import holm, paired_difference
+from featurestore.scores.paired_test import holm
+from featurestore.util.arguments import public
 from featurestore.util.joins import positions_of
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Sequence[Run]):
-    """Runs, the best on val first."""
+    """A sequence of runs, the best on val first. It prints as their table.
+
+    Attributes:
+        runs: The runs.
+        notes: What could make the table mislead.
+    """
 
     runs: list[Run]
     notes: list[str]
@@ -52,18 +59,58 @@ class Evaluation(Sequence[Run]):
         return self
 
 
-def rank(runs: Iterable[Run]) -> Evaluation:
-    """Runs of any kinds. Those with no val score come last, as given: a test score never decides the order."""
-    given = [rescored(run) for run in runs]
+@public
+def rank(runs: Iterable[Run | str], *, score: str | None = None, store: Location | None = None) -> Evaluation:
+    """Order runs of any kinds by their val scores, and test each against the best.
+
+    Runs with no val score come last, as given: a test score never decides the order.
+
+    Args:
+        runs: Runs, or their ids.
+        score: The score to rank and test by. By default it is the runs' own, or macro-F1 if theirs differ.
+        store: The store that holds the runs given by id. It is needed only if all are.
+
+    Returns:
+        The runs in order, each but the first with its `difference`.
+
+    Example:
+        ```python
+        print(featurestore.rank(featurestore.list_runs(store), score="accuracy"))
+        ```
+    """
+    given = _resolved(runs, store)
+    if not given:
+        return Evaluation([], [])
+    own_scores = {run.score for run in given}
+    if score is None and len(own_scores) == 1:
+        score = given[0].score
+    scorer = resolve_score(score, given[0].target)
+    given = [rescored(run, scorer) for run in given]
     found, val_notes = standings(given)
-    pairs = sorted(zip(given, found, strict=True), key=lambda pair: (-pair[1].macro_f1, pair[1].log_loss))
-    ordered = [replace(run, shared_val_macro_f1=each.macro_f1 if each.shared_rows else None) for run, each in pairs]
-    tests = {index: test for index, run in enumerate(ordered) if index and (test := _against(ordered[0], run))}
-    corrected = holm([test.p_value for test in tests.values()])
-    tests = {index: replace(test, p_value=p) for (index, test), p in zip(tests.items(), corrected, strict=True)}
-    ranked = [replace(run, difference=tests.get(index)) for index, run in enumerate(ordered)]
+    order = sorted(range(len(given)), key=lambda index: (-scorer.merit(found[index].score), found[index].loss))
+    ordered = []
+    for index in order:
+        shared = found[index].score if found[index].shared_rows else None
+        ordered.append(replace(given[index], shared_val_score=shared))
+    ranked = _tested(ordered)
     notes = [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked), *val_notes, *_relabelled(ranked)]
     return Evaluation(ranked, notes)
+
+
+def _resolved(runs: Iterable[Run | str], store: Location | None) -> list[Run]:
+    given = [runs] if isinstance(runs, Run | str) else list(runs)
+    store = store or next((run.store for run in given if isinstance(run, Run)), None)
+    if store is None and given:
+        raise InputError("rank() can't tell which store holds these runs. Give it store=.")
+    return [resolve_run(store, run) for run in given if store is not None]
+
+
+def _tested(runs: Sequence[Run]) -> list[Run]:
+    """The runs, each with its difference from the first, if they share test rows."""
+    differences = [None, *(_against(runs[0], run) for run in runs[1:])]
+    corrected = iter(holm([each.p_value for each in differences if each]))
+    differences = [each and replace(each, p_value=next(corrected)) for each in differences]
+    return [replace(run, difference=each) for run, each in zip(runs, differences, strict=True)]
 
 
 def paired_rows(run: Run, other: Run) -> tuple[np.ndarray, np.ndarray]:
@@ -92,10 +139,10 @@ def _against(leader: Run, run: Run) -> Difference | None:
         return None
     rows = run.predictions
     groups = _paired_groups([(rows.groups, ours), (leader.predictions.groups, theirs)])
-    gap, bounds, p = paired_difference(
-        rows.labels[ours], rows.predicted[ours], leader.predictions.predicted[theirs], groups
-    )
-    return Difference(leader.setup, leader.id, len(ours), gap, bounds, p, p)
+    outputs = [run.outputs(rows, ours), leader.outputs(leader.predictions, theirs)]
+    answers, reference = run.target.answers(rows.labels[ours], *outputs)
+    gap, bounds, p_value = run.scorer.compare(answers, reference, groups)
+    return Difference(leader.setup, leader.id, len(ours), run.score, gap, bounds, p_value, p_value)
 
 
 def _own_notes(runs: Sequence[Run]) -> Iterator[str]:
@@ -127,21 +174,26 @@ def _leak_note(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
-    if len(precisions := dict.fromkeys(run.precision for run in runs if run.precision)) > 1:
+    if any(run.val_scores and run.chosen_by.name != run.score for run in runs):
+        yield f"Some runs chose their settings by another score than {runs[0].scorer.title}."
+    precisions = dict.fromkeys(run.precision for run in runs if run.precision)
+    if len(precisions) > 1:
         yield f"The setups differ in precision ({', '.join(precisions)}), which may explain a gap."
-    if len(tables := dict.fromkeys(f"{run.dataset} v{run.dataset_version}" for run in runs)) > 1:
+    tables = dict.fromkeys(f"{run.dataset} v{run.dataset_version}" for run in runs)
+    if len(tables) > 1:
         yield f"The runs read different tables ({', '.join(tables)})."
     if len({run.protocol for run in runs}) > 1 or len({run.test_split for run in runs}) > 1:
         yield "The setups were chosen or scored on different splits, so their scores don't compare."
     elif any(_rows_differ(runs[0], run) for run in runs[1:]):
         yield "The setups have different rows: each is scored on its own, and differences use the test rows in common."
-    if len(runs) > 1 and runs[0].val_macro_f1 is None:
+    if len(runs) > 1 and runs[0].val_score is None:
         yield "No run has a val score, so differences are from the first."
 
 
 def _relabelled(runs: Sequence[Run]) -> Iterator[str]:
     for run in runs[1:]:
-        common, paired = len(_common_rows(run, runs[0])[0]), run.difference.n_paired if run.difference else 0
+        common = len(_common_rows(run, runs[0])[0])
+        paired = run.difference.n_paired if run.difference else 0
         if common > paired:
             yield (
                 f"Labels were edited between {runs[0].classifier} on {runs[0].setup} and {run.classifier} on "

@@ -1,32 +1,80 @@
-"""Today's groups and interval for a run that was saved before groups were counted."""
+"""Scoring a saved run again from its answers, so that it can stand in a table with others."""
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from featurestore.errors import FstoreError
+import numpy as np
+
+from featurestore.errors import FstoreError, InputError
 from featurestore.evaluation.groups import groups_of
-from featurestore.evaluation.runs.run import PREDICTIONS, Run, pack
+from featurestore.evaluation.runs.arrays import PREDICTIONS, VAL, ValAnswers, pack
+from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.saved_classifier import pinned_selections
-from featurestore.evaluation.runs.saving import uncertainty
-from featurestore.evaluation.setups import count_cut
+from featurestore.evaluation.setups import count_truncated
+from featurestore.scores.intervals import group_numbers
+from featurestore.scores.score import Score
 from featurestore.util.joins import positions_of
 
 
-def rescored(run: Run) -> Run:
-    """The run with its interval worked out again from its predictions. The saved run stays as it is."""
-    if run.n_groups is not None:
+def rescored(run: Run, score: Score) -> Run:
+    """The run with `score` as its main one, and with its groups counted. The saved run stays as it is."""
+    if run.n_groups is None:
+        run = _with_groups(run)
+    elif run.score == score.name:
         return run
+    rows = run.predictions
+    [answers] = run.target.answers(rows.labels, run.outputs(rows))
+    if not score.can_measure(answers):
+        raise InputError(f"The run {run.id} has no probabilities, which {score.title} needs. Choose another --score.")
+    if run.score != score.name:
+        run = replace(
+            run,
+            score=score.name,
+            scores={score.name: score(answers)} | run.scores,
+            val_scores=_val_scores(run, score),
+            seeds=spread(run.seeds, score),
+            control=_without_interval(run.control),
+            without_copies=_without_interval(run.without_copies),
+        )
+    return replace(run, interval=list(score.interval(answers, rows.groups)))
+
+
+def spread(seeds: dict[str, Any] | None, score: Score) -> dict[str, Any] | None:
+    """The scores over seeds, with the mean and deviation of one of them."""
+    if not seeds or score.name not in seeds:
+        return None
+    values = seeds[score.name]
+    return seeds | {"mean": float(np.mean(values)), "std": float(np.std(values, ddof=1))}
+
+
+def _with_groups(run: Run) -> Run:
+    """A run that was saved without counting groups, with those of its table."""
     rows = run.predictions
     n_cut = 0
     with suppress(FstoreError):  # without its table, it keeps the groups that it saved
-        table = run.store.dataset(run.dataset, run.dataset_version)
-        positions = positions_of(rows.ids, table.rows(run.test_split).ids)
+        dataset = run.store.dataset(run.dataset, run.dataset_version)
+        positions = positions_of(rows.ids, dataset.rows(run.test_split).ids)
         if (positions >= 0).all():
-            rows = replace(rows, groups=groups_of(table, run.test_split, positions))
+            rows = replace(rows, groups=groups_of(dataset, run.test_split, positions))
     with suppress(FstoreError):  # its vectors may have been freed
-        n_cut = count_cut(pinned_selections(run.store, run, run.test_split, rows.ids))
+        n_cut = count_truncated(pinned_selections(run.store, run, run.test_split, rows.ids))
 
     def file(name: str) -> bytes:
         return pack(vars(rows)) if name == PREDICTIONS else run.file(name)
 
-    return replace(run, **uncertainty(rows), n_cut=n_cut, file=file)
+    n_groups = int(group_numbers(rows.groups, len(rows.ids)).max()) + 1
+    return replace(run, n_groups=n_groups, n_cut=n_cut, file=file)
+
+
+def _val_scores(run: Run, score: Score) -> dict[str, float]:
+    if score.name in run.val_scores or not run.val_split:
+        return run.val_scores
+    rows = ValAnswers(**run.arrays(VAL))
+    [answers] = run.target.answers(rows.labels, run.outputs(rows))
+    return run.val_scores | {score.name: score(answers)} if score.can_measure(answers) else run.val_scores
+
+
+def _without_interval(scores: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Its interval is of another score, and the answers behind it were not saved."""
+    return scores and scores | {"interval": None}

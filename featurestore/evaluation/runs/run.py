@@ -1,182 +1,359 @@
-"""A saved evaluation. It is JSON and plain arrays, so loading one runs no code."""
+"""A saved evaluation, and its record in a store."""
 
-import io
-import json
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from featurestore.errors import DamagedError
-from featurestore.scores.metrics import strings
+from featurestore.errors import DamagedError, InputError
+from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions, unpack
+from featurestore.evaluation.runs.arrays import ValAnswers as ValAnswers
+from featurestore.scores.catalog import SCORES, resolve_score, scores_for
+from featurestore.scores.score import Score
+from featurestore.scores.targets import TARGETS, Outputs, Target
 from featurestore.store import Store
 from featurestore.store import open as open_store
-from featurestore.util.strings import for_caller
-
-PREDICTIONS = "predictions.npz"
-VAL = "val.npz"
-WEIGHTS = "weights.npz"
-AS_JSON = ".json"  # ends the name of an array of strings, which is held as the bytes of a JSON list
+from featurestore.util.arguments import public
 
 Location = Store | str | PathLike[str]
+Kind = Literal["knn", "svm", "logistic", "probe", "estimator", "module", "zero-shot", "finetune", "predictions"]
+GENERATIVE = ("zero-shot", "finetune")
 
-
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """The scored rows. `predicted` is "" where a row got no answer."""
-
-    ids: np.ndarray
-    labels: np.ndarray
-    predicted: np.ndarray
-    groups: np.ndarray | None = None  # numbers; equal for rows of one group, by `groups_of`
-    probabilities: np.ndarray | None = None  # a column for each of the run's `classes`
-
-
-@dataclass(frozen=True, eq=False)
-class ValAnswers:
-    """The rows that chose a run's settings."""
-
-    ids: np.ndarray
-    labels: np.ndarray
-    predicted: np.ndarray
-    losses: np.ndarray  # log-losses; infinite with no probabilities
+_SET_BY_RANK = ("difference", "shared_val_score")
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A run's macro-F1 minus the leader's, on the test rows that both have."""
+    """A run's score minus that of the best run on val, on the test rows that both have.
+
+    Attributes:
+        against: The other run's setup.
+        against_run: Its id.
+        n_paired: The number of test rows that both have.
+        score: The score's name.
+        value: The difference.
+        interval: Its 95% interval.
+        p_value: From the paired test, after Holm's correction over the table.
+        uncorrected_p_value: Before that correction.
+    """
 
     against: str
     against_run: str | None
     n_paired: int
-    macro_f1: float
+    score: str
+    value: float
     interval: tuple[float, float]
-    p_value: float  # after Holm's correction over the table
+    p_value: float
     uncorrected_p_value: float
+
+    @property
+    def macro_f1(self) -> float | None:
+        """The difference, if it is one of macro-F1."""
+        return self.value if self.score == "macro_f1" else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), self.score: self.value}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Run:
-    id: str | None  # None if the store could not be written to
+class Trained:
+    """How a run was fitted and chosen. It is all empty for a run that learnt nothing, such as a zero-shot one.
+
+    Attributes:
+        protocol: "splits", "holdout" or "cross-validation".
+        train_split: The split that it learnt from.
+        val_split: The split in which its val rows stand.
+        n_train: The number of rows that it learnt from.
+        n_val: The number of rows that chose its settings.
+        val_scores: Each score on val, by name.
+        candidates: Each setting that was tried, with its val score.
+        curves: Losses and scores during training.
+        overlap: By column, the test rows whose cell also stands in train.
+        n_copies: The test rows that show just what a train row shows.
+        without_copies: The scores and `interval` on the other test rows.
+        seeds: With several seeds, each score for each, and the `mean` and `std` of the main score.
+        control: The scores and `interval` after training on shuffled labels.
+    """
+
+    protocol: str = "splits"
+    train_split: str | None = None
+    val_split: str | None = None
+    n_train: int | None = None
+    n_val: int | None = None
+    val_scores: dict[str, float] = field(default_factory=dict)
+    candidates: list[dict[str, Any]] = field(default_factory=list)
+    curves: dict[str, list[float | None]] = field(default_factory=dict)
+    overlap: dict[str, int] = field(default_factory=dict)
+    n_copies: int = 0
+    without_copies: dict[str, Any] | None = None
+    seeds: dict[str, Any] | None = None
+    control: dict[str, Any] | None = None
+
+    @property
+    def val_macro_f1(self) -> float | None:
+        return self.val_scores.get("macro_f1")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scored:
+    """How a run did on its test rows.
+
+    Attributes:
+        task: The kind of target: "classes".
+        classes: The labels of the probabilities' columns.
+        score: The name of the main score, which ranks and is tested.
+        scores: Every score that fits the task, by name.
+        interval: The main score's 95% interval.
+        answered_scores: The scores over the answered rows alone, if some had no answer.
+        f1: F1 by label.
+        confusion: Rows by true label, and then by predicted label.
+        baseline: The scores of always answering train's commonest `label`.
+        test_split: The split that was scored.
+        n_test: The number of rows that were scored.
+        n_answered: How many of them got an answer.
+        n_groups: How many groups they form. It is None in a run that was saved without counting them.
+        n_cut: How many had their text truncated to a model's length limit.
+    """
+
+    task: str = "classes"
+    classes: list[str]
+    score: str = "macro_f1"
+    scores: dict[str, float]
+    interval: list[float]
+    answered_scores: dict[str, float] = field(default_factory=dict)
+    f1: dict[str, float] = field(default_factory=dict)
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)
+    baseline: dict[str, Any]
+    test_split: str
+    n_test: int
+    n_answered: int
+    n_groups: int | None = None
+    n_cut: int = 0
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.task]
+
+    @property
+    def scorer(self) -> Score:
+        """The main score, as an object that measures and tests."""
+        return resolve_score(self.score, self.target)
+
+    @property
+    def test_score(self) -> float:
+        """The main score's value."""
+        return self.scores[self.score]
+
+    @property
+    def macro_f1(self) -> float:
+        return self.scores["macro_f1"]
+
+    @property
+    def accuracy(self) -> float:
+        return self.scores["accuracy"]
+
+    @property
+    def answered_macro_f1(self) -> float | None:
+        return self.answered_scores.get("macro_f1")
+
+    @property
+    def guessing(self) -> dict[str, Any]:
+        """The scores of guessing by the test's label shares."""
+        shares = {label: sum(counts.values()) / self.n_test for label, counts in self.confusion.items()}
+        values = np.array(list(shares.values()))
+        scores = {name: score.chance(values) for name, score in scores_for(self.target).items() if score.chance}
+        return {**scores, "f1": shares}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Run(Scored, Trained):
+    """One classifier's evaluation on one setup. It also has the attributes of `Scored` and `Trained`.
+
+    Attributes:
+        id: Its id, or None if the store could not be written to.
+        kind: What made it. "estimator" and "module" are your own classifiers, and "predictions" has answers alone.
+        created: When it was saved.
+        setup: The features, or the model that was asked.
+        classifier: The classifier's name.
+        dataset: The dataset's name.
+        dataset_version: The version of it that was read.
+        versions: The paths of the feature versions that were read.
+        features: The model, input, view, width and recipe of each feature.
+        precision: That of the models.
+        key: A digest, equal for runs of the same versions, labels and options.
+        left_out: Skipped rows, by split and then by label.
+        options: What was asked for.
+        settings: What val chose.
+        details: Whatever else its kind records, such as a question or an adapter's folder.
+        notes: Its warnings.
+        difference: Set by `rank`: its paired test against the best run on val.
+        shared_val_score: Set by `rank`: its score on the val rows that the runs share, if theirs differ.
+    """
+
+    id: str | None
+    kind: Kind
     created: str = ""
     setup: str
     classifier: str
     dataset: str
     dataset_version: int
-    versions: list[str]  # the paths of the feature versions that were read
+    versions: list[str]
     features: list[dict[str, Any]] = field(default_factory=list)
     precision: str | None = None
-    key: str | None = None  # equal for runs of the same versions, labels and options
-
-    protocol: str = "splits"
-    train_split: str | None = None
-    val_split: str | None = None  # where the rows of its saved val answers stand
-    test_split: str
-    n_train: int | None = None
-    n_val: int | None = None
-    n_test: int
-    n_answered: int
-    n_groups: int | None = None  # among the test rows; None in a run saved before groups were counted
-    n_cut: int = 0  # test rows whose text was cut to a model's length limit
-    n_copies: int = 0  # test rows that show just what a train row shows
-    left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # split -> label -> rows
-    overlap: dict[str, int] = field(default_factory=dict)  # column -> test rows whose cell stands in train
-
-    options: dict[str, Any] = field(default_factory=dict)  # what was asked for
-    settings: dict[str, Any] = field(default_factory=dict)  # what val chose
-    candidates: list[dict[str, Any]] = field(default_factory=list)
-    curves: dict[str, list[float | None]] = field(default_factory=dict)
-    classes: list[str]
-
-    val_macro_f1: float | None = None
-    macro_f1: float
-    interval: list[float]
-    accuracy: float
-    f1: dict[str, float]
-    confusion: dict[str, dict[str, int]]
-    answered_macro_f1: float | None = None  # over the answered rows alone, if some had no answer
-    without_copies: dict[str, Any] | None = None  # `macro_f1` and `interval` on the other test rows
-    baseline: dict[str, Any]  # always answering train's commonest label
-    seeds: dict[str, Any] | None = None
-    control: dict[str, Any] | None = None
-    details: dict[str, Any] = field(default_factory=dict)  # whatever else a kind of run records
+    key: str | None = None
+    left_out: dict[str, dict[str, int]] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-
-    # These two are set by `rank`, and not saved.
     difference: Difference | None = None
-    shared_val_macro_f1: float | None = None  # on the val rows that the table's runs share, if theirs differ
-
+    shared_val_score: float | None = None
     store: Store
     file: Callable[[str], bytes]
 
     def __repr__(self) -> str:
-        return f"<Run {self.id}: {self.classifier} on {self.setup}, macro-F1 {self.macro_f1:.3f}>"
+        return f"<Run {self.id}: {self.classifier} on {self.setup}, {self.scorer.title} {self.test_score:.3f}>"
 
     @property
-    def guessing(self) -> dict[str, Any]:
-        """What guessing by the test's label shares scores. In a large test, no blind guess can expect more."""
-        shares = {label: sum(counts.values()) / self.n_test for label, counts in self.confusion.items()}
-        return {"macro_f1": 1 / len(shares), "f1": shares}
+    def asks_model(self) -> bool:
+        """Whether its answers come from a generative model."""
+        return self.kind in GENERATIVE
+
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether it is a classifier of stored vectors."""
+        return not self.asks_model and self.kind != "predictions"
+
+    @property
+    def chosen_by(self) -> Score:
+        """The score that chose among its candidates. A table may rank it by another."""
+        return resolve_score(self.options.get("score"), self.target)
+
+    @property
+    def val_score(self) -> float | None:
+        """The main score on val."""
+        return self.val_scores.get(self.score)
+
+    @property
+    def shared_val_macro_f1(self) -> float | None:
+        return self.shared_val_score if self.score == "macro_f1" else None
 
     @cached_property
     def predictions(self) -> Predictions:
+        """Its answer to each test row."""
         return Predictions(**self.arrays(PREDICTIONS))
 
+    def outputs(self, rows: Predictions | ValAnswers, chosen: np.ndarray | slice = slice(None)) -> Outputs:
+        """What it gave for some of its test or val rows."""
+        probabilities = None if rows.probabilities is None else rows.probabilities[chosen]
+        return Outputs(rows.predicted[chosen], probabilities, self.classes)
+
     def arrays(self, name: str) -> dict[str, np.ndarray]:
+        """The arrays in one of its files."""
         try:
-            return _unpack(self.file(name))
+            return unpack(self.file(name))
         except (ValueError, zipfile.BadZipFile) as error:
             raise DamagedError(f"{name} of the run {self.id} holds no plain arrays. Evaluate again.") from error
 
+    def to_record(self) -> dict[str, Any]:
+        """What a store keeps of it. The commonest scores also stand at the top level."""
+        flat = {name: self.scores.get(name) for name in ("macro_f1", "accuracy")}
+        flat |= {"val_macro_f1": self.val_macro_f1, "answered_macro_f1": self.answered_macro_f1}
+        return {name: getattr(self, name) for name in _SAVED if name != "id"} | flat
+
     def to_json(self) -> dict[str, Any]:
-        names = [each.name for each in fields(self) if each.name not in ("id", "store", "file")]
-        record = {name: getattr(self, name) for name in (*names, "guessing")}
-        difference = self.difference and vars(self.difference)
-        return {"setup": self.setup, "run": self.id, **record, "difference": difference}
+        """What `--json` prints."""
+        return {
+            "setup": self.setup,
+            "run": self.id,
+            **self.to_record(),
+            "guessing": self.guessing,
+            "shared_val_score": self.shared_val_score,
+            "shared_val_macro_f1": self.shared_val_macro_f1,
+            "difference": self.difference and self.difference.to_json(),
+        }
 
 
+_SAVED = [each.name for each in fields(Run) if each.name not in (*_SET_BY_RANK, "store", "file")]
+
+
+@public
 def load_run(store: Location, run_id: str) -> Run:
+    """Load a saved run.
+
+    Args:
+        store: A store, or its path.
+        run_id: The id that an evaluator printed.
+
+    Returns:
+        The run.
+
+    Example:
+        ```python
+        run_id = featurestore.list_runs(store)[0].id
+        featurestore.load_run(store, run_id).scores
+        ```
+    """
     store = open_store(store)
     return from_record(store, store.runs.load(run_id))
 
 
+@public
 def list_runs(store: Location, dataset: str | None = None) -> list[Run]:
-    """Oldest first."""
+    """Load all saved runs.
+
+    Args:
+        store: A store, or its path.
+        dataset: Only the runs of this dataset.
+
+    Returns:
+        The runs, oldest first.
+
+    Example:
+        ```python
+        [(run.setup, run.macro_f1) for run in featurestore.list_runs(store)]
+        ```
+    """
     store = open_store(store)
     return [from_record(store, record) for record in store.runs.list(dataset)]
 
 
-def from_record(store: Store, record: Mapping[str, Any]) -> Run:
-    known = {each.name for each in fields(Run)} - {"difference", "shared_val_macro_f1", "store", "file"}
+def resolve_run(store: Location, run: str | Run) -> Run:
+    """A run, given itself or its id."""
+    if not isinstance(run, str | Run):
+        raise InputError(f"Give one run or its id, such as results[0], and not a {type(run).__name__}.")
+    return run if isinstance(run, Run) else load_run(store, run)
+
+
+def from_record(store: Store, record: Mapping[str, Any], file: Callable[[str], bytes] | None = None) -> Run:
+    """The run of a record. Its files are read from the store, or else through `file`."""
     try:
-        facts = {name: record[name] for name in known & record.keys()}
-        return Run(**facts, store=store, file=partial(store.runs.file, record["id"]))
-    except TypeError as error:
+        facts = {name: value for name, value in _upgraded(record).items() if name in _SAVED}
+        return Run(**facts, store=store, file=file or partial(store.runs.file, record["id"]))
+    except (TypeError, KeyError) as error:
         raise DamagedError(f"The run {record['id']} lacks its scores. Remove it with `fstore rm`.") from error
 
 
-def pack(arrays: Mapping[str, np.ndarray | None]) -> bytes:
-    """An .npz file. Strings are held as JSON, since NumPy's own would each take the room of the longest."""
-    plain = {}
-    for name, array in arrays.items():
-        if array is not None and array.dtype.kind in "OUT":
-            plain[name + AS_JSON] = np.frombuffer(json.dumps(array.tolist()).encode(), np.uint8)
-        elif array is not None:
-            plain[name] = array
-    file = io.BytesIO()
-    np.savez(file, allow_pickle=False, **plain)
-    return file.getvalue()
+def _upgraded(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record with the fields that older ones only imply: its kind, and its scores by name."""
+    upgraded = dict(record)
+    for prefix in ("", "val_", "answered_"):
+        flat = {name: record[prefix + name] for name in SCORES if record.get(prefix + name) is not None}
+        upgraded.setdefault(f"{prefix}scores", flat)
+    upgraded.setdefault("kind", _implied_kind(record))
+    return upgraded
 
 
-def _unpack(data: bytes) -> dict[str, np.ndarray]:
-    arrays = {}
-    for name, array in np.load(io.BytesIO(data), allow_pickle=False).items():
-        if name.endswith(AS_JSON) and array.dtype == np.uint8:
-            arrays[name.removesuffix(AS_JSON)] = for_caller(strings(json.loads(array.tobytes())))
-        else:
-            arrays[name] = for_caller(array) if array.dtype.kind == "U" else array
-    return arrays
+def _implied_kind(record: Mapping[str, Any]) -> Kind:
+    options = record.get("options", {})
+    if "custom" in options:
+        return "module" if "epochs" in options else "estimator"
+    if record.get("features"):
+        return record["classifier"]
+    if "question" in record.get("details", {}):
+        return "finetune" if record.get("train_split") else "zero-shot"
+    return "predictions"

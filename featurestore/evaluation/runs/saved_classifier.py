@@ -7,28 +7,46 @@ from typing import Any
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.evaluation.runs.run import WEIGHTS, Location, Run
+from featurestore.evaluation.runs.arrays import WEIGHTS
+from featurestore.evaluation.runs.run import Location, Run, resolve_run
 from featurestore.evaluation.setups import side_by_side
 from featurestore.probes.classifier import Classifier, LabelledVectors, Predictor, Problem, Weights
 from featurestore.probes.grid import Point
 from featurestore.probes.layers import linear_probabilities, mlp_probabilities
 from featurestore.store import FeatureName, Selection
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.matrices import Scaler
 
 _FROM_WEIGHTS = {"svm": linear_probabilities, "logistic": linear_probabilities, "probe": mlp_probabilities}
 
 
 class SavedClassifier:
-    """Call it with one matrix per feature of `run.features`, or with them joined. Its columns are `run.classes`.
+    """The classifier of a saved run. Call it with one matrix for each of `run.features`, or with them joined.
 
-    A run is data, so the code of a custom classifier is never loaded from it: pass that again as `classifier`.
+    It gives probabilities, with a column for each of `run.classes`.
+
+    Args:
+        store: A store, or its path.
+        run: A run of stored vectors, or its id.
+        classifier: The run's own classifier, if it had one. A run is data, so code is never loaded from it.
+        device: Where knn or a torch module runs.
+
+    Example:
+        ```python
+        run = featurestore.logistic(store, "minilm:claim")[0]
+        featurestore.SavedClassifier(store, run)(store.read("minilm:claim", "test").vectors)
+        ```
     """
 
-    def __init__(self, store: Location, run: Run, classifier: Any = None, device: str | None = None) -> None:
-        if not run.features:
+    @public
+    def __init__(self, store: Location, run: str | Run, classifier: Any = None, device: str | None = None) -> None:
+        run = resolve_run(store, run)
+        if not run.reads_vectors:
             raise InputError(f"The run {run.id} ({run.classifier}) is no classifier of vectors. Choose another.")
-        self.store, self.run, self._arrays = open_store(store), run, run.arrays(WEIGHTS)
+        self.store = open_store(store)
+        self.run = run
+        self._arrays = run.arrays(WEIGHTS)
         self.widths = tuple(feature["width"] for feature in run.features)
         scaler = self._named("scaler")
         self._scale = Scaler(**scaler) if scaler else np.asarray
@@ -42,18 +60,19 @@ class SavedClassifier:
 
     def _restore(self, source: Any, device: str | None) -> Predictor:
         run = self.run
-        if "custom" in run.options:
+        if run.kind in ("estimator", "module"):
             return self._restore_custom(source, device)
-        if run.classifier == "knn":
+        if run.kind == "knn":
             from featurestore.probes.knn import Knn
 
             return self._refit(Knn([run.settings["k"]], run.settings["metric"], run.settings["weights"], device))
-        return partial(_FROM_WEIGHTS[run.classifier], self._named("model"))
+        return partial(_FROM_WEIGHTS[run.kind], self._named("model"))
 
     def _restore_custom(self, source: Any, device: str | None) -> Predictor:
         from featurestore.probes.custom import load_classifier
 
-        run, custom = self.run, self.run.options["custom"]
+        run = self.run
+        custom = self.run.options["custom"]
         if source is None:
             raise InputError(
                 f"The run {run.id} needs the code of {run.classifier}, which a store never holds. "
@@ -70,11 +89,12 @@ class SavedClassifier:
 
     def _refit(self, classifier: Classifier) -> Predictor:
         """Fit again on the very vectors and labels that the run read."""
-        run, rows = self.run, self._named("train")
+        run = self.run
+        rows = self._named("train")
         vectors = side_by_side(pinned_selections(self.store, run, str(run.train_split), rows["ids"]))
         train = LabelledVectors(self._scale(vectors), rows["labels"])
-        task = Problem(train, train, self.widths, len(run.classes), run.options["seed"])
-        return classifier.refit(task, run.settings).probabilities
+        problem = Problem(train, train, self.widths, len(run.classes), run.options["seed"], run.target)
+        return classifier.refit(problem, run.settings).probabilities
 
     def _named(self, prefix: str) -> Weights:
         return {name.partition(".")[2]: each for name, each in self._arrays.items() if name.startswith(f"{prefix}.")}

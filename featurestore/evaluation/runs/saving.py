@@ -11,11 +11,18 @@ from xxhash import xxh3_128
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError, StorageError
 from featurestore.evaluation.groups import groups_of
-from featurestore.evaluation.runs.run import PREDICTIONS, VAL, Predictions, Run, ValAnswers, from_record, load_run, pack
-from featurestore.scores.intervals import group_numbers, interval
-from featurestore.scores.metrics import NO_ANSWER, count_labels, score, strings
+from featurestore.evaluation.runs.arrays import PREDICTIONS, VAL, Predictions, ValAnswers, pack
+from featurestore.evaluation.runs.rescoring import spread
+from featurestore.evaluation.runs.run import Run, from_record, load_run
+from featurestore.scores.answers import Answers
+from featurestore.scores.catalog import measure_all, resolve_score
+from featurestore.scores.intervals import group_numbers
+from featurestore.scores.metrics import NO_ANSWER
+from featurestore.scores.score import Score
+from featurestore.scores.targets import CLASSES, Outputs, Target
 from featurestore.store import Store, Version
 from featurestore.util.joins import examples, positions_of
+from featurestore.util.strings import as_objects
 
 REVISION = 2  # raised when our own code changes what would be fitted or predicted
 SCORING = 1  # and this when it scores the same predictions differently; trained adapters then stay valid
@@ -34,28 +41,38 @@ def save_predictions(
     files: Mapping[str, bytes] | None = None,
     copied: np.ndarray | None = None,
     val: ValAnswers | None = None,
+    target: Target = CLASSES,
+    score: Score | None = None,
     **facts: Any,
 ) -> Run:
     """Score labels that were predicted for some rows of a split, and save the run.
 
     "" is no answer, and counts as a miss. Unlabelled rows are not scored. `facts` are further fields of `Run`;
     `setup` and `classifier` are needed. `copied` marks the rows that show just what a train row shows.
+    `val` gives the val scores, unless `facts` have them.
     """
-    rows, kept = _labelled(dataset, split, strings(ids), strings(predicted), probabilities)
-    record = facts | _scores(rows) | {"test_split": split, "classes": list(classes or dataset.classes)}
+    score = score or resolve_score(None, target)
+    classes = list(classes or dataset.classes)
+    rows, kept = _labelled(dataset, split, as_objects(ids), as_objects(predicted), probabilities)
+    [answers] = target.answers(rows.labels, Outputs(rows.predicted, rows.probabilities, classes))
+    record = facts | _scores(rows, answers, target, score) | {"test_split": split, "classes": classes}
     if copied is not None:
-        record |= _without_copies(rows, copied[kept])
+        record |= _without_copies(answers, rows.groups, copied[kept], target, score)
     record["key"] = facts.get("key") and _as_saved(facts["key"])
-    record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels)
-    # JSON has no NaN or infinity, and a diverged probe's curves do.
-    record = json.loads(json.dumps(record, default=repr), parse_constant=lambda _: None)
+    record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels, target)
+    record["seeds"] = spread(facts.get("seeds"), score)
     files = {**(files or {}), PREDICTIONS: pack(vars(rows))}
     if val:
         files[VAL] = pack(vars(val))
-    read = {"dataset": dataset.name, "dataset_version": dataset.version, "versions": [each.path for each in versions]}
-    unsaved = Run(**record, **read, id=None, store=store, file=files.__getitem__)  # type: ignore[arg-type]
+        if "val_scores" not in record:
+            [val_answers] = target.answers(val.labels, Outputs(val.predicted, val.probabilities, classes))
+            record["val_scores"] = measure_all(val_answers, target)
+    # JSON has no NaN or infinity, and a diverged probe's curves do.
+    record = json.loads(json.dumps(record, default=repr), parse_constant=lambda _: None)
+    record |= {"id": None, "dataset": dataset.name, "dataset_version": dataset.version}
+    unsaved = from_record(store, record | {"versions": [each.path for each in versions]}, files.__getitem__)
     try:
-        return load_run(store, store.runs.save(record, files, dataset=dataset, versions=versions))
+        return load_run(store, store.runs.save(unsaved.to_record(), files, dataset=dataset, versions=versions))
     except StorageError as error:
         return replace(unsaved, notes=[*unsaved.notes, f"The run is not saved: {error}"])
 
@@ -77,12 +94,6 @@ def find_run(store: Store, key: str) -> Run | None:
     return next((from_record(store, each) for each in found), None)
 
 
-def uncertainty(rows: Predictions) -> dict[str, Any]:
-    """The fields of a run that depend on how its rows are grouped."""
-    n_groups = int(group_numbers(rows.groups, len(rows.ids)).max()) + 1
-    return {"interval": list(interval(rows.labels, rows.predicted, rows.groups)), "n_groups": n_groups}
-
-
 def _as_saved(key: str) -> str:
     return f"{key}-{SCORING}"
 
@@ -95,36 +106,49 @@ def _labelled(
     positions = positions_of(ids, rows.ids)
     if (positions < 0).any():
         raise InputError(f"The {split} split has no row {examples(ids[positions < 0])}.")
-    if not (kept := rows.labels[positions] != "").any():
+    kept = rows.labels[positions] != ""
+    if not kept.any():
         raise InputError(f"No {split} row has a label to score against. Choose a labelled split.")
     positions = positions[kept]
     shares = None if probabilities is None else probabilities[kept]
     groups = groups_of(dataset, split, positions)
-    return Predictions(ids[kept], strings(rows.labels[positions]), predicted[kept], groups, shares), kept
+    return Predictions(ids[kept], as_objects(rows.labels[positions]), predicted[kept], groups, shares), kept
 
 
-def _scores(rows: Predictions) -> dict[str, Any]:
+def _scores(rows: Predictions, answers: Answers, target: Target, score: Score) -> dict[str, Any]:
+    """The fields of a run that follow from its test rows."""
     answered = rows.predicted != NO_ANSWER
-    scores = {"n_test": len(answered), "n_answered": int(answered.sum()), **vars(score(rows.labels, rows.predicted))}
+    found = {
+        "task": target.task,
+        "score": score.name,
+        "scores": measure_all(answers, target),
+        "interval": score.interval(answers, rows.groups),
+        "n_test": len(answers),
+        "n_answered": int(answered.sum()),
+        "n_groups": int(group_numbers(rows.groups, len(answers)).max()) + 1,
+        **target.breakdown(rows.labels, rows.predicted),
+    }
     if answered.any() and not answered.all():
-        scores["answered_macro_f1"] = score(rows.labels[answered], rows.predicted[answered]).macro_f1
-    return scores | uncertainty(rows)
-
-
-def _without_copies(rows: Predictions, copied: np.ndarray) -> dict[str, Any]:
-    found: dict[str, Any] = {"n_copies": int(copied.sum())}
-    if copied.any() and not copied.all():
-        truth = rows.labels[~copied]
-        predicted = rows.predicted[~copied]
-        bounds = interval(truth, predicted, None if rows.groups is None else rows.groups[~copied])
-        found["without_copies"] = {"macro_f1": score(truth, predicted).macro_f1, "interval": bounds}
+        found["answered_scores"] = measure_all(answers.where(answered), target)
     return found
 
 
-def _baseline(dataset: Dataset, train: str, truth: np.ndarray) -> dict[str, Any]:
-    counts = dataset.label_counts(train) if train in dataset.splits else {}
-    counts.pop("", None)
-    counts = counts or count_labels(truth)
-    label = max(sorted(counts), key=counts.__getitem__)
-    scores = score(truth, np.repeat(strings([label]), len(truth)))
-    return {"label": label, "macro_f1": scores.macro_f1, "accuracy": scores.accuracy, "f1": scores.f1}
+def _without_copies(
+    answers: Answers, groups: np.ndarray | None, copied: np.ndarray, target: Target, score: Score
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"n_copies": int(copied.sum())}
+    if copied.any() and not copied.all():
+        others = answers.where(~copied)
+        bounds = score.interval(others, None if groups is None else groups[~copied])
+        found["without_copies"] = {**measure_all(others, target), "interval": bounds}
+    return found
+
+
+def _baseline(dataset: Dataset, train: str, labels: np.ndarray, target: Target) -> dict[str, Any]:
+    """The scores of always giving train's best blind answer, or without train the test's."""
+    known = dataset.rows(train).labels if train in dataset.splits else labels
+    known = known[known != ""]
+    label = target.majority(known if len(known) else labels)
+    predicted = np.repeat(as_objects([label]), len(labels))
+    [answers] = target.answers(labels, Outputs(predicted))
+    return {"label": label, **measure_all(answers, target), "f1": target.breakdown(labels, predicted).get("f1", {})}

@@ -16,9 +16,11 @@ def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     labels = labels if len(labels) <= MAX_CLASS_COLUMNS else []
     mixed = len({run.classifier for run in runs}) > 1
     rows = [_row(run, labels, mixed) for run in runs]
+    title = runs[0].scorer.title
     majority = runs[0].baseline
     for name, baseline in ((f"majority ({majority['label']})", majority), ("guessing", runs[0].guessing)):
-        rows.append({"setup": name, "macro-F1": _number(baseline["macro_f1"]), **_f1_cells(baseline["f1"], labels)})
+        score = number(baseline.get(runs[0].score))
+        rows.append({"setup": name, title: score, **_f1_cells(baseline["f1"], labels)})
     headers = [header for header in rows[0] if any(row.get(header) for row in rows)]
     return headers, [[row.get(header, "") for header in headers] for row in rows]
 
@@ -26,7 +28,7 @@ def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
 def by_class(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     """F1 with a row for each class, where they are too many for the summary's columns."""
     labels = _labels(runs)
-    rows = [[label, *(_number(run.f1.get(label)) for run in runs)] for label in labels]
+    rows = [[label, *(number(run.f1.get(label)) for run in runs)] for label in labels]
     return ["F1", *(run.setup for run in runs)], rows if len(labels) > MAX_CLASS_COLUMNS else []
 
 
@@ -38,6 +40,10 @@ def describe_rows(run: Run) -> str:
     return f"{rows} in {run.n_groups:,} group{'' if run.n_groups == 1 else 's'}"
 
 
+def describe_interval(bounds: Sequence[float]) -> str:
+    return f"[{number(bounds[0])}, {number(bounds[1])}]"
+
+
 def describe_settings(settings: dict[str, Any]) -> str:
     return " ".join(
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
@@ -45,32 +51,41 @@ def describe_settings(settings: dict[str, Any]) -> str:
 
 
 def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
-    gap, seeds = run.difference, run.seeds
+    gap = run.difference
+    seeds = run.seeds
     return {
         "setup": run.setup,
         "classifier": run.classifier if mixed else "",
         "precision": run.precision or "",
         "train/test": "/".join("-" if rows is None else f"{rows:,}" for rows in (run.n_train, run.n_test)),
         "answered": f"{run.n_answered / run.n_test:.1%}" if run.n_answered < run.n_test else "",
-        "val": _number(run.val_macro_f1 if run.shared_val_macro_f1 is None else run.shared_val_macro_f1),
-        "macro-F1": _number(run.macro_f1),
-        "95% interval": "[{:.3f}, {:.3f}]".format(*run.interval),
+        "val": number(run.val_score if run.shared_val_score is None else run.shared_val_score),
+        run.scorer.title: number(run.test_score),
+        "95% interval": describe_interval(run.interval),
         "scored on": "" if run.n_groups in (None, run.n_test) else describe_rows(run),
-        "cut": f"{run.n_cut:,} of {run.n_test:,}" if run.n_cut else "",
+        "truncated": f"{run.n_cut:,} of {run.n_test:,}" if run.n_cut else "",
         "without copies": _without_copies(run),
         **_f1_cells(run.f1, labels),
-        "vs best on val": "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap.macro_f1, *gap.interval) if gap else "",
-        "p": ("<0.001" if gap.p_value < 0.001 else _number(gap.p_value)) if gap else "",
+        "vs best on val": "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap.value, *gap.interval) if gap else "",
+        "p": _p_value(gap.p_value) if gap else "",
         "over seeds": f"{seeds['mean']:.3f} ± {seeds['std']:.3f}" if seeds else "",
-        "shuffled": _number(run.control["macro_f1"]) if run.control else "",
+        "shuffled": number(run.control.get(run.score)) if run.control else "",
     }
 
 
 def _without_copies(run: Run) -> str:
     if not run.without_copies:
         return "no rows" if run.n_copies else ""
-    bounds = "[{:.3f}, {:.3f}]".format(*run.without_copies["interval"])
-    return f"{run.without_copies['macro_f1']:.3f} {bounds} on {run.n_test - run.n_copies:,}"
+    if run.score not in run.without_copies:
+        return ""
+    score = number(run.without_copies[run.score])
+    if bounds := run.without_copies["interval"]:
+        score += f" {describe_interval(bounds)}"
+    return f"{score} on {run.n_test - run.n_copies:,}"
+
+
+def _p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else number(value)
 
 
 def _labels(runs: Sequence[Run]) -> list[str]:
@@ -78,8 +93,8 @@ def _labels(runs: Sequence[Run]) -> list[str]:
 
 
 def _f1_cells(f1: dict[str, float], labels: Sequence[str]) -> dict[str, str]:
-    return {f"F1 {label}": _number(f1.get(label)) for label in labels}
+    return {f"F1 {label}": number(f1.get(label)) for label in labels}
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     return "" if value is None else f"{value:.3f}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.evaluation.runs.run import VAL, Run, ValAnswers
-from featurestore.scores.metrics import score
+from featurestore.evaluation.runs.arrays import VAL, ValAnswers
+from featurestore.evaluation.runs.run import Run
 from featurestore.util.joins import positions_of
 
 
@@ -15,18 +15,18 @@ from featurestore.util.joins import positions_of
 class Standing:
     """What a run is ranked by."""
 
-    macro_f1: float = -np.inf
-    log_loss: float = np.inf
+    score: float | None
+    loss: float = np.inf
     shared_rows: int | None = None  # set if some runs of the table have other val rows as well
 
 
 def standings(runs: Sequence[Run]) -> tuple[list[Standing], list[str]]:
-    """One for each run, and notes on how far they compare."""
-    found = [Standing() if run.val_macro_f1 is None else Standing(run.val_macro_f1) for run in runs]
+    """A standing for each run, and notes on how far they compare."""
+    found = [Standing(run.val_score) for run in runs]
     by_source = defaultdict(list)
     for index, run in enumerate(runs):
-        if run.val_macro_f1 is not None:
-            # A run that saved no val answers is taken to share its rows with those that lost as many.
+        if run.val_score is not None:
+            # A run that saved no val answers is taken to share its rows with those that have as many.
             source = run.val_split or (run.protocol, run.n_val)
             by_source[run.dataset, source].append(index)
     notes = []
@@ -42,10 +42,13 @@ def standings(runs: Sequence[Run]) -> tuple[list[Standing], list[str]]:
             continue
         narrowed = any(len(each.ids) > rows for each in answers)
         for index, each, places in zip(members, answers, shared, strict=True):
-            macro_f1 = found[index].macro_f1
+            run = runs[index]
+            loss = float(each.losses[places].mean())
             if narrowed:
-                macro_f1 = score(each.labels[places], each.predicted[places]).macro_f1
-            found[index] = Standing(macro_f1, float(each.losses[places].mean()), rows if narrowed else None)
+                [on_shared] = run.target.answers(each.labels[places], run.outputs(each, places))
+                found[index] = Standing(run.scorer(on_shared), loss, rows)
+            else:
+                found[index] = Standing(run.val_score, loss)
         if narrowed:
             notes.append(f"The setups have different val rows, so they are ranked on the {rows:,} that they share.")
     if apart:

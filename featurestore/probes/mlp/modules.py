@@ -12,28 +12,31 @@ from torch import Tensor, nn
 
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Predictor, Problem, Settings, Weights
-from featurestore.probes.custom import blamed_on
 from featurestore.probes.grid import Point
 from featurestore.probes.mlp.search import MlpProbe
 from featurestore.probes.mlp.training import VAL_ROWS_AT_ONCE, Network
+from featurestore.probes.user_code import blamed_on
 from featurestore.util.matrices import blocks
 
 
 class ModuleProbe(MlpProbe):
     """`make` is a module, or is called as make(width, classes), with `widths`, `hidden` or `dropout` if it asks."""
 
+    kind = "module"
+
     def __init__(self, name: str, make: Any, axes: dict[str, list[Any]], *training: Any) -> None:
-        self.name, self.make = name, make
+        self.name = name
+        self.make = make
         self.takes = {} if isinstance(make, nn.Module) else inspect.signature(make).parameters
         unused = {"hidden", "dropout"} - self.takes.keys()
         super().__init__({setting: values for setting, values in axes.items() if setting not in unused}, *training)
 
-    def cohorts(self, task: Problem, chosen: Sequence[Point]) -> Iterator[list[Network]]:
+    def probe_batches(self, problem: Problem, chosen: Sequence[Point]) -> Iterator[list[Network]]:
         for point in chosen:
-            with self._seeded(task.seed):
-                yield [_Single(self.name, self._build(task.widths, task.classes, point), point, task.classes)]
+            with self._seeded(problem.seed):
+                yield [_Single(self.name, self._build(problem.widths, problem.classes, point), point, problem.classes)]
 
-    def room_to_pause(self, task: Problem) -> int:
+    def room_to_pause(self, problem: Problem) -> int:
         return 0  # it would lose its place in the global generator
 
     def settings_of(self, point: Point) -> Settings:
@@ -76,7 +79,10 @@ class ModuleProbe(MlpProbe):
 
 class _Single:
     def __init__(self, name: str, module: nn.Module, point: Point, classes: int) -> None:
-        self.name, self.module, self.points, self.classes = name, module, [point], classes
+        self.name = name
+        self.module = module
+        self.points = [point]
+        self.classes = classes
         self.has_batch_norm = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules())
         with blamed_on(name):
             self.optimizer = torch.optim.Adam(module.parameters())

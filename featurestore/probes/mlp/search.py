@@ -12,18 +12,19 @@ from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Predictor, Problem, Settings, Weights
 from featurestore.probes.grid import Point, points
 from featurestore.probes.layers import mlp_probabilities
-from featurestore.probes.mlp.training import Cohort, Network, Trainer, Trial
+from featurestore.probes.mlp.training import Network, ProbeBatch, Trainer, Trial
 from featurestore.probes.mlp.wide import WideMlp
 from featurestore.util.devices import choose_device, float32_products, free_memory
 from featurestore.util.progress import progress_bar
 
 HALVING = (0.1, 0.2, 0.4)  # at these shares of the epochs, the worse half of the points is pruned
 CPU_WEIGHTS = 2**22  # side by side on a CPU: enough to share a step's overhead, and more would only take memory
-BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies), and 16 in a paused cohort
+BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies), and 16 in a paused batch
 
 
 class MlpProbe:
     name = "probe"
+    kind = "probe"
     stops_on_val = True
 
     def __init__(
@@ -31,23 +32,28 @@ class MlpProbe:
     ) -> None:
         if epochs < 1 or patience < 1:
             raise InputError("--epochs and --patience must be 1 or more.")
-        self.points, self.halving, self.epochs, self.patience = points(axes), halving, epochs, patience
+        self.points = points(axes)
+        self.halving = halving
+        self.epochs = epochs
+        self.patience = patience
         self.options: Settings = {"grid": axes, "halving": halving, "epochs": epochs, "patience": patience}
         self.device = choose_device(device)
 
-    def fit(self, task: Problem) -> Fitted:
-        return self._search(task, self.points)
+    def fit(self, problem: Problem) -> Fitted:
+        return self._search(problem, self.points)
 
-    def refit(self, task: Problem, settings: Settings) -> Fitted:
-        return self._search(task, [Point(**settings)])
+    def refit(self, problem: Problem, settings: Settings) -> Fitted:
+        return self._search(problem, [Point(**settings)])
 
-    def cohorts(self, task: Problem, chosen: Sequence[Point]) -> Iterator[list[Network]]:
+    def probe_batches(self, problem: Problem, chosen: Sequence[Point]) -> Iterator[list[Network]]:
         """Probes of one batch size, as many at a time as suit the device."""
         room = CPU_WEIGHTS if self.device.type == "cpu" else free_memory(self.device) // BYTES_PER_WEIGHT
         ordered = sorted(chosen, key=lambda point: (point.batch_size, point.hidden, point.lr))
-        for cohort in _cut(ordered, room // sum(task.widths)):
-            by_width = itertools.groupby(cohort, key=lambda point: point.hidden)
-            yield [WideMlp(list(same), task.widths, task.classes, task.seed, self.device) for _, same in by_width]
+        for batch in _batched(ordered, room // sum(problem.widths)):
+            by_width = itertools.groupby(batch, key=lambda point: point.hidden)
+            yield [
+                WideMlp(list(same), problem.widths, problem.classes, problem.seed, self.device) for _, same in by_width
+            ]
 
     def settings_of(self, point: Point) -> Settings:
         return point._asdict()
@@ -55,57 +61,60 @@ class MlpProbe:
     def predictor(self, widths: Sequence[int], classes: int, point: Point, weights: Weights) -> Predictor:
         return partial(mlp_probabilities, weights)
 
-    def room_to_pause(self, task: Problem) -> int:
+    def room_to_pause(self, problem: Problem) -> int:
         """How many hidden units may wait in memory between two rounds of halving."""
-        return free_memory(self.device) // BYTES_PER_WEIGHT // sum(task.widths)
+        return free_memory(self.device) // BYTES_PER_WEIGHT // sum(problem.widths)
 
-    def _search(self, task: Problem, chosen: Sequence[Point]) -> Fitted:
+    def _search(self, problem: Problem, chosen: Sequence[Point]) -> Fitted:
         with float32_products(tf32=True):
-            trials = self._train(task, chosen)
+            trials = self._train(problem, chosen)
         winner = min((trial for trial in trials.values() if trial.done), key=_rank)
         if not winner.best_epoch:
             raise InputError("The probe's val loss was never finite. Lower --lr, or leave out --no-standardize.")
         weights = {name: np.asarray(each.cpu()) for name, each in winner.weights.items()}
         candidates = [{"settings": self.settings_of(point), **_scores(trials[point])} for point in chosen]
-        predictor = self.predictor(task.widths, task.classes, winner.point, weights)
+        predictor = self.predictor(problem.widths, problem.classes, winner.point, weights)
         return Fitted(
             predictor,
             self.settings_of(winner.point),
             weights,
-            winner.val_macro_f1,
+            winner.val_score,
             candidates,
             winner.curves,
-            val_probabilities=predictor(task.val.vectors),
+            val_probabilities=predictor(problem.val.vectors),
         )
 
-    def _train(self, task: Problem, chosen: Sequence[Point]) -> dict[Point, Trial]:
-        """A cohort that has no room to pause starts again in the next round, and takes the same path."""
-        trainer, room = Trainer(task, self.epochs, self.patience, self.device), self.room_to_pause(task)
-        trials, going, paused = dict[Point, Trial](), list(chosen), list[Cohort]()
+    def _train(self, problem: Problem, chosen: Sequence[Point]) -> dict[Point, Trial]:
+        """Train the points in rounds. Probes that have no room to pause start again, and take the same path."""
+        trainer = Trainer(problem, self.epochs, self.patience, self.device)
+        room = self.room_to_pause(problem)
+        trials = dict[Point, Trial]()
+        going = list(chosen)
+        paused = list[ProbeBatch]()
         for until in sorted({math.ceil(share * self.epochs) for share in HALVING if self.halving} | {self.epochs}):
-            waiting = {point for cohort in paused for point in cohort.points}
+            waiting = {point for batch in paused for point in batch.points}
             fresh = [point for point in going if point not in waiting and not (point in trials and trials[point].done)]
-            started = (Cohort(trainer, networks) for networks in self.cohorts(task, fresh))
+            started = (ProbeBatch(trainer, networks) for networks in self.probe_batches(problem, fresh))
             with progress_bar(f"Training to epoch {until}", len(waiting) + len(fresh), "probes") as bar:
-                for cohort in itertools.chain(list(paused), started):
-                    count = len(cohort.points)
-                    cohort.advance(until)
-                    trials |= cohort.trials
-                    if cohort not in paused:
-                        paused.append(cohort)
+                for batch in itertools.chain(list(paused), started):
+                    count = len(batch.points)
+                    batch.advance(until)
+                    trials |= batch.trials
+                    if batch not in paused:
+                        paused.append(batch)
                         if sum(point.hidden for each in paused for point in each.points) > room:
-                            cohort.keep(())
+                            batch.keep(())
                     _free_weights(trials.values(), paused)
                     bar.update(count)
             going = sorted(going, key=lambda point: _rank(trials[point]))[: math.ceil(len(going) / 2)]
-            for cohort in paused:
-                cohort.keep(going)
+            for batch in paused:
+                batch.keep(going)
         return trials
 
 
-def _free_weights(trials: Collection[Trial], paused: Sequence[Cohort]) -> None:
+def _free_weights(trials: Collection[Trial], paused: Sequence[ProbeBatch]) -> None:
     """Only the best finished probe, and those that still train, can win."""
-    needed = {point for cohort in paused for point in cohort.points}
+    needed = {point for batch in paused for point in batch.points}
     best = min((trial for trial in trials if trial.done), key=_rank, default=None)
     for trial in trials:
         if trial is not best and trial.point not in needed:
@@ -113,12 +122,12 @@ def _free_weights(trials: Collection[Trial], paused: Sequence[Cohort]) -> None:
 
 
 def _rank(trial: Trial) -> tuple[float, float, Point]:
-    return -trial.val_macro_f1, trial.val_loss, trial.point
+    return -trial.score.merit(trial.val_score), trial.val_loss, trial.point
 
 
 def _scores(trial: Trial) -> dict[str, Any]:
     return {
-        "val_macro_f1": trial.val_macro_f1,
+        f"val_{trial.score.name}": trial.val_score,
         "val_loss": trial.val_loss,
         "best_epoch": trial.best_epoch,
         "epochs": trial.epochs,
@@ -126,13 +135,14 @@ def _scores(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _cut(ordered: Sequence[Point], units: int) -> Iterator[list[Point]]:
-    cohort: list[Point] = []
+def _batched(ordered: Sequence[Point], units: int) -> Iterator[list[Point]]:
+    """Runs of points with one batch size, and at most so many hidden units."""
+    batch: list[Point] = []
     for point in ordered:
-        full = sum(each.hidden for each in cohort) + point.hidden > units
-        if cohort and (full or point.batch_size != cohort[0].batch_size):
-            yield cohort
-            cohort = []
-        cohort.append(point)
-    if cohort:
-        yield cohort
+        full = sum(each.hidden for each in batch) + point.hidden > units
+        if batch and (full or point.batch_size != batch[0].batch_size):
+            yield batch
+            batch = []
+        batch.append(point)
+    if batch:
+        yield batch

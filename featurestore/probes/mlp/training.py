@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.grid import Point
-from featurestore.scores.metrics import macro_f1
+from featurestore.scores.answers import Answers
+from featurestore.scores.score import Score
 from featurestore.util.devices import free_memory
 from featurestore.util.matrices import blocks, scattered
 
@@ -35,25 +37,27 @@ class Trial:
     """How one probe's training went."""
 
     point: Point
-    curves: dict[str, list[float]] = field(
-        default_factory=lambda: {"train_loss": [], "val_loss": [], "val_macro_f1": []}
-    )
+    score: Score
+    curves: dict[str, list[float]] = field(default_factory=dict)
     best_epoch: int = 0  # counted from 1; stays 0 if the val loss was never finite
     val_loss: float = math.inf
-    val_macro_f1: float = 0.0
+    val_score: float = 0.0
     weights: dict[str, Tensor] = field(default_factory=dict)  # of the best epoch
     done: bool = False  # stays False if halving prunes it
 
     @property
     def epochs(self) -> int:
-        return len(self.curves["val_loss"])
+        return len(self.curves.get("val_loss", ()))
 
-    def record(self, train_loss: float, val_loss: float, val_macro_f1: float) -> bool:
+    def record(self, train_loss: float, val_loss: float, val_score: float) -> bool:
         """Add an epoch, and tell whether it is the best so far."""
-        for curve, value in zip(self.curves.values(), (train_loss, val_loss, val_macro_f1), strict=True):
-            curve.append(value)
+        values = {"train_loss": train_loss, "val_loss": val_loss, f"val_{self.score.name}": val_score}
+        for name, value in values.items():
+            self.curves.setdefault(name, []).append(value)
         if val_loss < self.val_loss:
-            self.best_epoch, self.val_loss, self.val_macro_f1 = self.epochs, val_loss, val_macro_f1
+            self.best_epoch = self.epochs
+            self.val_loss = val_loss
+            self.val_score = val_score
         return self.best_epoch == self.epochs
 
 
@@ -69,8 +73,11 @@ class _Rows:
     """Labelled rows. Vectors too large for the device stay in memory or in their file, and go over block by block."""
 
     def __init__(self, part: LabelledVectors, class_weights: np.ndarray, device: torch.device) -> None:
-        self.device, self.labels, self.classes = device, part.labels, len(class_weights)
-        self.vectors, in_file = part.vectors, isinstance(part.vectors, np.memmap)
+        self.device = device
+        self.labels = part.labels
+        self.classes = len(class_weights)
+        self.vectors = part.vectors
+        in_file = isinstance(part.vectors, np.memmap)
         fits = not in_file if device.type == "cpu" else part.vectors.nbytes < free_memory(device) // 3
         self.on_device = torch.from_numpy(part.vectors).to(device) if fits else None
         known = np.minimum(part.labels, self.classes - 1)
@@ -80,8 +87,10 @@ class _Rows:
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Vectors, and a (class, row) matrix with each row's weight at its class."""
-        classes, rows = torch.arange(self.classes, device=self.device).unsqueeze(1), order.to(self.device)
-        codes, weights = self.codes[rows].split(size), self.weights[rows].split(size)
+        classes = torch.arange(self.classes, device=self.device).unsqueeze(1)
+        rows = order.to(self.device)
+        codes = self.codes[rows].split(size)
+        weights = self.weights[rows].split(size)
         for vectors, code, weight in zip(self._vectors(order, size), codes, weights, strict=True):
             yield vectors, (classes == code) * weight
 
@@ -95,13 +104,16 @@ class _Rows:
 
 
 class Trainer:
-    """A task on its device, and the rules of training."""
+    """A problem on its device, and the rules of training."""
 
-    def __init__(self, task: Problem, epochs: int, patience: int, device: torch.device) -> None:
-        counts = np.bincount(task.train.labels, minlength=task.classes)
-        class_weights = counts.sum() / (task.classes * counts)
-        self.train, self.val = _Rows(task.train, class_weights, device), _Rows(task.val, class_weights, device)
-        self.seed, self.epochs, self.patience = task.seed, epochs, patience
+    def __init__(self, problem: Problem, epochs: int, patience: int, device: torch.device) -> None:
+        counts = np.bincount(problem.train.labels, minlength=problem.classes)
+        class_weights = counts.sum() / (problem.classes * counts)
+        self.train = _Rows(problem.train, class_weights, device)
+        self.val = _Rows(problem.val, class_weights, device)
+        self.problem = problem
+        self.epochs = epochs
+        self.patience = patience
 
     def train_epoch(self, networks: Sequence[Network], order: Tensor, epoch: int) -> list[list[float]]:
         """Each probe's mean loss."""
@@ -119,23 +131,29 @@ class Trainer:
         return diverged or trial.epochs == self.epochs or trial.epochs - trial.best_epoch >= self.patience
 
     def validate(self, network: Network) -> tuple[list[float], list[float]]:
-        """Each probe's val loss and macro-F1."""
-        losses, predicted = [], []
+        """Each probe's val loss and val score."""
+        score = self.problem.score
+        losses = []
+        outputs = []
         for vectors, targets in self.val.batches(torch.arange(len(self.val.labels)), VAL_ROWS_AT_ONCE):
             logits = network.logits(vectors)
             losses.append(-(logits.log_softmax(dim=1) * targets).sum(dim=(1, 2)))
-            predicted.append(logits.max(dim=1).indices)
-        scores = [macro_f1(self.val.labels, each) for each in torch.cat(predicted, dim=1).cpu().numpy()]
+            # Probabilities are many times as much to fetch from the device.
+            outputs.append(logits.softmax(dim=1).mT if score.needs_probabilities else logits.max(dim=1).indices)
+        answers = self.problem.val_answers if score.needs_probabilities else partial(Answers, self.val.labels)
+        scores = [score(answers(each)) for each in torch.cat(outputs, dim=1).cpu().numpy()]
         return (torch.stack(losses).sum(dim=0) / self.val.weights.sum()).tolist(), scores
 
 
-class Cohort:
+class ProbeBatch:
     """Networks of one batch size that train on the same batches. It can pause, and drops the probes that are done."""
 
     def __init__(self, trainer: Trainer, networks: list[Network]) -> None:
-        self.trainer, self.networks, self.epoch = trainer, networks, 0
-        self.trials = {point: Trial(point) for point in self.points}
-        self.random = torch.Generator().manual_seed(trainer.seed)
+        self.trainer = trainer
+        self.networks = networks
+        self.epoch = 0
+        self.trials = {point: Trial(point, trainer.problem.score) for point in self.points}
+        self.random = torch.Generator().manual_seed(trainer.problem.seed)
 
     @property
     def points(self) -> list[Point]:
@@ -153,7 +171,8 @@ class Cohort:
     def keep(self, wanted: Container[Point]) -> None:
         self.networks[:] = [each for each in self.networks if any(point in wanted for point in each.points)]
         for network in self.networks:
-            if len(kept := [n for n, point in enumerate(network.points) if point in wanted]) < len(network.points):
+            kept = [index for index, point in enumerate(network.points) if point in wanted]
+            if len(kept) < len(network.points):
                 network.keep(kept)
 
     def _review(self, network: Network, train_losses: list[float]) -> None:

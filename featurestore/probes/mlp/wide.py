@@ -22,7 +22,8 @@ def middle_width(hidden: int, features: int) -> int:
 
 def initial_weights(widths: Sequence[int], hidden: int, classes: int, seed: int) -> dict[str, Tensor]:
     """What nn.Linear draws, from a generator of our own."""
-    random, middle = torch.Generator().manual_seed(seed), middle_width(hidden, len(widths))
+    random = torch.Generator().manual_seed(seed)
+    middle = middle_width(hidden, len(widths))
     shapes = {f"features.{index}": (hidden, width) for index, width in enumerate(widths)}
     shapes |= {"middle": (middle, hidden * len(widths)), "out": (classes, middle)}
     return {
@@ -54,7 +55,8 @@ class WideMlp:
     """All probes start from the same weights and see the same noise, so none depends on those beside it."""
 
     def __init__(self, points: Sequence[Point], widths: Sequence[int], classes: int, seed: int, device: torch.device):
-        self.widths, self.hidden = list(widths), points[0].hidden
+        self.widths = list(widths)
+        self.hidden = points[0].hidden
         start = initial_weights(widths, self.hidden, classes, seed)
         self.weights = {name: torch.stack([each.to(device)] * len(points)) for name, each in start.items()}
         self.means = {name: torch.zeros_like(each) for name, each in self.weights.items()}
@@ -103,7 +105,8 @@ class WideMlp:
         self.boost = 1 / (1 - self.dropout)
         # Fused Adam takes one rate a call, so neighbours with the same rate are updated together.
         rates = [(lr, len(list(same))) for lr, same in itertools.groupby(point.lr for point in points)]
-        self.rates, self.sizes = [lr for lr, _ in rates], [size for _, size in rates]
+        self.rates = [lr for lr, _ in rates]
+        self.sizes = [size for _, size in rates]
         self.state_by_rate = [self._by_rate([*state.values()]) for state in (self.weights, self.means, self.squares)]
 
     def _by_rate(self, tensors: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
@@ -119,7 +122,8 @@ class WideMlp:
     def _first_layer(self, vectors: Tensor) -> Tensor:
         outputs = []
         for index, inputs in enumerate(vectors.split(self.widths, dim=1)):
-            weight, bias = self.weights[f"features.{index}.weight"], self.weights[f"features.{index}.bias"]
+            weight = self.weights[f"features.{index}.weight"]
+            bias = self.weights[f"features.{index}.bias"]
             outputs.append(product(weight.flatten(0, 1), inputs).view(*bias.shape, -1).add_(bias.unsqueeze(2)))
         return torch.cat(outputs, dim=1)
 

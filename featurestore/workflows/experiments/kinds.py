@@ -35,7 +35,8 @@ class Kind:
     @property
     def keywords(self) -> dict[str, Any]:
         """The type of each keyword that the function takes."""
-        hints, found = typing.get_type_hints(self.evaluate), {}
+        hints = typing.get_type_hints(self.evaluate)
+        found = {}
         for name, parameter in inspect.signature(self.evaluate).parameters.items():
             if parameter.kind is parameter.KEYWORD_ONLY:
                 found[name] = hints[name]

@@ -54,7 +54,9 @@ def run(
     trust_remote_code: bool = False,
 ) -> Experiment:
     """Run an experiment file, or a shipped one by name. Only what has changed since the last time is done."""
-    store, machine, plan = open_store(store), Machine(None, device, trust_remote_code), read_experiment(file)
+    store = open_store(store)
+    machine = Machine(None, device, trust_remote_code)
+    plan = read_experiment(file)
     table = store.dataset(dataset or plan.dataset).with_inputs({**plan.inputs, **(inputs or {})})
     check_labelled(table)
     out = Path(out or f"{plan.path.stem}-{table.name}.html")
@@ -98,7 +100,8 @@ def _by_model(step: Step, models: dict[str, dict[str, Any]], precision: str | No
 
 def _check_model(store: Store, table: Dataset, step: Step, given: dict[str, Any]) -> None:
     if step.kind.asks_models:
-        [model], options = step.setups, given | step.options | {"dataset": table.name}
+        [model] = step.setups
+        options = given | step.options | {"dataset": table.name}
         asked: Any = {name: value for name, value in options.items() if name in Asking.__annotations__}
         make_task(store, model, asked, "", 0, bool(options.get("two_step")))
 
@@ -108,7 +111,9 @@ def _checked(
 ) -> tuple[list[Step], list[FeatureName]]:
     """The steps with the setups that this dataset allows, and the features to materialize for them."""
     imported = {info.name for info in store.features(table) if info.newest.imported}
-    steps, features, absent = [], list[FeatureName](), list[str]()
+    steps = []
+    features = list[FeatureName]()
+    absent = list[str]()
     for step in plan.steps:
         with located(step.place):
             _rehearse(step, given)
@@ -118,7 +123,8 @@ def _checked(
                 if lacking := [feature.input for feature in own if feature.input not in table.inputs]:
                     absent += lacking
                 else:
-                    kept[setup], features = figures, features + own
+                    kept[setup] = figures
+                    features = features + own
             if absent and not plan.skip_missing:
                 raise _no_input(table, absent[0])
         steps += [replace(step, setups=kept)] if kept else []
@@ -159,7 +165,9 @@ def _evaluated(
 ) -> tuple[Evaluation, dict[str, float]]:
     """All runs ranked together, and the figures that were published for a dataset of this format or name."""
     runs: dict[object, Run] = {}
-    published, said, corpus = {}, set(), table.roles.format or table.name
+    published = {}
+    said = set()
+    corpus = table.roles.format or table.name
     for step in steps:
         evaluation = _evaluate(store, table.name, step, given)
         said.update(evaluation.notes)
