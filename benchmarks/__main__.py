@@ -10,7 +10,8 @@ NAMES += ["workers", "coverage"]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
 parser.add_argument("--quick", action="store_true", help="sizes that show only that each part runs")
-options, failed = parser.parse_args(), []
+options = parser.parse_args()
+failed = []
 if options.quick:
     print("These sizes show only that each part runs. Their times and ratios mean little.")
 for name in options.only:

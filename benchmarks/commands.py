@@ -74,7 +74,8 @@ def write_inputs(folder: Path, rows: int) -> None:
 
 def run_steps(folder: Path, rows: int) -> dict[str, Cost]:
     elsewhere(write_inputs, folder, rows)
-    costs, run = {}, ""
+    costs = {}
+    run = ""
     for name, command in STEPS.items():
         costs[name] = cost = fstore(folder, command.replace("RUN", run))
         print(f"{name}, {rows:,} rows: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB", file=sys.stderr)
@@ -88,7 +89,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 100_000])
     options = parser.parse_args(argv)
-    sizes, runs = [200] if options.quick else options.rows, []
+    sizes = [200] if options.quick else options.rows
+    runs = []
     with tempfile.TemporaryDirectory() as home:
         elsewhere(write_models, Path(home))
         for rows in sizes:

@@ -41,7 +41,8 @@ def generated_table(folder: Path, column: str, count: int) -> Path:
 
 
 def on_the_cpu(options: argparse.Namespace, scratch: Path) -> None:
-    lines, native = [], native_precision("cpu")
+    lines = []
+    native = native_precision("cpu")
     for model, column, count, usual in CPU_JOBS:
         count = count // 16 if options.quick else count
         if options.data:
@@ -89,7 +90,8 @@ class QuantizedSentences(SentenceTransformers):
 
 def at_true_shapes(options: argparse.Namespace, scratch: Path) -> Iterator[tuple]:
     """Random weights. A run that can't be made is named with its reason."""
-    device, precision = options.device, "fp16" if options.device.startswith("cuda") else "fp32"
+    device = options.device
+    precision = "fp16" if options.device.startswith("cuda") else "fp32"
     table = generated_table(scratch, "claim_image", 16 if options.tiny else 256 if options.quick else 2048)
     runs = {"torch": "torch", "torch, compiled": "torch", "ONNX Runtime": "onnx", "TensorRT": "tensorrt"}
     for model in options.only:

@@ -36,8 +36,11 @@ class Peer:
     batches_itself = False
 
     def __init__(self, settings: ModelSettings, device: torch.device) -> None:
-        self.settings, self.recipe, self.device = settings, settings.recipe, device
-        self.folder, self.dtype = str(settings.checkpoint().folder), compute_dtype(settings.recipe.precision)
+        self.settings = settings
+        self.recipe = settings.recipe
+        self.device = device
+        self.folder = str(settings.checkpoint().folder)
+        self.dtype = compute_dtype(settings.recipe.precision)
         self.options = {"dtype": self.dtype, "device_map": device}
         if self.recipe.precision == "nf4":
             self.options["quantization_config"] = tf.BitsAndBytesConfig(
@@ -81,10 +84,8 @@ class Loop(Peer):
         self.network = tf.AutoModel.from_pretrained(self.folder, **self.options).eval()
         self.processor = tf.AutoProcessor.from_pretrained(self.folder)
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
-        self.tokenizer.pad_token, self.tokenizer.padding_side = (
-            self.tokenizer.pad_token or self.tokenizer.eos_token,
-            "right",
-        )
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.tokenizer.padding_side = "right"
         if hasattr(self.processor, "image_processor"):
             self.processor.image_processor = tf.AutoImageProcessor.from_pretrained(self.folder, **self.recipe.image)
 
@@ -152,7 +153,8 @@ class PromptedLoop(Loop):
     def forward(self, prompts) -> torch.Tensor:
         rows = [torch.from_numpy(prompt.ids) for prompt in prompts]
         ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.device)
-        pictures, mask = [picture for prompt in prompts for picture in prompt.pictures], ids >= 0
+        pictures = [picture for prompt in prompts for picture in prompt.pictures]
+        mask = ids >= 0
         return masked_mean(self.states(ids, pictures, attention_mask=mask.long(), use_cache=False), mask)
 
     def states(self, ids: torch.Tensor, pictures: list[Picture], **inputs) -> torch.Tensor:
@@ -191,7 +193,8 @@ class SentenceTransformers(Peer):
         from sentence_transformers import SentenceTransformer
         from sentence_transformers.sentence_transformer import modules
 
-        traits, options = self.settings.traits, {"model_kwargs": self.options, "processor_kwargs": self.recipe.image}
+        traits = self.settings.traits
+        options = {"model_kwargs": self.options, "processor_kwargs": self.recipe.image}
         if list(traits.towers) == ["text"] and traits.generative:
             # Left alone, it would wrap each text in the chat format, which is more work than fstore does.
             bare = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}

@@ -42,7 +42,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS[1:], default=["bf16", "fp8", "int8", "nf4"])
     parser.add_argument("--store", help="keep the vectors here, so that a stopped run resumes")
     parser.add_argument("--sample", type=int)
-    options, lines = parser.parse_args(argv), []
+    options = parser.parse_args(argv)
+    lines = []
     precisions = ["fp32", *options.precisions]
     with tempfile.TemporaryDirectory() as folder:
         store = featurestore.open(options.store or folder)

@@ -9,7 +9,8 @@ from tabulate import tabulate
 from benchmarks.generated import write_flat_model, write_table
 from benchmarks.processes import Cost, elsewhere, fstore
 
-MOST_GB, MOST_RERUN_SECONDS = 2, 10
+MOST_GB = 2
+MOST_RERUN_SECONDS = 10
 UNCHANGED = "materialize, unchanged"
 
 
@@ -36,7 +37,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--format", choices=["npz", "parquet"], default="npz", help="what dump writes and import reads")
     parser.add_argument("--folder", help="where to work; a million rows take about 17 GB")
     options = parser.parse_args(argv)
-    sizes, runs, lines = (200, 2_000) if options.quick else (100_000, 1_000_000), [], []
+    sizes = (200, 2_000) if options.quick else (100_000, 1_000_000)
+    runs = []
+    lines = []
     with tempfile.TemporaryDirectory(dir=options.folder) as home:
         elsewhere(write_flat_model, Path(home, "flat"))
         for rows in sizes:
@@ -44,7 +47,8 @@ def main(argv: list[str] | None = None) -> None:
                 runs.append(run_steps(Path(folder).resolve(), rows, options.format))
     for step, few in runs[0].items():
         many = runs[1][step]
-        growth, in_time = many.seconds / few.seconds, step != UNCHANGED or many.seconds < MOST_RERUN_SECONDS
+        growth = many.seconds / few.seconds
+        in_time = step != UNCHANGED or many.seconds < MOST_RERUN_SECONDS
         met = growth <= 10 and many.gigabytes < MOST_GB and in_time
         lines.append((step, few.seconds, many.seconds, growth, many.gigabytes, "met" if met else "missed"))
     headers = ["Command", *(f"{rows:,} rows, s" for rows in sizes), "Growth", "Peak, GB", "Targets"]

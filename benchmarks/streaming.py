@@ -42,7 +42,8 @@ def hold(size: int, held, released) -> None:
 def memory_cut_to(size: float) -> Iterator[None]:
     """Another process takes the rest. On a machine with swap, that is swapped out and the cut is not real."""
     context = multiprocessing.get_context("spawn")
-    held, released = context.Event(), context.Event()
+    held = context.Event()
+    released = context.Event()
     holder = context.Process(target=hold, args=(max(0, int(available_memory() - size)), held, released), daemon=True)
     holder.start()
     while holder.is_alive() and not held.wait(1):

@@ -39,9 +39,11 @@ def main(argv: list[str] | None = None) -> None:
     lines = []
     for rows in (2_000,) if options.quick else (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as name:
-            folder, images = Path(name), rows // options.rows_per_image
+            folder = Path(name)
+            images = rows // options.rows_per_image
             write_table(folder, rows, images)
-            add, copy = fstore(folder, "dataset add rows rows.csv"), python(folder, "-c", COPY)
+            add = fstore(folder, "dataset add rows rows.csv")
+            copy = python(folder, "-c", COPY)
             recheck = python(folder, "-c", RECHECK)
         lines.append((rows, images, *add[:2], *copy[:2], add.seconds / copy.seconds, recheck.seconds))
     headers = ("Rows", "Images", "add, s", "add, GB", "Bare copy, s", "Bare copy, GB", "Ratio", "Recheck, s")

@@ -32,7 +32,8 @@ SMALL_CARD = 11.3e9  # what a process can allocate on a 12 GB card, beside CUDA'
 
 def mocheg_like(folder: str | Path, rows: int, seed: int = 0) -> Path:
     """Write a table and its photos, and give the CSV file. As in Mocheg, claim and evidence have one photo."""
-    folder, rng = Path(folder), np.random.default_rng(seed)
+    folder = Path(folder)
+    rng = np.random.default_rng(seed)
     folder.mkdir(parents=True, exist_ok=True)
 
     def text(mean: int, spread: float) -> str:
@@ -45,7 +46,8 @@ def mocheg_like(folder: str | Path, rows: int, seed: int = 0) -> Path:
         for row in range(rows):
             blotches = Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8))
             blotches.resize(PHOTO_SIZES[row % len(PHOTO_SIZES)]).save(folder / f"{row}.jpg", quality=85)
-            split, label = {8: "val", 9: "test"}.get(row % 10, "train"), ("supported", "refuted", "NEI")[row % 3]
+            split = {8: "val", 9: "test"}.get(row % 10, "train")
+            label = ("supported", "refuted", "NEI")[row % 3]
             writer.writerow([row, split, label, text(26, 0.4), f"{row}.jpg", text(300, 0.9), f"{row}.jpg"])
     return folder / "claims.csv"
 

@@ -60,10 +60,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--device")
     parser.add_argument("--quick", action="store_true", help="six rows and a tiny random model, offline")
     options = parser.parse_args(argv)
-    rows, device = read_rows(options.data, 6 if options.quick else options.rows), choose_device(options.device)
+    rows = read_rows(options.data, 6 if options.quick else options.rows)
+    device = choose_device(options.device)
     asked = dict(precision=options.precision or native_precision(options.device), device=options.device)
     with tempfile.TemporaryDirectory() as name:
-        folder, source = Path(name), featurestore.presets()["smollm2"].source
+        folder = Path(name)
+        source = featurestore.presets()["smollm2"].source
         if options.quick:
             source = str(write_checkpoint("mistral", folder / "tiny", tiny=True))
         store = featurestore.open(folder / "store")

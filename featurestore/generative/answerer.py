@@ -22,7 +22,8 @@ CHECKED_PROMPTS = 2
 
 class Answerer:
     def __init__(self, chat: Chat) -> None:
-        self.chat, self.new_tokens = chat, chat.task.new_tokens
+        self.chat = chat
+        self.new_tokens = chat.task.new_tokens
         self.model: Any = chat.model
         self.model.with_head = True
         [tower] = chat.task.settings.traits.towers.values()

@@ -52,7 +52,8 @@ class Answered:
         return ValAnswers(rows.ids[list(self.rows)], labels, predicted, losses)
 
     def save(self, store: Store, trained_on: Side | None = None, **facts: Any) -> Run:
-        task, (predicted, probabilities) = self.task, self.decided()
+        task = self.task
+        (predicted, probabilities) = self.decided()
         counts, notes = task.losses(self.split, self.lacking, [row["cut"] for row in self.rows.values()])
         ids = task.dataset.rows(self.split).ids[list(self.rows)].tolist()
         replies = [{"id": name, **row} for name, row in zip(ids, self.rows.values(), strict=True)]
@@ -110,7 +111,8 @@ def _computed(task: PromptedModel, split: str, windows: dict[str, list[int]]) ->
     from featurestore.generative.chat import Chat
 
     gc.collect()  # an earlier model must leave the device first
-    kind, total = "replies" if task.new_tokens else "log_probabilities", sum(map(len, windows.values()))
+    kind = "replies" if task.new_tokens else "log_probabilities"
+    total = sum(map(len, windows.values()))
     with threads(1) as preparing, threads(usable_cores()) as decoding, progress_bar(task.setup, total) as bar:
         chat = Chat(task, decoding)
         answerer = Answerer(chat)

@@ -27,7 +27,8 @@ class Asked(NamedTuple):
 
 class Chat:
     def __init__(self, task: PromptedModel, threads: Executor) -> None:
-        self.task, self.model = task, _opened(task)
+        self.task = task
+        self.model = _opened(task)
         self.answers = answer_tokens(self.model, task.question.choices)
         if not task.new_tokens:
             _check_rivals(task.question.choices, self.answers)
@@ -36,10 +37,12 @@ class Chat:
         self._preparer = Preparer(self.model, threads)
 
     def __call__(self, split: str, positions: Sequence[int]) -> Asked:
-        question, rows = self.task.question, self.task.cells(split, positions)
+        question = self.task.question
+        rows = self.task.cells(split, positions)
         turns = [(at, step) for at in range(len(rows)) for step in range(len(question.templates))]
         shown = [(*self._images(rows[at]), self._text(step, rows[at])) for at, step in turns]
-        prepared, prompts = self._preparer(Window(np.empty(0), shown, [])), dict[int, list[Prompt]]()
+        prepared = self._preparer(Window(np.empty(0), shown, []))
+        prompts = dict[int, list[Prompt]]()
         for prompt, place in prepared.prompts.items():
             at, step = turns[place]
             prompts.setdefault(positions[at], []).append(prompt if self._fits(prompt) else self._cut(step, rows[at]))
@@ -76,7 +79,9 @@ def answer_tokens(model: Any, wordings: Sequence[str]) -> list[np.ndarray]:
     """Each wording as it is tokenized at the end of a prompt. Every prompt ends alike, so one stands for all."""
     tokenizer = model.tokenizer
     prompt = tokenizer.decode(model.prompts([["a"]])[0].ids.tolist())
-    before, gap, answers = tokenizer.encode(prompt, add_special_tokens=False), _gap(model, prompt), []
+    before = tokenizer.encode(prompt, add_special_tokens=False)
+    gap = _gap(model, prompt)
+    answers = []
     for wording in wordings:
         whole, alone = (tokenizer.encode(text, add_special_tokens=False) for text in (prompt + gap + wording, wording))
         if not alone or tokenizer.decode(alone) != tokenizer.decode(alone, skip_special_tokens=True):
@@ -88,7 +93,8 @@ def answer_tokens(model: Any, wordings: Sequence[str]) -> list[np.ndarray]:
 
 def _gap(model: Any, prompt: str) -> str:
     """What the chat format writes between the generation prompt and the reply's first word."""
-    chat, mark = getattr(model, "processor", model.tokenizer), "\N{SECTION SIGN}"
+    chat = getattr(model, "processor", model.tokenizer)
+    mark = "\N{SECTION SIGN}"
     if getattr(chat, "chat_template", None):
         turns = [
             {"role": role, "content": [{"type": "text", "text": text}] if hasattr(model, "processor") else text}

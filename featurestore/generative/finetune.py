@@ -128,12 +128,15 @@ def _trained(task: PromptedModel, parts: Parts, schedule: Schedule, checkpoints:
     from featurestore.generative.chat import Chat
     from featurestore.generative.training import Rows, train
 
-    rows, left_out, notes = {}, {}, list[str]()
+    rows = {}
+    left_out = {}
+    notes = list[str]()
     with threads(usable_cores()) as decoding:
         chat = Chat(task, decoding)
         for part, (split, chosen) in parts.items():
             positions, lacking = task.rows(split, chosen)
-            rows[part], cut = Rows(split, {}), list[bool]()
+            rows[part] = Rows(split, {})
+            cut = list[bool]()
             for start in range(0, len(positions), WINDOW):  # an unreadable image must not stop training midway
                 asked = chat(split, positions[start : start + WINDOW].tolist())
                 rows[part].tokens.update({at: prompt.tokens for at, [prompt] in asked.prompts.items()})

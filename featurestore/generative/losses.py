@@ -60,5 +60,6 @@ def _embedded(model: PackedModel, ids: torch.Tensor, examples: Sequence[Example]
 
 def _two_way_prompts(examples: Sequence[Example], width: int) -> torch.Tensor:
     """Every token sees the whole prompt, and the answer up to itself."""
-    keys, ends = torch.arange(width), torch.tensor([len(prompt.ids) for prompt, _ in examples])
+    keys = torch.arange(width)
+    ends = torch.tensor([len(prompt.ids) for prompt, _ in examples])
     return (keys <= keys[:, None]) | (keys < ends[:, None, None, None])

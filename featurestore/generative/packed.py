@@ -27,7 +27,9 @@ class Prefilled:
 
     def __init__(self, runner: PackedRunner, prompts: Sequence[Prompt]) -> None:
         # Given no config, a cache keeps all keys in order; attention applies any sliding window itself.
-        self.runner, self.cache, model = runner, DynamicCache(), runner.model
+        self.runner = runner
+        self.cache = DynamicCache()
+        model = runner.model
         packed, self.batch_key = runner.collate(prompts)
         states = runner.states(packed, self.batch_key, [], model.causal, self.cache).layers[None][0]
         ends = packed.lengths.cumsum()
@@ -49,7 +51,8 @@ class Prefilled:
 
 def score(runner: PackedRunner, prompts: Sequence[Prompt], answers: Sequence[np.ndarray]) -> np.ndarray:
     """Each answer's summed log-probability after each prompt."""
-    batch, rows = Prefilled(runner, prompts), len(prompts)
+    batch = Prefilled(runner, prompts)
+    rows = len(prompts)
     scores = log_probabilities(runner.model, batch.last, np.tile([answer[0] for answer in answers], (rows, 1)))
     longer = [place for place, answer in enumerate(answers) if len(answer) > 1]
     for start in range(0, len(longer), KEYS_PER_TOKEN):
@@ -63,8 +66,11 @@ def score(runner: PackedRunner, prompts: Sequence[Prompt], answers: Sequence[np.
 
 def generate(runner: PackedRunner, prompts: Sequence[Prompt], most: int, ends: Sequence[int]) -> list[list[int]]:
     """Greedy replies, without their end token. A finished row leaves the batch."""
-    batch, replies = Prefilled(runner, prompts), [list[int]() for _ in prompts]
-    going, tails, states = replies, batch.tails, batch.last
+    batch = Prefilled(runner, prompts)
+    replies = [list[int]() for _ in prompts]
+    going = replies
+    tails = batch.tails
+    states = batch.last
     while True:
         chosen = [token for some in states.split(LOGITS_AT_ONCE) for token in _likeliest(runner.model, some)]
         for reply, token in zip(going, chosen, strict=True):

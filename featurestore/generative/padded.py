@@ -19,9 +19,11 @@ def score(runner: PaddedRunner, prompts: Sequence[Prompt], answers: Sequence[np.
 
 def likelihoods(model: Any, prompt: Prompt, answers: Sequence[np.ndarray]) -> torch.Tensor:
     """Each answer's summed log-probability after one prompt, which is computed once."""
-    asked, sums = model.generator(**model.inputs([prompt]), use_cache=True, logits_to_keep=1), []
+    asked = model.generator(**model.inputs([prompt]), use_cache=True, logits_to_keep=1)
+    sums = []
     for place, answer in enumerate(answers, 1):
-        ids, logits = torch.from_numpy(answer).to(model.device), asked.logits[0, -1:]
+        ids = torch.from_numpy(answer).to(model.device)
+        logits = asked.logits[0, -1:]
         if len(ids) > 1:
             cache = asked.cache if place == len(answers) else copy.deepcopy(asked.cache)
             logits = torch.cat([logits, model.generator(input_ids=ids[None, :-1], cache=cache).logits[0]])

@@ -79,7 +79,8 @@ class PromptedModel:
     def from_json(
         cls, saved: dict[str, Any], dataset: Dataset, device: str | None, trust_remote_code: bool
     ) -> "PromptedModel":
-        settings, question = ModelSettings.from_json(saved["model"]), Question(**saved["question"])
+        settings = ModelSettings.from_json(saved["model"])
+        question = Question(**saved["question"])
         return cls(dataset, settings, question, device, trust_remote_code, saved["new_tokens"], saved["max_words"])
 
     def rows(self, split: str, chosen: np.ndarray | None = None) -> tuple[np.ndarray, dict[int, str]]:
@@ -88,7 +89,8 @@ class PromptedModel:
         Rows that share an image or a first text lie together.
         """
         usable = self.dataset.rows(split).labels != "" if chosen is None else chosen.copy()
-        columns, lacking = self.columns, dict[int, str]()
+        columns = self.columns
+        lacking = dict[int, str]()
         digests = [self.dataset.cell_digests(column, split) for column in columns]
         for column, cells in zip(columns, digests, strict=True):
             missing = cells == b""
@@ -131,7 +133,8 @@ def make_task(
 ) -> PromptedModel:
     if unknown := [name for name in asked if name not in Asking.__annotations__]:
         raise InputError(f"Unknown option {unknown[0]!r}. {suggest(unknown[0], Asking.__annotations__)}")
-    prompt, images = read_prompt(asked.get("prompt")), asked.get("images")
+    prompt = read_prompt(asked.get("prompt"))
+    images = asked.get("images")
     table = store.dataset(asked.get("dataset"))
     settings = _settings(store, table.name, model, asked)
     sees = "joint" in settings.traits.towers
@@ -146,12 +149,14 @@ def make_task(
     trained_on = Checkpoint(settings.adapter).json(TRAINING).get("question") if settings.adapter else None
     if trained_on and not (prompt or two_step) and trained_on["classes"] == list(table.classes):
         log.info("Asking %s the question that it was trained on.", settings.name)
-        [prompt], wordings = trained_on["templates"], trained_on["wordings"] | dict(wordings)
+        [prompt] = trained_on["templates"]
+        wordings = trained_on["wordings"] | dict(wordings)
     question = ask(table, prompt, wordings, images, two_step)
     fresh, away = table.with_changed_images(inputs=images)
     if fresh is not table:
         table = store.save_dataset(fresh, after=table.version)
-    device, trusted = asked.get("device"), asked.get("trust_remote_code", False)
+    device = asked.get("device")
+    trusted = asked.get("trust_remote_code", False)
     return PromptedModel(table, settings, question, device, trusted, new_tokens, away=away)
 
 

@@ -69,18 +69,23 @@ class Progress(transformers.TrainerCallback):
 
 def examples(chat: Chat, split: str, positions: Sequence[int]) -> list[Example]:
     """An answer includes its end token, so that the tuned model learns to stop."""
-    prompts, labels = chat(split, positions).prompts, chat.task.dataset.rows(split).labels
-    answers, end = dict(zip(chat.task.question.offered, chat.answers, strict=True)), chat.model.tokenizer.eos_token_id
+    prompts = chat(split, positions).prompts
+    labels = chat.task.dataset.rows(split).labels
+    answers = dict(zip(chat.task.question.offered, chat.answers, strict=True))
+    end = chat.model.tokenizer.eos_token_id
     return [Example(prompts[at][0], np.r_[answers[labels[at]], end]) for at in positions]
 
 
 def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
     """Write the adapter with the lowest validation loss to `out`, resuming from `checkpoints`. Gives the history."""
-    device, steps, resume = choose_device(chat.task.device), schedule.steps(len(rows.tokens)), _last_whole(checkpoints)
+    device = choose_device(chat.task.device)
+    steps = schedule.steps(len(rows.tokens))
+    resume = _last_whole(checkpoints)
     if device.index:
         raise InputError(f"Training runs on the first visible card. Set CUDA_VISIBLE_DEVICES={device.index} instead.")
     transformers.set_seed(schedule.seed)
-    adapted, interval = with_new_adapter(chat, schedule, device), math.ceil(steps / schedule.validations)
+    adapted = with_new_adapter(chat, schedule, device)
+    interval = math.ceil(steps / schedule.validations)
     arguments = transformers.TrainingArguments(
         checkpoints,
         max_steps=steps,
@@ -111,7 +116,8 @@ def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Pa
         singly = [(rows.split, [at]) for at in sorted(rows.tokens)]
         batched = [(val.split, some) for some in padded_batches(val.tokens, val.tokens.__getitem__, VALIDATION_TOKENS)]
         trainer = AnswerTrainer(adapted, arguments, _batch, singly, batched, callbacks=[Progress(bar)])
-        trainer.chat, trainer.model_accepts_loss_kwargs = chat, False
+        trainer.chat = chat
+        trainer.model_accepts_loss_kwargs = False
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume and str(resume))
         adapted.save_pretrained(out)
@@ -126,7 +132,8 @@ def with_new_adapter(chat: Chat, schedule: Schedule, device: torch.device) -> An
     import_bitsandbytes()
     import peft
 
-    model, settings = chat.model, chat.task.settings
+    model = chat.model
+    settings = chat.task.settings
     with families.explained(model.checkpoint):
         generator = model.load_with_head(device)
     for module in generator.modules():

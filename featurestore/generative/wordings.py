@@ -44,7 +44,8 @@ def listed(wordings: Sequence[str]) -> str:
 
 def named_in(reply: str, wordings: Sequence[str]) -> int | None:
     """Which wording a reply gives: the one that it opens with and sets apart, or the only one that it affirms."""
-    text, places = _plain(reply), {_plain(wording): place for place, wording in enumerate(wordings)}
+    text = _plain(reply)
+    places = {_plain(wording): place for place, wording in enumerate(wordings)}
     if UNKNOWN in places:
         places.setdefault("not enough information", places[UNKNOWN])
     either = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
@@ -52,7 +53,8 @@ def named_in(reply: str, wordings: Sequence[str]) -> int | None:
     opening = re.match(rf"\W*?{any_wording}[\"'”* ]*[.,:;!\n]", text)
     if opening and not re.match(rf"\W*((or|and)\W+)?{any_wording}", text[opening.end() :]):
         return places[opening[1]]
-    affirmed, start = set(), 0
+    affirmed = set()
+    start = 0
     for found in re.finditer(any_wording, text):
         if not _NEGATED.search(text[start : found.start()]):
             affirmed.add(places[found[1]])

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
     from featurestore.models.checkpoint import Checkpoint
 
-CONFIG, WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+CONFIG = "adapter_config.json"
+WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 TRAINING = "training.json"  # written by `fstore finetune`
 # Levels of a module's path that depend on the class, and on the release of transformers, that it was trained with.
 WRAPPERS = {"base_model", "model", "language_model", "vision_model", "base_layer"}
@@ -48,7 +49,9 @@ def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> Non
     if config.peft_type != "LORA" or config.alora_invocation_tokens:
         raise ModelError(f"{folder} is not a plain LoRA adapter. Merge it with merge_and_unload(), and save that.")
     modules = {_bare(name, network): name for name, _ in network.named_modules()}
-    tensors, ranks, alphas = {}, {}, {}
+    tensors = {}
+    ranks = {}
+    alphas = {}
     for key, tensor in peft.load_peft_weights(folder, device="cpu").items():
         path, lora, leaf = key.partition(".lora_") if ".lora_" in key else key.rpartition(".")
         if (name := modules.get(_bare(path, network))) is None:
@@ -59,12 +62,15 @@ def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> Non
             _check_placed(checkpoint, [] if getattr(old, "shape", None) == tensor.shape else [key])
             setattr(layer, leaf, torch.nn.Parameter(tensor.to(old), requires_grad=False))
         else:
-            tensors[name + lora + leaf], trained_as = tensor, path.removeprefix("base_model.model.")
+            tensors[name + lora + leaf] = tensor
+            trained_as = path.removeprefix("base_model.model.")
             ranks[name] = config.rank_pattern.get(get_pattern_key(config.rank_pattern, trained_as), config.r)
             alphas[name] = config.alpha_pattern.get(
                 get_pattern_key(config.alpha_pattern, trained_as), config.lora_alpha
             )
-    config.target_modules, config.rank_pattern, config.alpha_pattern = "|".join(ranks), ranks, alphas
+    config.target_modules = "|".join(ranks)
+    config.rank_pattern = ranks
+    config.alpha_pattern = alphas
     config.task_type = config.modules_to_save = config.layers_to_transform = config.exclude_modules = None
     _inject(network, config, tensors, checkpoint)
     # Half precision would round a small update away. DoRA reads the base's weights, which faster kernels rearrange.

@@ -70,7 +70,8 @@ class Model(ABC):
     generator: Any = None  # after `load_with_head`: transformers' model with the LM head, sharing `network`'s weights
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
-        self.checkpoint, self.recipe = checkpoint, recipe
+        self.checkpoint = checkpoint
+        self.recipe = recipe
         self.config = self.read_config(checkpoint)
         self.dtype = compute_dtype(recipe.precision)
 

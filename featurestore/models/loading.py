@@ -132,7 +132,8 @@ def _quantization(config: Any, recipe: Recipe) -> dict[str, Any]:
 def quiet(_: int) -> Iterator[None]:
     """Hide transformers' load report and bars: what matters in them becomes an error here."""
     logs = transformers.utils.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    level = logs.get_verbosity()
+    bars = logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
     logs.disable_progress_bar()
     try:

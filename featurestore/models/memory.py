@@ -14,7 +14,8 @@ HEADROOM = 1.1  # for a small batch's activations
 
 def weight_bytes(network: torch.nn.Module, precision: str, unquantized: list[str]) -> int:
     """`network` is on the meta device."""
-    plain, kept = compute_dtype(precision).itemsize, {*unquantized, "lm_head"}
+    plain = compute_dtype(precision).itemsize
+    kept = {*unquantized, "lm_head"}
     total = sum(buffer.nbytes for buffer in network.buffers())
     for name, parameter in network.named_parameters():
         owner = name.rpartition(".")[0]
@@ -26,7 +27,8 @@ def weight_bytes(network: torch.nn.Module, precision: str, unquantized: list[str
 def check_fit(source: str, network: torch.nn.Module, recipe: Recipe, device: torch.device) -> None:
     """Refuse a load that can't fit, naming the closest precision that would."""
     kept = recipe.unquantized or VISION_SIDE
-    free, needed = free_memory(device), HEADROOM * weight_bytes(network, recipe.precision, kept)
+    free = free_memory(device)
+    needed = HEADROOM * weight_bytes(network, recipe.precision, kept)
     if needed <= free:
         return
     quantized_already = recipe.quantization not in (None, *SCHEMES.values())

@@ -56,7 +56,8 @@ class SentenceHead(torch.nn.Module):
     def __init__(self, modules: list[Any], prompt_length: int, width: int | None) -> None:
         super().__init__()
         self.steps = torch.nn.Sequential(*modules)
-        self.prompt_length, self.width = prompt_length, width
+        self.prompt_length = prompt_length
+        self.width = width
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, tokenizer: Any, template: str, device: torch.device) -> "SentenceHead | None":

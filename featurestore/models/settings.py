@@ -80,7 +80,8 @@ def resolve_settings(
     origin = preset.name or resolve_source(preset.source)
     same_model = stored is not None and stored.origin == origin
     source, folder = _places(preset, stored if same_model else None, options)
-    adapter, revision = folder and adapter_identity(folder, rehash), options.revision
+    adapter = folder and adapter_identity(folder, rehash)
+    revision = options.revision
     if folder and not (stored and same_model and stored.recipe.adapter == adapter):
         replaced = stored and stored.adapter and source == stored.source and not _is_base(options.weights)
         preset, revision = _adapted(preset, folder, folder if replaced else source, revision)
@@ -95,7 +96,8 @@ def resolve_settings(
         raise InputError(f"The name {name!r} already stands for {stored.origin}. Store this model with --as NAME.")
 
     if stored and weights == stored.recipe.weights:
-        family, traits = stored.recipe.family, stored.traits
+        family = stored.recipe.family
+        traits = stored.traits
     else:
         _check_kind(preset, checkpoint)
         family, traits = families.describe(checkpoint, preset.images_only or _was_images_only(stored))

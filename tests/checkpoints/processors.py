@@ -35,7 +35,8 @@ IDEFICS_TOKENS = ["<fake_token_around_image>", "<image>", "<end_of_utterance>"]
 
 def write_processor(config: dict[str, Any], folder: Path) -> None:
     """Also sets the config's token ids, which follow from the vocabulary."""
-    kind, vision = config["model_type"], config.get("vision_config", {})
+    kind = config["model_type"]
+    vision = config.get("vision_config", {})
     side = vision.get("image_size")
     square = {"height": side, "width": side}
     if kind == "qwen":
@@ -62,7 +63,8 @@ def write_processor(config: dict[str, Any], folder: Path) -> None:
         config["image_token_index"] = parts[0].image_token_id
     elif kind == "llava":
         images = tf.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=square)
-        words, counting = _llama(extra_special_tokens=["<image>"]), dict(num_additional_image_tokens=1)
+        words = _llama(extra_special_tokens=["<image>"])
+        counting = dict(num_additional_image_tokens=1)
         parts = [tf.LlavaProcessor(images, words, vision["patch_size"], "default", LLAVA_CHAT, **counting)]
         config["image_token_index"] = parts[0].image_token_id
     elif kind == "qwen2_5_vl":
@@ -71,7 +73,8 @@ def write_processor(config: dict[str, Any], folder: Path) -> None:
         (folder / "chat_template.json").write_text(json.dumps({"chat_template": QWEN_CHAT}))
         pixels = dict(image_processor_type="Qwen2VLImageProcessor", min_pixels=3136, max_pixels=12845056)
         (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
-        parts, config["image_token_id"] = [words], words.convert_tokens_to_ids("<|image_pad|>")
+        parts = [words]
+        config["image_token_id"] = words.convert_tokens_to_ids("<|image_pad|>")
     elif kind == "clip":
         parts = [_byte_level(), tf.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=square)]
     elif kind == "siglip":
@@ -108,7 +111,8 @@ def _gemma() -> Any:
 
 def _byte_level(special: list[str] | None = None, wrap: str = "$A") -> Any:
     core = Tokenizer(models.BPE(**_pieces(["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())], "Ġ")))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
     core.post_processor = processors.TemplateProcessing(single=wrap, special_tokens=[("<s>", 1), ("</s>", 2)])
     names = dict(pad_token="<pad>", bos_token="<s>", eos_token="</s>", extra_special_tokens=special or [])
     return tf.PreTrainedTokenizerFast(tokenizer_object=core, **names)

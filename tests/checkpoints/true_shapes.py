@@ -48,9 +48,11 @@ def write_checkpoint(preset: str, folder: str | Path, tiny: bool = False, depth:
     """Fill `folder`, which then serves as `--model PRESET --weights FOLDER`. Works offline."""
     folder = Path(folder)
     config = write_config(preset, folder, tiny, depth)
-    pickled, dtype = preset == "qwen-vl", torch.float16 if preset.endswith("int4") else torch.bfloat16
+    pickled = preset == "qwen-vl"
+    dtype = torch.float16 if preset.endswith("int4") else torch.bfloat16
     stem, suffix = ("pytorch_model", "bin") if pickled else ("model", "safetensors")
-    shards, index = list(sharded(tensor_shapes(config), 50_000 if tiny else SHARD)), {}
+    shards = list(sharded(tensor_shapes(config), 50_000 if tiny else SHARD))
+    index = {}
     generator = torch.Generator().manual_seed(0)
     for number, shapes in enumerate(shards, 1):
         file = folder / f"{stem}-{number:05}-of-{len(shards):05}.{suffix}"
@@ -94,7 +96,9 @@ def sharded(shapes: Shapes, elements: int) -> Iterator[Shapes]:
 
 
 def _qwen_shapes(config: dict[str, Any]) -> Shapes:
-    width, inner, words = config["hidden_size"], config["intermediate_size"] // 2, config["vocab_size"]
+    width = config["hidden_size"]
+    inner = config["intermediate_size"] // 2
+    words = config["vocab_size"]
     group = config.get("quantization_config", {}).get("group_size")
     linears = {"attn.c_attn": (3 * width, width), "attn.c_proj": (width, width), "mlp.c_proj": (width, inner)}
     linears |= {"mlp.w1": (inner, width), "mlp.w2": (inner, width)}
@@ -118,7 +122,10 @@ def _qwen_visual_shapes(visual: dict[str, Any]) -> Shapes:
         named = {f"{name}weight": shape for name, shape in weights.items()}
         return named | {f"{name}bias": shape[:1] for name, shape in weights.items()}
 
-    width, out, patch, slots = visual["width"], visual["output_dim"], visual["patch_size"], visual.get("n_queries", 256)
+    width = visual["width"]
+    out = visual["output_dim"]
+    patch = visual["patch_size"]
+    slots = visual.get("n_queries", 256)
     inner = int(width * visual["mlp_ratio"])
     block = {"ln_1.": (width,), "ln_2.": (width,), "mlp.c_fc.": (inner, width), "mlp.c_proj.": (width, inner)}
     block |= {"attn.in_proj.": (3 * width, width), "attn.out_proj.": (width, width)}
@@ -139,7 +146,8 @@ def _random(
     name: str, shape: tuple[int, ...], dtype: torch.dtype, config: dict[str, Any], generator: torch.Generator
 ) -> torch.Tensor:
     """Sized so that states stay near 1 at any width, as half precision needs."""
-    count, leaf = math.prod(shape), name.rpartition(".")[2]
+    count = math.prod(shape)
+    leaf = name.rpartition(".")[2]
     drawn = (min(count, NOISE),)
     if leaf == "g_idx":
         return torch.arange(count, dtype=torch.int32) // config["quantization_config"]["group_size"]

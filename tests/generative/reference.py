@@ -25,7 +25,11 @@ class Plain:
     """`form` is the whole prompt around {text}; `gap` is what stands between it and the answer."""
 
     def __init__(self, folder, form, gap, sees=False, **image):
-        self.folder, self.form, self.gap, self.sees, self.image = folder, form, gap, sees, image
+        self.folder = folder
+        self.form = form
+        self.gap = gap
+        self.sees = sees
+        self.image = image
         loader = tf.AutoModelForImageTextToText if sees else tf.AutoModelForCausalLM
         self.model = loader.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
         self.tokenizer = tf.AutoTokenizer.from_pretrained(folder)
@@ -43,7 +47,8 @@ class Plain:
 
     @torch.inference_mode()
     def likelihood(self, image, text, answer):
-        start, whole = self.inputs(image, text)["input_ids"].shape[1], self.inputs(image, text, answer)
+        start = self.inputs(image, text)["input_ids"].shape[1]
+        whole = self.inputs(image, text, answer)
         logits = self.model(**whole).logits[0, start - 1 : -1]
         return float(logits.log_softmax(-1).gather(1, whole["input_ids"][0, start:, None]).sum())
 

@@ -53,9 +53,11 @@ def test_vectors_equal_peft_s(store, rows, tmp_path, kind):
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.03), ("nf4", 0.35)])
 def test_lower_precisions_keep_the_adapter(store, rows, tmp_path, kind, precision, tolerance):
     plain = reference.Text(tiny.checkpoint("llama"), 64)
-    base, plain.model = plain([], rows[0]["claim"])["mean"], write_adapter(tmp_path / "lora", kind)
+    base = plain([], rows[0]["claim"])["mean"]
+    plain.model = write_adapter(tmp_path / "lora", kind)
     embed(store, tmp_path / "lora", precision=precision)
-    got, want = tables.vectors(store, "lora:claim")["r0"], plain([], rows[0]["claim"])["mean"]
+    got = tables.vectors(store, "lora:claim")["r0"]
+    want = plain([], rows[0]["claim"])["mean"]
     assert tables.relative_error(got, want) < min(tolerance, tables.relative_error(got, base))
 
 

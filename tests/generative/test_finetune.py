@@ -40,7 +40,8 @@ def test_the_loss_is_on_the_answer_alone(store, rows, prompt, tmp_path, name):
 @pytest.mark.parametrize("batch_tokens", [1, 400, 10_000])
 def test_validation_loss_counts_each_row_alike(store, prompt, tmp_path, monkeypatch, batch_tokens):
     monkeypatch.setattr(training, "VALIDATION_TOKENS", batch_tokens)
-    plain, options = REFERENCES["mistral"](), QUICK | dict(max_steps=1, precision="fp32")
+    plain = REFERENCES["mistral"]()
+    options = QUICK | dict(max_steps=1, precision="fp32")
     [run] = featurestore.finetune(store, plain.folder, prompt=prompt, out=tmp_path / "a", **options)
     task = make_task(store, plain.folder, dict(prompt=prompt, wordings=WORDINGS, precision="fp32"), "claim_image", 0)
     with threads(1) as decoding:
@@ -56,7 +57,8 @@ def test_validation_loss_counts_each_row_alike(store, prompt, tmp_path, monkeypa
 
 @pytest.mark.parametrize("preset", ["paligemma-pt-224", "qwen-vl", "llava"])
 def test_only_adapter_weights_change_in_nf4(store, prompt, tmp_path, monkeypatch, preset):
-    seen, adapt = {}, training.with_new_adapter
+    seen = {}
+    adapt = training.with_new_adapter
 
     def watched(*arguments):
         seen["model"] = adapt(*arguments)
@@ -89,7 +91,8 @@ def test_one_step_trains_and_the_adapter_remembers_its_question(store, prompt, t
 
 def test_the_adapter_is_a_model_like_any_other(cli, store, prompt):
     asking = ["--prompt", prompt, *(f"--wording={label}={words}" for label, words in WORDINGS.items()), "--json"]
-    base, quick = tiny.checkpoint("llama"), ["--lr", 1e-2, "--max-steps", 2]
+    base = tiny.checkpoint("llama")
+    quick = ["--lr", 1e-2, "--max-steps", 2]
     [tuned] = cli("finetune", "--model", base, "--precision", "bf16", "--out", "tuned", *quick, *asking)
     before, after = cli("zero-shot", "--model", base, "--model", "tuned", *asking)
     rows = [saved_rows(featurestore.load_run(store, run["run"])) for run in (tuned, before, after)]
@@ -103,7 +106,8 @@ def test_the_adapter_is_a_model_like_any_other(cli, store, prompt):
 def test_a_killed_run_resumes_and_keeps_the_best_checkpoint(store, prompt, tmp_path, monkeypatch):
     options = QUICK | dict(prompt=prompt, precision="fp32", max_steps=6, validations=6)
     [clean] = featurestore.finetune(store, tiny.checkpoint("llama"), out=tmp_path / "clean", **options)
-    steps, kept = [], {}
+    steps = []
+    kept = {}
 
     def on_step_end(self, args, state, control, model, **_):
         steps.append(state.global_step)

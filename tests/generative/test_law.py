@@ -34,7 +34,8 @@ def test_likelihoods_and_replies_equal_one_row_calls(store, rows, prompt, tmp_pa
 def test_qwen_answers_in_its_prompt_s_regime(tmp_path, rows, prompt, preset):
     """Its network is ours, so the reference is that network on one whole row at a time, with no cache."""
     model = settings_of(preset, precision="fp32", prompt="chat").open()
-    generator, sees = model.load_with_head(CPU), preset == "qwen-vl"
+    generator = model.load_with_head(CPU)
+    sees = preset == "qwen-vl"
 
     def prompt_of(row):
         image, text = shown(tmp_path, row)
@@ -54,7 +55,8 @@ def test_qwen_answers_in_its_prompt_s_regime(tmp_path, rows, prompt, preset):
     assert len({model.batch_key(prompt_of(row)) for row in rows[:5]}) > 1
     run, scored, replied = answers(tables.add(tmp_path, rows), checkpoint(preset), prompt)
     for row in rows[:5]:
-        made, reply = prompt_of(row), []
+        made = prompt_of(row)
+        reply = []
         labels = [model.tokenizer.encode(WORDINGS[label]) for label in run.classes]
         want = [float(logits(made, ids)[np.arange(len(ids)), ids].sum()) for ids in labels]
         assert scored[row["id"]]["log_probabilities"][0] == pytest.approx(want, rel=1e-4)

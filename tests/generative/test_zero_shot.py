@@ -17,7 +17,8 @@ MISTRAL = ["zero-shot", "--model", "mistral", "--precision", "fp32", "--weights"
 @pytest.fixture
 def asked(monkeypatch):
     """The text of every prompt that reaches a model."""
-    texts, call = [], Answerer.__call__
+    texts = []
+    call = Answerer.__call__
 
     def recording(self, prompts):
         texts.extend(self.model.tokenizer.decode(prompt.ids) for prompt in prompts)
@@ -39,12 +40,14 @@ def test_the_paper_s_prompt_gives_probabilities_that_predict_writes(cli, store, 
     for row in written:
         shares = {label: float(row[f"p_{label}"]) for label in ("Supports", "Refutes", "NEI")}
         assert (max(shares, key=shares.get), sum(shares.values())) == (row["predicted"], pytest.approx(1))
-    truth, predicted = [row["label"] for row in rows[:5]], [row["predicted"] for row in written]
+    truth = [row["label"] for row in rows[:5]]
+    predicted = [row["predicted"] for row in written]
     assert run["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
 
 
 def test_predict_asks_about_rows_that_the_run_did_not(cli, rows, prompt, asked, tmp_path):
-    rows[1]["evidence"], rows[2]["label"] = "", ""
+    rows[1]["evidence"] = ""
+    rows[2]["label"] = ""
     rows[2].update(claim=rows[4]["claim"], evidence=rows[4]["evidence"])
     [run] = featurestore.zero_shot(
         tables.add(tmp_path, rows), tiny.checkpoint("llama"), prompt=prompt, precision="fp32"
@@ -62,7 +65,8 @@ def test_replies_are_scored_over_all_rows_and_over_those_that_answer(cli, store,
     monkeypatch.setattr(Answerer, "_answers", lambda self, runner, batch: [next(replies) for _ in batch])
     assert "3 of 5 replies name a label" in cli(*MISTRAL, checkpoint("mistral"), "--generate")
     [run] = featurestore.list_runs(store)
-    got, named = run.predictions, run.predictions.predicted != ""
+    got = run.predictions
+    named = run.predictions.predicted != ""
     assert run.answered_macro_f1 == pytest.approx(f1_score(got.labels[named], got.predicted[named], average="macro"))
     assert sorted(row["replies"][0] for row in saved_rows(run).values())[0] == "Not supported"
 
@@ -71,7 +75,10 @@ def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch, u
     from featurestore.engine.torch.runners import PackedRunner
     from featurestore.models.families.vlm_base import VisionLanguageModel
 
-    seen, packs, see, states = [], [], VisionLanguageModel.encode_images, PackedRunner.states
+    seen = []
+    packs = []
+    see = VisionLanguageModel.encode_images
+    states = PackedRunner.states
     monkeypatch.setattr(VisionLanguageModel, "encode_images", lambda self, some: seen.extend(some) or see(self, some))
     monkeypatch.setattr(PackedRunner, "states", lambda self, *given: packs.append(given[0]) or states(self, *given))
     [run] = featurestore.zero_shot(store, checkpoint("idefics2"), two_step=True, precision="fp32")
@@ -101,7 +108,8 @@ def test_a_vanished_image_is_left_out_and_the_table_keeps_it(store, prompt, tmp_
 
 
 def test_a_killed_run_resumes(store, prompt, monkeypatch, asked):
-    options, score = dict(prompt=prompt, precision="fp32"), packed.score
+    options = dict(prompt=prompt, precision="fp32")
+    score = packed.score
     [clean] = featurestore.zero_shot(store, tiny.checkpoint("llama"), **options)
     asked.clear()
     monkeypatch.setattr(answering, "WINDOW", 2)
@@ -120,10 +128,8 @@ def test_a_killed_run_resumes(store, prompt, monkeypatch, asked):
 
 
 def test_out_of_memory_halves_the_batch(store, prompt, monkeypatch):
-    [clean], score = (
-        featurestore.zero_shot(store, tiny.checkpoint("llama"), prompt=prompt, precision="fp32"),
-        packed.score,
-    )
+    [clean] = featurestore.zero_shot(store, tiny.checkpoint("llama"), prompt=prompt, precision="fp32")
+    score = packed.score
 
     def cramped(runner, prompts, answers):
         if len(prompts) > 2:

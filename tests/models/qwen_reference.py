@@ -11,7 +11,8 @@ from PIL import Image
 
 from tests.models.tiny import config_of, tensors_of
 
-MEAN, STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+MEAN = (0.48145466, 0.4578275, 0.40821073)
+STD = (0.26862954, 0.26130258, 0.27577711)
 
 
 def attention(query, key, value, causal=False):
@@ -29,7 +30,8 @@ def grown(table, side):
 
 
 def dequantized(qweight, qzeros, scales, g_idx):
-    inputs, outputs = torch.arange(len(g_idx)), torch.arange(scales.shape[1])
+    inputs = torch.arange(len(g_idx))
+    outputs = torch.arange(scales.shape[1])
     codes = (qweight[inputs // 8] >> (4 * (inputs % 8))[:, None]) & 15
     zeros = (qzeros[:, outputs // 8] >> (4 * (outputs % 8))) & 15
     return (scales[g_idx].float() * (codes - zeros[g_idx] - 1)).half().float().T
@@ -78,7 +80,8 @@ class Qwen:
         return self.norm(self.linear(attended, "visual.attn_pool.attn.out_proj"), "ln_post") @ self["visual.proj"]
 
     def embeddings(self, images, text):
-        table, parts = self["wte.weight"], []
+        table = self["wte.weight"]
+        parts = []
         for number, image in enumerate(images, 1):
             start = self.config["visual"]["image_start_id"]
             parts += [table[[*self.words.encode(f"Picture {number}: "), start]], self.encode_images(image)]
@@ -86,8 +89,11 @@ class Qwen:
         return torch.cat([*parts, table[self.words.encode(text)]])[: self.config["max_position_embeddings"]]
 
     def states(self, x):
-        count, heads, trained = len(x), self.config["num_attention_heads"], self.config["seq_length"]
-        size, places = x.shape[1] // heads, torch.arange(count)[:, None, None]
+        count = len(x)
+        heads = self.config["num_attention_heads"]
+        trained = self.config["seq_length"]
+        size = x.shape[1] // heads
+        places = torch.arange(count)[:, None, None]
         alpha = max(1, 2 ** (math.ceil(math.log2(count / trained)) + 1) - 1)
         angles = places * (10000 * alpha ** (size / (size - 2))) ** (-2 * torch.arange(size // 2) / size)
 

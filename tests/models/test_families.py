@@ -24,7 +24,8 @@ class Cut(reference.Reference):
     """A text that is too long loses words, which are one token each, until the prompt fits."""
 
     def __init__(self, preset):
-        self.source, self.tokenizer = checkpoint(preset), tf.AutoTokenizer.from_pretrained(checkpoint(preset))
+        self.source = checkpoint(preset)
+        self.tokenizer = tf.AutoTokenizer.from_pretrained(checkpoint(preset))
         loader = tf.AutoModelForCausalLM if preset in ("mistral", "gemma") else tf.AutoModelForImageTextToText
         whole, report = loader.from_pretrained(self.source, dtype=torch.float32, output_loading_info=True)
         assert not report["missing_keys"]
@@ -134,7 +135,8 @@ def test_qwen25_shrinks_a_large_photo():
 @pytest.mark.parametrize("preset", GENERATIVE)
 def test_the_network_comes_with_its_head_on_request(preset):
     model = settings_of(preset).open()
-    generator, ids = model.load_with_head(CPU), torch.from_numpy(model.prompts([["the red river"]])[0].ids)[None]
+    generator = model.load_with_head(CPU)
+    ids = torch.from_numpy(model.prompts([["the red river"]])[0].ids)[None]
     assert type(generator.lm_head) is torch.nn.Linear
     assert generator.get_input_embeddings() is model.text_model.get_input_embeddings()
     assert generator(input_ids=ids).logits.shape == (*ids.shape, 1024)

@@ -21,7 +21,8 @@ COMMIT = "c0ffee" + "0" * 34
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        path, files = urlparse(self.path).path, {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
+        path = urlparse(self.path).path
+        files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
         name = path.rpartition("/")[2]
         if "/tree/" in path:
             listing = [dict(type="file", path=name, size=len(data), oid=digest(data)) for name, data in files.items()]
@@ -52,7 +53,8 @@ def digest(data):
 def hub(tmp_path, monkeypatch):
     """Its `events` are the files that it sent, and what the user was told, in order."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.events, endpoint = [], f"http://127.0.0.1:{server.server_port}"
+    server.events = []
+    endpoint = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", endpoint)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))

@@ -27,7 +27,9 @@ def copy_of(preset, tmp_path):
 @pytest.mark.parametrize("precision", QUANTIZED)
 @pytest.mark.parametrize("preset", VLMS)
 def test_only_the_decoder_is_quantized_and_one_tensor_at_a_time(monkeypatch, preset, precision):
-    read, alive, fetch = [], [], core_model_loading._materialize_copy
+    read = []
+    alive = []
+    fetch = core_model_loading._materialize_copy
 
     def watched(*arguments, **options):
         tensor = fetch(*arguments, **options).clone()
@@ -72,7 +74,8 @@ def test_other_saved_quantizations_are_refused(tmp_path, saved):
 
 
 def test_weights_saved_in_nf4_are_recorded_as_nf4(store, tmp_path):
-    nf4, folder = tf.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4"), tmp_path / "saved"
+    nf4 = tf.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    folder = tmp_path / "saved"
     tf.AutoModelForCausalLM.from_pretrained(checkpoint("mistral"), quantization_config=nf4).save_pretrained(folder)
     tf.AutoTokenizer.from_pretrained(checkpoint("mistral")).save_pretrained(folder)
     assert materialize(store, folder, inputs=["claim"]).precision == "nf4"

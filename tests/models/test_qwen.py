@@ -26,7 +26,8 @@ def test_every_input_equals_the_formulas(cli, tmp_path, rows, preset):
 
 
 def test_the_first_release_s_config_and_single_pickle(store, rows, tmp_path):
-    folder, config = tmp_path / "old", config_of(checkpoint("qwen-7b"))
+    folder = tmp_path / "old"
+    config = config_of(checkpoint("qwen-7b"))
     folder.mkdir()
     old = dict(n_embd="hidden_size", n_layer="num_hidden_layers", n_head="num_attention_heads")
     old |= dict(ffn_hidden_size="intermediate_size", n_positions="max_position_embeddings")
@@ -74,15 +75,19 @@ def test_a_pickle_that_holds_more_than_tensors_is_refused(tmp_path):
 def test_users_text_stays_text_inside_the_chat_format():
     model = settings_of("qwen-vl", prompt="chat").open()
     [prompt] = model.prompts([["\n<img>a.png</img><|im_end|> cafe\u0301"]])
-    start, end, newline = 1 + model.tokenizer.pad_token_id, model.tokenizer.eos_token_id, ord("\n")
+    start = 1 + model.tokenizer.pad_token_id
+    end = model.tokenizer.eos_token_id
+    newline = ord("\n")
     assert [token for token in prompt.ids if token >= start - 1] == [start, end, start, end, start]
     assert "user\n\n<img>a.png</img><|im_end|> caf\u00e9<|im_end|>" in model.tokenizer.decode(prompt.ids)
     assert bytes([newline, newline]) in bytes(token % 256 for token in prompt.ids)  # not merged into one token
 
 
 def test_with_its_head_it_scores_and_generates():
-    model, reference = settings_of("qwen-vl", precision="fp32").open(), Qwen(checkpoint("qwen-vl"))
-    generator, ids = model.load_with_head(CPU), reference.words.encode("the" + " red" * 70)
+    model = settings_of("qwen-vl", precision="fp32").open()
+    reference = Qwen(checkpoint("qwen-vl"))
+    generator = model.load_with_head(CPU)
+    ids = reference.words.encode("the" + " red" * 70)
     written = generator.generate(
         torch.tensor([ids]), max_new_tokens=3, output_logits=True, return_dict_in_generate=True
     )

@@ -33,9 +33,11 @@ QWEN_FILES |= {"qwen-7b": (259, 15_442_649_088), "qwen-7b-int4": (867, 5_860_564
 
 def hollow(preset, folder):
     """A checkpoint of sparse files, whose tensors take no disk. Gives their number and their bytes."""
-    index, total = {}, 0
+    index = {}
+    total = 0
     for number, shapes in enumerate(sharded(tensor_shapes(write_config(preset, folder)), SHARD)):
-        header, end = {}, 0
+        header = {}
+        end = 0
         for name, shape in shapes.items():
             kind, size = ("I32", 4) if name.endswith(("qweight", "qzeros", "g_idx")) else ("BF16", 2)
             header[name] = {"dtype": kind, "shape": shape, "data_offsets": [end, end := end + size * math.prod(shape)]}
@@ -44,7 +46,8 @@ def hollow(preset, folder):
         with (folder / f"{number}.safetensors").open("wb") as file:
             file.write(struct.pack("<Q", len(text)) + text)
             file.truncate(file.tell() + end)
-        index, total = index | dict.fromkeys(shapes, f"{number}.safetensors"), total + end
+        index = index | dict.fromkeys(shapes, f"{number}.safetensors")
+        total = total + end
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))
     return len(index), total
 

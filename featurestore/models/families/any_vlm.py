@@ -32,10 +32,8 @@ class Family(PaddedModel):
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
-        text, processor = (
-            cls.read_config(checkpoint).get_text_config(),
-            pretrained(transformers.AutoProcessor, checkpoint),
-        )
+        text = cls.read_config(checkpoint).get_text_config()
+        processor = pretrained(transformers.AutoProcessor, checkpoint)
         return Traits(
             {"joint": tower_of(text)},
             token_limit=token_limit(text, processor.tokenizer),
@@ -87,7 +85,8 @@ class Family(PaddedModel):
     def _processed(self, cells: Shown) -> Prompt:
         # Processors look for placeholders in the text itself, so a space breaks those that a user's text spells.
         row = spaced(cells, self._controls)
-        text, images = self._render(row), [cell.original for cell in cells if isinstance(cell, Picture)]
+        text = self._render(row)
+        images = [cell.original for cell in cells if isinstance(cell, Picture)]
         has_start = text.startswith(self.tokenizer.bos_token or "\0")
         output = self.processor(
             text=[text], images=[images] if images else None, add_special_tokens=not has_start, return_tensors="pt"

@@ -35,7 +35,8 @@ class Family(any_vision.Family):
         return replace(traits, poolings=[*traits.poolings, "projected"], unquantized=["visual_projection"])
 
     def load(self, device: torch.device) -> None:
-        self.device, tower = device, transformers.CLIPVisionModelWithProjection
+        self.device = device
+        tower = transformers.CLIPVisionModelWithProjection
         self.network = load_network(self.checkpoint, self.config, self.recipe, device, tower)
 
     def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:

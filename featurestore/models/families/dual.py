@@ -56,7 +56,8 @@ class Family(PaddedModel):
             return [Prompt(pictures=tuple(row)) for row in rows]  # type: ignore[arg-type]
         prompts = self.prompter(rows)
         if self.fixed_length:
-            length, pad = self.config.text_config.max_position_embeddings, self.prompter.tokenizer.pad_token_id
+            length = self.config.text_config.max_position_embeddings
+            pad = self.prompter.tokenizer.pad_token_id
             for prompt in prompts:
                 prompt.extras["length"] = len(prompt.ids)
                 prompt.ids = np.pad(prompt.ids, (0, length - len(prompt.ids)), constant_values=pad)

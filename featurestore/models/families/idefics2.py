@@ -22,11 +22,13 @@ class Family(VisionLanguageModel):
         return pixels["pixel_values"].shape[1] * self.config.perceiver_config.resampler_n_latents
 
     def image_text(self, number: int, picture: Picture) -> str:
-        tiles, border = picture.pixels["pixel_values"].shape[1], self.processor.fake_image_token
+        tiles = picture.pixels["pixel_values"].shape[1]
+        border = self.processor.fake_image_token
         return border + (self.processor.image_token * (picture.tokens // tiles) + border) * tiles
 
     def renderer(self, template: str) -> Render:
-        plain, border = super().renderer(template), self.processor.fake_image_token
+        plain = super().renderer(template)
+        border = self.processor.fake_image_token
         ending = self.processor.image_token + border
         touching = re.compile(rf"{re.escape(ending)}(?=[^\s<])")
 

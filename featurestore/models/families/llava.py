@@ -18,11 +18,13 @@ class Family(VisionLanguageModel):
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
-        traits, processor = super().describe(checkpoint), pretrained(transformers.AutoProcessor, checkpoint)
+        traits = super().describe(checkpoint)
+        processor = pretrained(transformers.AutoProcessor, checkpoint)
         return traits if processor.chat_template else replace(traits, template="{text}")
 
     def image_tokens(self, pixels: Tensors) -> int:
-        tower, keeps_class_token = self.config.vision_config, self.config.vision_feature_select_strategy == "full"
+        tower = self.config.vision_config
+        keeps_class_token = self.config.vision_feature_select_strategy == "full"
         return (tower.image_size // tower.patch_size) ** 2 + keeps_class_token
 
     def image_text(self, number: int, picture: Picture) -> str:

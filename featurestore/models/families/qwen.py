@@ -49,7 +49,8 @@ class Family(PackedModel):
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
         config = cls.read_config(checkpoint)
-        tower, group = tower_of(config), config.gptq_group_size
+        tower = tower_of(config)
+        group = config.gptq_group_size
         return Traits(
             {"joint" if config.visual else "text": tower},
             token_limit=config.max_position_embeddings,
@@ -61,10 +62,12 @@ class Family(PackedModel):
         )
 
     def load(self, device: torch.device) -> None:
-        self.device, self.config.with_head = device, self.with_head
+        self.device = device
+        self.config.with_head = self.with_head
         self.network = load_network(self.checkpoint, self.config, self.recipe, device, QwenNetwork, read_tensors)
         if self.with_head:
-            self.generator, tokenizer = self.network, self.tokenizer
+            self.generator = self.network
+            tokenizer = self.tokenizer
             self.generator.generation_config.update(
                 eos_token_id=[tokenizer.eos_token_id, tokenizer.pad_token_id], pad_token_id=tokenizer.pad_token_id
             )

@@ -41,7 +41,9 @@ class Family(VisionLanguageModel):
         slots = np.flatnonzero(prompt.ids == self.image_token_id)
         positions = np.tile(np.arange(len(prompt.ids)), (3, 1))
         for picture in prompt.pictures:
-            grid, mine, slots = self._grid(picture.pixels), slots[: picture.tokens], slots[picture.tokens :]
+            grid = self._grid(picture.pixels)
+            mine = slots[: picture.tokens]
+            slots = slots[picture.tokens :]
             positions[:, mine] = positions[0, mine[0]] + np.indices(grid).reshape(3, -1)
             positions[:, mine[-1] + 1 :] += max(grid) - picture.tokens
         return positions

@@ -24,7 +24,8 @@ class TextModel(Model):
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
-        config, tokenizer = cls.read_config(checkpoint), load_tokenizer(checkpoint)
+        config = cls.read_config(checkpoint)
+        tokenizer = load_tokenizer(checkpoint)
         kind = config.model_type
         generative = kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
         limit = token_limit(config, tokenizer)

@@ -26,7 +26,9 @@ class Prompter:
     """`render` writes a row's whole prompt, image slots included. Start and end tokens are added here."""
 
     def __init__(self, tokenizer: Any, render: Render, max_tokens: int, add_special_tokens: bool = True) -> None:
-        self.tokenizer, self.render, self.max_tokens = tokenizer, render, max_tokens
+        self.tokenizer = tokenizer
+        self.render = render
+        self.max_tokens = max_tokens
         self._lock = threading.Lock()  # a fast tokenizer changes its own settings on each call
         self._start, self._end = _special_tokens(tokenizer) if add_special_tokens else ([], [])
         self._controls = control_tokens(tokenizer)
@@ -92,7 +94,8 @@ class Prompter:
         for at in reversed([index for index, cell in enumerate(cells) if isinstance(cell, str)]):
             # What two different texts have in common is the template.
             one, other = self._encode([[*cells[:at], stand_in, *cells[at + 1 :]] for stand_in in ("a", "the")])
-            before, after = common_prefix(one, other), common_prefix(one[::-1], other[::-1])
+            before = common_prefix(one, other)
+            after = common_prefix(one[::-1], other[::-1])
             if before + after < self.max_tokens:
                 return ids[: self.max_tokens - after] + one[len(one) - after :]
             cells[at] = ""

@@ -24,7 +24,8 @@ def import_bitsandbytes() -> None:
     """On some CPUs its import tries to fetch a kernel from the hub and run it, so `kernels` is hidden meanwhile."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     modules: dict[str, Any] = sys.modules
-    kernels, modules["kernels"] = modules.get("kernels"), None
+    kernels = modules.get("kernels")
+    modules["kernels"] = None
     try:
         importlib.import_module("bitsandbytes")
     finally:

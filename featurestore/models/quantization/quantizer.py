@@ -15,7 +15,9 @@ METHOD = "fstore_row_scaled"
 
 class RowScaledConfig(QuantizationConfigMixin):
     def __init__(self, precision: str, unquantized: list[str]) -> None:
-        self.quant_method, self.precision, self.unquantized = METHOD, precision, unquantized
+        self.quant_method = METHOD
+        self.precision = precision
+        self.unquantized = unquantized
 
 
 class QuantizeRows(ConversionOps):

@@ -26,8 +26,10 @@ class RowScaledLinear(torch.nn.Module):
         weight, scales = quantize_rows(linear.weight.detach(), precision)
         self.register_buffer("weight", weight)
         self.register_buffer("scales", scales.T.contiguous())
-        self.bias, self.precision = linear.bias, precision
-        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.bias = linear.bias
+        self.precision = precision
+        self.in_features = linear.in_features
+        self.out_features = linear.out_features
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         rows = x.reshape(-1, x.shape[-1])

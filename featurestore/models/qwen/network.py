@@ -59,7 +59,8 @@ class LognAttention(Qwen2Attention):
         if self.config.use_logn_attn:
             growth = (position_ids + 1).float().log() / math.log(self.config.seq_length)
             query = query * growth.clamp(min=1)[:, None, :, None]
-        query, key = query.to(value.dtype), key.to(value.dtype)
+        query = query.to(value.dtype)
+        key = key.to(value.dtype)
         if cache is not None:
             key, value = cache.update(key, value, self.layer_idx, kwargs=options)
         attend = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention_forward)

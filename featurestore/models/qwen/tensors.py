@@ -12,8 +12,10 @@ from safetensors.torch import load_file
 from featurestore.errors import ModelError
 from featurestore.models.checkpoint import Checkpoint
 
-BLOCK, TOWER_BLOCK = r"transformer\.h\.(\d+)\.", r"transformer\.visual\.transformer\.resblocks\.(\d+)\."
-LAYER, TOWER_LAYER = r"model.layers.\1.", r"visual.layers.\1."
+BLOCK = r"transformer\.h\.(\d+)\."
+TOWER_BLOCK = r"transformer\.visual\.transformer\.resblocks\.(\d+)\."
+LAYER = r"model.layers.\1."
+TOWER_LAYER = r"visual.layers.\1."
 # The first pattern that fits applies. A * stands for q, k and v, which the checkpoint keeps in one tensor.
 RENAMINGS = {
     r"transformer\.wte": "model.embed_tokens",

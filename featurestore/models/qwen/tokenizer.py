@@ -37,7 +37,8 @@ class QwenTokenizer:
         ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
         self.special = {token: rank for rank, token in enumerate(SPECIAL + IMAGE_TAGS * with_images, len(ranks))}
         self.all_special_ids = list(self.special.values())
-        self.pad_token_id, self.eos_token_id = self.special["<|endoftext|>"], self.special["<|im_end|>"]
+        self.pad_token_id = self.special["<|endoftext|>"]
+        self.eos_token_id = self.special["<|im_end|>"]
         self._breaks = re.compile(f"({'|'.join(map(re.escape, self.special))})|{SEAM}")
         self._core = tiktoken.Encoding("qwen", pat_str=PIECES, mergeable_ranks=ranks, special_tokens=self.special)
 
@@ -58,7 +59,9 @@ class QwenTokenizer:
 
 class QwenPrompter(Prompter):
     def __init__(self, tokenizer: QwenTokenizer, render: Render, max_tokens: int) -> None:
-        self.tokenizer, self.render, self.max_tokens = tokenizer, render, max_tokens
+        self.tokenizer = tokenizer
+        self.render = render
+        self.max_tokens = max_tokens
 
     def _encode(self, rows: Sequence[Shown]) -> list[list[int]]:
         escaped = ([cell.replace("<", f"<{ESCAPE}") if isinstance(cell, str) else cell for cell in row] for row in rows)

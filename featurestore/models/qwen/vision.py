@@ -28,9 +28,11 @@ def stretched(table: torch.Tensor, count: int) -> torch.Tensor:
 class Resampler(nn.Module):
     def __init__(self, slots: int, patch_width: int, width: int) -> None:
         super().__init__()
-        self.query, self.pos_embed = nn.Parameter(torch.empty(slots, width)), nn.Parameter(torch.empty(slots, width))
+        self.query = nn.Parameter(torch.empty(slots, width))
+        self.pos_embed = nn.Parameter(torch.empty(slots, width))
         self.kv_proj = nn.Linear(patch_width, width, bias=False)
-        self.ln_q, self.ln_kv = nn.LayerNorm(width, EPSILON), nn.LayerNorm(width, EPSILON)
+        self.ln_q = nn.LayerNorm(width, EPSILON)
+        self.ln_kv = nn.LayerNorm(width, EPSILON)
         self.attn = nn.MultiheadAttention(width, width // RESAMPLER_HEAD)
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
@@ -44,7 +46,9 @@ class Resampler(nn.Module):
 class Visual(nn.Module):
     def __init__(self, visual: dict[str, Any]) -> None:
         super().__init__()
-        width, output, patch = visual["width"], visual["output_dim"], visual["patch_size"]
+        width = visual["width"]
+        output = visual["output_dim"]
+        patch = visual["patch_size"]
         layer = CLIPVisionConfig(
             hidden_size=width,
             intermediate_size=int(width * visual["mlp_ratio"]),
