@@ -14,7 +14,7 @@ from featurestore.engine.prepare import Preparer
 from featurestore.errors import InputError
 from featurestore.generative.task import PromptedModel
 from featurestore.models.base import Prompt
-from featurestore.models.prompts.prompter import NoChatFormatError
+from featurestore.models.prompts.rendering import NoChatFormatError
 
 WITHOUT_CHAT = "{text}\nAnswer:"
 MOST_LETTERS_A_TOKEN = 32  # bounds the search for where to cut

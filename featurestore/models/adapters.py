@@ -1,6 +1,5 @@
 """A PEFT LoRA folder as a model: which base it adapts, and how it joins that base's network."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,26 +22,25 @@ HEADS = {"lm_head", "score", "classifier", "cls", "qa_outputs"}
 
 
 def is_adapter(source: str) -> bool:
-    return Path(source).is_absolute() and (Path(source) / CONFIG).is_file() and not Path(source, "config.json").exists()
+    """Whether a resolved source is a folder that holds an adapter and no whole model."""
+    folder = Path(source)
+    return folder.is_absolute() and (folder / CONFIG).is_file() and not (folder / "config.json").exists()
 
 
 def adapter_identity(folder: str, rehash: bool = False) -> str:
-    """What a recipe calls this adapter."""
+    """The digest of an adapter's files, by which a recipe names it."""
     config, *weights = file_digests([str(Path(folder) / name) for name in (CONFIG, *WEIGHTS)], rehash=rehash)
     if not (config and any(weights)):
-        raise ModelError(f"{folder} lacks {CONFIG} or {WEIGHTS[0]}. Name the adapter's place with --weights.")
+        raise ModelError(f"{folder} is missing {CONFIG} or {WEIGHTS[0]}. Name the adapter's place with --weights.")
     return "xxh3:" + xxhash.xxh3_128_hexdigest(config + b"".join(filter(None, weights)))
 
 
 def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> None:
-    """Every tensor must find its place, but for those of a task's head that isn't loaded."""
-    import torch
-
+    """Add the checkpoint's adapter to a network. Every tensor must find its place, but for those of a task's head."""
     from featurestore.models.quantization.nf4 import import_bitsandbytes
 
     import_bitsandbytes()
     import peft
-    from peft.utils.other import get_pattern_key
 
     folder = str(checkpoint.adapter)
     config: Any = peft.PeftConfig.from_pretrained(folder)
@@ -50,53 +48,75 @@ def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> Non
         raise ModelError(f"{folder} is not a plain LoRA adapter. Merge it with merge_and_unload(), and save that.")
     modules = {_bare(name, network): name for name, _ in network.named_modules()}
     tensors = {}
-    ranks = {}
-    alphas = {}
+    trained_as = {}  # by each adapted module's name here, its name in training
     for key, tensor in peft.load_peft_weights(folder, device="cpu").items():
-        path, lora, leaf = key.partition(".lora_") if ".lora_" in key else key.rpartition(".")
-        if (name := modules.get(_bare(path, network))) is None:
-            _check_placed(checkpoint, [] if _bare(path, network).split(".")[0] in HEADS else [key])
-        elif lora == ".":  # a layer that was trained whole
-            layer = network.get_submodule(name)
-            old = getattr(layer, leaf, None)
-            _check_placed(checkpoint, [] if getattr(old, "shape", None) == tensor.shape else [key])
-            setattr(layer, leaf, torch.nn.Parameter(tensor.to(old), requires_grad=False))
-        else:
-            tensors[name + lora + leaf] = tensor
-            trained_as = path.removeprefix("base_model.model.")
-            ranks[name] = config.rank_pattern.get(get_pattern_key(config.rank_pattern, trained_as), config.r)
-            alphas[name] = config.alpha_pattern.get(
-                get_pattern_key(config.alpha_pattern, trained_as), config.lora_alpha
-            )
-    config.target_modules = "|".join(ranks)
-    config.rank_pattern = ranks
-    config.alpha_pattern = alphas
-    config.task_type = config.modules_to_save = config.layers_to_transform = config.exclude_modules = None
+        is_lora = ".lora_" in key
+        path, separator, leaf = key.partition(".lora_") if is_lora else key.rpartition(".")
+        bare_path = _bare(path, network)
+        name = modules.get(bare_path)
+        if name is None:
+            if bare_path.split(".")[0] not in HEADS:
+                raise _misfit_error(checkpoint, key)
+        elif is_lora:
+            tensors[name + separator + leaf] = tensor
+            trained_as[name] = path.removeprefix("base_model.model.")
+        else:  # a layer that was trained whole
+            _replace_parameter(network.get_submodule(name), leaf, tensor, checkpoint, key)
+    _retarget(config, trained_as)
     _inject(network, config, tensors, checkpoint)
     # Half precision would round a small update away. DoRA reads the base's weights, which faster kernels rearrange.
     if precision == "fp32" or (config.use_dora and precision != "nf4"):
-        for name in ranks:
+        for name in trained_as:
             network.get_submodule(name).merge()
             network.set_submodule(name, network.get_submodule(name).get_base_layer())
 
 
+def _replace_parameter(layer: Any, leaf: str, tensor: "torch.Tensor", checkpoint: "Checkpoint", key: str) -> None:
+    import torch
+
+    old: Any = getattr(layer, leaf, None)
+    if getattr(old, "shape", None) != tensor.shape:
+        raise _misfit_error(checkpoint, key)
+    setattr(layer, leaf, torch.nn.Parameter(tensor.to(old), requires_grad=False))
+
+
+def _retarget(config: Any, trained_as: dict[str, str]) -> None:
+    """Make a LoRA config name exactly these modules, each with the rank and alpha that it was trained with."""
+    from peft.utils.other import get_pattern_key
+
+    def by_module(pattern: dict[str, Any], default: Any) -> dict[str, Any]:
+        return {name: pattern.get(get_pattern_key(pattern, old), default) for name, old in trained_as.items()}
+
+    config.target_modules = "|".join(trained_as)
+    config.rank_pattern = by_module(config.rank_pattern, config.r)
+    config.alpha_pattern = by_module(config.alpha_pattern, config.lora_alpha)
+    config.task_type = None
+    config.modules_to_save = None
+    config.layers_to_transform = None
+    config.exclude_modules = None
+
+
 def _inject(network: Any, config: Any, tensors: "dict[str, torch.Tensor]", checkpoint: "Checkpoint") -> None:
+    """Add LoRA layers to the network, and fill them with `tensors`."""
     import peft
 
     peft.inject_adapter_in_model(config, network)
     report = peft.set_peft_model_state_dict(network, tensors)
-    _check_placed(checkpoint, [*report.unexpected_keys, *(key for key in report.missing_keys if ".lora_" in key)])
-    for module in network.modules() if config.use_dora else ():
-        module.support_avx512bf16_for_cpu = False  # bitsandbytes' own rearranging
+    unfilled = [key for key in report.missing_keys if ".lora_" in key]
+    if misfits := [*report.unexpected_keys, *unfilled]:
+        raise _misfit_error(checkpoint, misfits[0])
+    if config.use_dora:
+        for module in network.modules():
+            module.support_avx512bf16_for_cpu = False  # or bitsandbytes rearranges the weights that DoRA reads
 
 
 def _bare(path: str, network: Any) -> str:
-    return ".".join(part for part in path.split(".") if part not in {*WRAPPERS, network.base_model_prefix})
+    """A module's path without the levels that depend on the class that wraps it."""
+    return ".".join(level for level in path.split(".") if level not in {*WRAPPERS, network.base_model_prefix})
 
 
-def _check_placed(checkpoint: "Checkpoint", strays: Iterable[str]) -> None:
-    if stray := next(iter(strays), None):
-        raise ModelError(
-            f"The adapter {checkpoint.adapter} doesn't fit {checkpoint.source}: {stray} is missing or has no place. "
-            "Name its base model with --weights."
-        )
+def _misfit_error(checkpoint: "Checkpoint", key: str) -> ModelError:
+    return ModelError(
+        f"The adapter {checkpoint.adapter} doesn't fit {checkpoint.source}: {key} is missing or has no place. "
+        "Name its base model with --weights."
+    )

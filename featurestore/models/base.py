@@ -29,7 +29,7 @@ class Picture:
     pixels: Tensors  # each with a leading batch axis
     tokens: int  # the positions that it takes in a prompt
     original: Image | None = None  # only for processors that need the text and the image together
-    features: torch.Tensor | None = None  # the vision tower's output, once seen
+    features: torch.Tensor | None = None  # the vision tower's output, once computed
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -77,17 +77,20 @@ class Model(ABC):
 
     @classmethod
     def read_config(cls, checkpoint: Checkpoint) -> Any:
+        """The checkpoint's config, in the form that the network is built from."""
         return load_config(checkpoint)
 
     @classmethod
     @abstractmethod
-    def describe(cls, checkpoint: Checkpoint) -> Traits: ...
+    def describe(cls, checkpoint: Checkpoint) -> Traits:
+        """What the checkpoint can do, and its defaults, without loading its weights."""
 
     def load(self, device: torch.device) -> None:
+        """Put the weights on a device, in the recipe's precision."""
         self.device = device
         if self.with_head:
-            sees = hasattr(self.config, "vision_config")
-            loader = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+            takes_images = hasattr(self.config, "vision_config")
+            loader = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
             self.generator = load_network(self.checkpoint, self.config, self.recipe, device, loader)
             self.network = self.generator.base_model
         else:
@@ -100,13 +103,15 @@ class Model(ABC):
         return self.generator
 
     def picture(self, image: Image) -> Picture:
+        """Preprocess an image. Only models that take images have this."""
         raise NotImplementedError
 
     @abstractmethod
-    def prompts(self, rows: Sequence[Shown]) -> list[Prompt]: ...
+    def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
+        """Turn rows into prompts within the recipe's length limit."""
 
     def batch_key(self, prompt: Prompt) -> Hashable:
-        """Prompts may share a batch only where this is equal."""
+        """What two prompts must have in common to share a batch."""
         return None
 
     def blocks(self) -> list[Any]:
@@ -118,15 +123,18 @@ class PaddedModel(Model):
     """Runs rows side by side, padded on the right."""
 
     @abstractmethod
-    def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States: ...
+    def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:
+        """Run one batch, and give its output and the states of `layers`."""
 
     def padded(self, rows: Sequence[np.ndarray], fill: int = 0) -> torch.Tensor:
+        """Rows of ids as one tensor on the device, padded on the right."""
         out = np.full((len(rows), max(map(len, rows))), fill, np.int64)
         for line, row in zip(out, rows, strict=True):
             line[: len(row)] = row
         return to_device(out, self.device)
 
     def mask(self, prompts: Sequence[Prompt]) -> torch.Tensor:
+        """The attention mask of a padded batch."""
         return self.padded([np.ones_like(prompt.ids) for prompt in prompts])
 
 
@@ -153,7 +161,7 @@ class PackedModel(Model):
         raise NotImplementedError
 
     def fixed_batch_key(self, batch_key: Hashable) -> AbstractContextManager[object]:
-        """Within it, the text model stays in its prompts' regime, however long their answers grow."""
+        """Make the text model treat every row as having this batch key, however long its answer grows."""
         return nullcontext()
 
     def windowed_tower(self) -> Any:
@@ -181,6 +189,7 @@ class PackedModel(Model):
 
 
 def states_of(output: Any, layers: Sequence[int]) -> dict[int | None, torch.Tensor]:
+    """The states of `layers` in a transformers output, with the last hidden state under None."""
     return {None: output.last_hidden_state} | {layer: output.hidden_states[layer] for layer in layers}
 
 
@@ -190,4 +199,5 @@ def joined(rows: Sequence[Tensors], device: torch.device) -> Tensors:
 
 
 def shapes(tensors: Tensors) -> Hashable:
+    """A batch key that is equal for tensors of equal names and shapes."""
     return tuple((name, *tensor.shape) for name, tensor in tensors.items())

@@ -13,7 +13,7 @@ from typing import Any
 import xxhash
 
 from featurestore.datasets import file_digests
-from featurestore.errors import ModelError, suggest
+from featurestore.errors import ModelError, reason_of, suggest
 from featurestore.models.presets import presets
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,8 @@ WEIGHT_NAMES = ["model.safetensors", "pytorch_model.bin"]  # in the order that t
 
 @dataclass
 class Checkpoint:
+    """A model's files. Those of a hub repository are downloaded when they are first needed."""
+
     source: str  # a hub id, or an absolute path
     revision: str | None = None
     trust_remote_code: bool = False
@@ -48,7 +50,7 @@ class Checkpoint:
         return folder
 
     def identity(self, rehash: bool = False) -> str:
-        """What a recipe calls these weights."""
+        """How a recipe names these weights: REPO@COMMIT, or the digest of a folder."""
         if not self.is_local:
             return f"{self.source}@{self.folder.name}"
         patterns = [*SMALL_FILES, "*.safetensors", "*.bin"]
@@ -64,20 +66,27 @@ class Checkpoint:
     def weight_files(self) -> list[Path]:
         """The files that hold the weights. The hub is asked only when no format is here whole."""
         formats = [self._files_of(name) for name in WEIGHT_NAMES]
-        for download in (False,) if self.is_local else (False, True):
+        for shards in formats:
+            if files := self._if_complete(shards):
+                return files
+        if not self.is_local:
             for shards in formats:
-                if download:
-                    self._download(shards, announce=True)
-                files = [self.folder / shard for shard in shards]
-                if all(file.exists() for file in files):
+                self._download(shards, announce=True)
+                if files := self._if_complete(shards):
                     return files
-        raise ModelError(f"{self.source} has no {' or '.join(WEIGHT_NAMES)}, or lacks a shard. Fetch it again.")
+        raise ModelError(f"{self.source} has no {' or '.join(WEIGHT_NAMES)}, or a shard is missing. Fetch it again.")
+
+    def _if_complete(self, names: list[str]) -> list[Path]:
+        """These files' paths, or none if any is missing."""
+        files = [self.folder / name for name in names]
+        return files if all(file.exists() for file in files) else []
 
     def _files_of(self, name: str) -> list[str]:
         """The one file of this name, or else the shards that its index lists."""
         return [name] if (self.folder / name).exists() else _shards(self.folder, name) or [name]
 
     def _download(self, patterns: list[str], announce: bool = False) -> Path:
+        """Fetch the files that match into the hub's cache, and give their folder. `announce` logs their size first."""
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils import disable_progress_bars
 
@@ -112,7 +121,7 @@ def _shards(folder: Path, name: str) -> list[str]:
 
 
 def _check_self_contained(source: str, folder: Path) -> None:
-    """Loaders follow the paths in a checkpoint's files. One that leads elsewhere also escapes the weights' digest."""
+    """Refuse paths that lead out of the folder: loaders would follow them, past the weights' digest."""
     paths = [shard for name in WEIGHT_NAMES for shard in _shards(folder, name)]
     paths += [module.get("path", "") for module in _json(folder / "modules.json")]
     for path in map(PureWindowsPath, paths):  # which takes both kinds of slash
@@ -122,6 +131,7 @@ def _check_self_contained(source: str, folder: Path) -> None:
 
 @contextmanager
 def _explained(repo: str, revision: str | None) -> Iterator[None]:
+    """Turn a failure of the hub's client into an error that names the fix."""
     from huggingface_hub import errors
 
     try:
@@ -145,6 +155,5 @@ def _explained(repo: str, revision: str | None) -> Iterator[None]:
                 f"{suggest(repo, presets())} For a private model, run `hf auth login`."
             )
         else:
-            reason = str(cause).partition("\n")[0].partition(". ")[0]
-            problem = f"Can't fetch {repo}: {reason}. Check the network, or name a local copy with --weights."
+            problem = f"Can't fetch {repo}: {reason_of(cause)}. Check the network, or name a local copy with --weights."
         raise ModelError(problem) from error

@@ -19,11 +19,12 @@ from featurestore.models.recipe import MOST_TOKENS, Recipe
 from featurestore.models.traits import Tower
 from featurestore.util.switches import Switch
 
-# Parts that no view reads, which checkpoints of other tasks leave out.
+# Modules that no view reads, which checkpoints of other tasks omit.
 UNREAD = ("pooler.", "embeddings.mask_token")
 
 
 def pretrained(loader: Any, checkpoint: Checkpoint, **options: Any) -> Any:
+    """Call a transformers class's `from_pretrained` on the checkpoint, quietly."""
     with quiet():
         return loader.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code, **options)
 
@@ -86,6 +87,7 @@ def skeleton(checkpoint: Checkpoint, config: Any, loader: Any = transformers.Aut
 
 
 def check_tensors(checkpoint: Checkpoint, missing: Iterable[str], unused: Iterable[str]) -> None:
+    """Refuse a checkpoint with tensors that are missing, misshapen or unused."""
     for problem, names in (("are missing or misshapen", sorted(missing)), ("have no place", sorted(unused))):
         if names:
             raise ModelError(
@@ -111,12 +113,13 @@ def tower_of(config: Any) -> Tower:
 
 def _inside(network: Any, unexpected: Iterable[str]) -> list[str]:
     """Of the tensors that found no place, those that belong to the network itself and not to a task's head."""
-    parts = {name for name, _ in network.named_children()}
+    children = {name for name, _ in network.named_children()}
     paths = {name: name.removeprefix(f"{network.base_model_prefix}.").split(".") for name in unexpected}
-    return [name for name, path in paths.items() if parts & {path[0], name.split(".")[0]} and "lm_head" not in path]
+    return [name for name, path in paths.items() if children & {path[0], name.split(".")[0]} and "lm_head" not in path]
 
 
 def _quantization(config: Any, recipe: Recipe) -> dict[str, Any]:
+    """The loader's options that quantize as the recipe says."""
     if recipe.precision == "nf4":
         import_bitsandbytes()
     if saved := getattr(config, "quantization_config", None):

@@ -13,7 +13,7 @@ HEADROOM = 1.1  # for a small batch's activations
 
 
 def weight_bytes(network: torch.nn.Module, precision: str, unquantized: list[str]) -> int:
-    """`network` is on the meta device."""
+    """The memory that a network's weights would take in a precision. The network may be on the meta device."""
     plain = compute_dtype(precision).itemsize
     kept = {*unquantized, "lm_head"}
     total = sum(buffer.nbytes for buffer in network.buffers())

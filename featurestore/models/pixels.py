@@ -14,6 +14,7 @@ from featurestore.models.loading import pretrained
 
 
 def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any]) -> Any:
+    """The checkpoint's image processor, with a recipe's overrides of its settings."""
     # Pillow is named, or vectors would change when torchvision is installed.
     load = partial(pretrained, transformers.AutoImageProcessor, checkpoint, backend="pil")
     processor = load()
@@ -25,6 +26,7 @@ def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any]) -> A
 
 
 def preprocess(processor: Any, image: Image, dtype: torch.dtype) -> Tensors:
+    """One image as the tensors that the network takes."""
     return in_dtype(processor(images=[image], return_tensors="pt"), dtype)
 
 

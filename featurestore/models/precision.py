@@ -9,6 +9,7 @@ LARGE = 4e9  # 12 × depth × width² passes this from the 7B models on
 
 
 def compute_dtype(precision: str) -> torch.dtype:
+    """The type of the activations, and of the weights that stay unquantized."""
     return {"fp32": torch.float32, "fp16": torch.float16}.get(precision, torch.bfloat16)
 
 
@@ -20,6 +21,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def native_precision(device: str | None) -> str:
+    """The fastest unquantized precision on a device."""
     return "bf16" if has_bf16(choose_device(device)) else "fp32"
 
 

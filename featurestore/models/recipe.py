@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 import xxhash
 
-PRECISIONS = ("fp32", "bf16", "fp16", "nf4", "int8", "fp8")
+Precision = Literal["fp32", "bf16", "fp16", "nf4", "int8", "fp8"]
+PRECISIONS: tuple[str, ...] = get_args(Precision)
 MOST_TOKENS = 8192
 CHAT = "chat"  # as a template: one user turn of the model's own chat format, with the generation prompt
 
@@ -19,8 +20,10 @@ SCHEMES = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """The weights, prompt, precision and preprocessing that a model's vectors are computed with."""
+
     family: str
-    revision: int  # of our code for that family
+    revision: int  # the family's code version, under the name that stores and fingerprints hold
     weights: str  # REPO@COMMIT, or the digest of a folder
     template: str
     precision: str
@@ -30,8 +33,12 @@ class Recipe:
     unquantized: list[str] = field(default_factory=list)
     adapter: str | None = None  # the digest of a LoRA adapter over the weights
 
+    @property
+    def code_version(self) -> int:
+        return self.revision
+
     def to_json(self) -> dict[str, Any]:
-        """Unset fields are left out, so that adding a field keeps the fingerprints that users have stored."""
+        """The fields that are set. Omitting the rest lets us add a field and keep users' fingerprints."""
         return {name: value for name, value in asdict(self).items() if value not in (None, [], {})}
 
     @property
@@ -39,5 +46,6 @@ class Recipe:
         return xxhash.xxh3_128_hexdigest(json.dumps(self.to_json(), sort_keys=True).encode())
 
     def changes_from(self, old: "Recipe") -> list[str]:
+        """A phrase for each field that differs from an older recipe."""
         before = asdict(old)
         return [f"{name} {before[name]!r} -> {now!r}" for name, now in asdict(self).items() if now != before[name]]

@@ -16,7 +16,8 @@ PLAIN_SETTINGS = {"max_seq_length", "do_lower_case", "transformer_task", "modali
 
 def is_plain_pipeline(checkpoint: Checkpoint) -> bool:
     """Whether it is a text transformer at the root, followed by pooling modules."""
-    first, *rest = modules = checkpoint.json("modules.json")
+    modules = checkpoint.json("modules.json")
+    first, *rest = modules
     settings = checkpoint.json("sentence_bert_config.json")
     return (
         all(module["type"].startswith("sentence_transformers.") for module in modules)
@@ -29,6 +30,7 @@ def is_plain_pipeline(checkpoint: Checkpoint) -> bool:
 
 
 def lowercases(checkpoint: Checkpoint) -> bool:
+    """Whether the pipeline lowercases texts before it tokenizes them."""
     return bool(checkpoint.json("sentence_bert_config.json").get("do_lower_case"))
 
 
@@ -61,6 +63,7 @@ class SentenceHead(torch.nn.Module):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, tokenizer: Any, template: str, device: torch.device) -> "SentenceHead | None":
+        """Load the checkpoint's pooling modules, if it has any."""
         if not (listed := checkpoint.json("modules.json")):
             return None
         from sentence_transformers.sentence_transformer import modules
@@ -73,7 +76,9 @@ class SentenceHead(torch.nn.Module):
         ]
         prompt = template.partition("{text}")[0]
         ids = tokenizer.encode(prompt) if prompt else []
-        prompt_length = len(ids) - (bool(ids) and ids[-1] in tokenizer.all_special_ids)
+        prompt_length = len(ids)
+        if ids and ids[-1] in tokenizer.all_special_ids:
+            prompt_length -= 1
         width = checkpoint.json("config_sentence_transformers.json").get("truncate_dim")
         return cls(steps, prompt_length, width).to(device, torch.float32).eval()
 

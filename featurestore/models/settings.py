@@ -8,6 +8,7 @@ from featurestore.errors import InputError, ModelError
 from featurestore.models import families
 from featurestore.models.adapters import CONFIG, TRAINING, adapter_identity, is_adapter
 from featurestore.models.checkpoint import Checkpoint, resolve_source
+from featurestore.models.families.detection import describe
 from featurestore.models.presets import Preset, presets
 from featurestore.models.prompts.template import check_template
 from featurestore.models.recipe import MOST_TOKENS, PRECISIONS, SCHEMES, Recipe
@@ -31,6 +32,8 @@ class ModelOptions:
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """A model's name, the place of its files, its recipe and its traits, as the store keeps them."""
+
     name: str
     origin: str  # what the user first named: a preset, a hub id or a folder
     source: str  # where its files are
@@ -47,6 +50,7 @@ class ModelSettings:
         return replace(cls(**stored), recipe=Recipe(**stored["recipe"]), traits=Traits.from_json(stored["traits"]))
 
     def checkpoint(self, trust_remote_code: bool = False) -> Checkpoint:
+        """The model's files, at the commit that the recipe pins."""
         commit = self.recipe.weights.partition("@")[2]
         if commit and not commit.isalnum():  # it becomes part of a path, and the store may be a stranger's
             raise ModelError(f"The stored recipe of {self.name} names no commit. Pin one with --revision.")
@@ -62,7 +66,7 @@ class ModelSettings:
             raise ModelError(
                 f"The files in {self.adapter} are not those of {self.name}'s recipe. Materialize it again."
             )
-        if families.revision(self.recipe.family) != self.recipe.revision:
+        if families.family_spec(self.recipe.family).code_version != self.recipe.code_version:
             raise ModelError(f"This release computes {self.name} differently. Materialize it again.")
         with families.explained(checkpoint):
             return family(checkpoint, self.recipe)
@@ -79,13 +83,16 @@ def resolve_settings(
     """The settings to compute with. With nothing new to look at, this touches neither torch nor the network."""
     origin = preset.name or resolve_source(preset.source)
     same_model = stored is not None and stored.origin == origin
-    source, folder = _places(preset, stored if same_model else None, options)
-    adapter = folder and adapter_identity(folder, rehash)
+    source, adapter_folder = _places(preset, stored if same_model else None, options)
+    adapter = adapter_identity(adapter_folder, rehash) if adapter_folder else None
     revision = options.revision
-    if folder and not (stored and same_model and stored.recipe.adapter == adapter):
+    same_adapter = stored is not None and same_model and stored.recipe.adapter == adapter
+    if adapter_folder and not same_adapter:
+        # New adapter files name their own base, unless the user has just named one.
         replaced = stored and stored.adapter and source == stored.source and not _is_base(options.weights)
-        preset, revision = _adapted(preset, folder, folder if replaced else source, revision)
+        preset, revision = _adapted(preset, adapter_folder, adapter_folder if replaced else source, revision)
         source = preset.source
+
     checkpoint = Checkpoint(source, revision, options.trust_remote_code)
     if options.revision and checkpoint.is_local:
         raise InputError(f"--revision is for hub models, and {source} is a folder. Leave it out.")
@@ -100,14 +107,14 @@ def resolve_settings(
         traits = stored.traits
     else:
         _check_kind(preset, checkpoint)
-        family, traits = families.describe(checkpoint, preset.images_only or _was_images_only(stored))
+        family, traits = describe(checkpoint, preset.images_only or _was_images_only(stored))
     kept = stored.recipe if stored and stored.recipe.family == family else None
     base = kept or _first_recipe(preset, traits, options, device)
     precision = options.precision or _runnable(base.precision, traits)
     recipe = replace(
         base,
         family=family,
-        revision=families.revision(family),
+        revision=families.family_spec(family).code_version,
         weights=weights,
         adapter=adapter,
         template=base.template if options.prompt is None else options.prompt,
@@ -117,18 +124,21 @@ def resolve_settings(
         unquantized=traits.unquantized if precision in SCHEMES and not traits.quantization else [],
     )
     _check(recipe, traits)
-    return ModelSettings(name, origin, source, recipe, traits, stored.inputs if stored else preset.inputs, folder)
+    inputs = stored.inputs if stored else preset.inputs
+    return ModelSettings(name, origin, source, recipe, traits, inputs, adapter_folder)
 
 
 def _places(preset: Preset, stored: ModelSettings | None, options: ModelOptions) -> tuple[str, str | None]:
     """Where the weights are, and the adapter if there is one. --weights moves whichever of the two it is."""
     source, adapter = (stored.source, stored.adapter) if stored else (resolve_source(preset.source), None)
-    adapter = source if is_adapter(source) else adapter
+    if is_adapter(source):
+        adapter = source
     given = resolve_source(str(options.weights)) if options.weights else source
     return (source, given) if is_adapter(given) else (given, adapter)
 
 
 def _is_base(weights: str | Path | None) -> bool:
+    """Whether --weights names a whole model, and not an adapter."""
     return bool(weights) and not is_adapter(resolve_source(str(weights)))
 
 
@@ -137,7 +147,9 @@ def _adapted(preset: Preset, folder: str, source: str, revision: str | None) -> 
     adapter = Checkpoint(folder)
     config = adapter.json(CONFIG)
     named = resolve_source(config.get("base_model_name_or_path") or folder)
-    if is_adapter(source := named if is_adapter(source) else source):
+    if is_adapter(source):
+        source = named
+    if is_adapter(source):
         raise ModelError(f"The adapter {folder} doesn't say which model it adapts. Name that with --weights.")
     usual = preset if preset.name else next((each for each in presets().values() if each.source == source), preset)
     precision = adapter.json(TRAINING).get("precision") or usual.precision
@@ -146,7 +158,7 @@ def _adapted(preset: Preset, folder: str, source: str, revision: str | None) -> 
 
 
 def _check_kind(preset: Preset, checkpoint: Checkpoint) -> None:
-    """Another model's weights would put its vectors in a results table under this preset's name."""
+    """Refuse weights of another model type, whose scores would be reported under this preset's name."""
     found = checkpoint.json("config.json").get("model_type", "")
     if preset.model_type and found and found.removesuffix("_vision_model") != preset.model_type:
         raise InputError(
@@ -160,11 +172,12 @@ def _was_images_only(stored: ModelSettings | None) -> bool:
 
 
 def _runnable(precision: str, traits: Traits) -> str:
-    """A precision that nobody asked for gives way when the weights turn out to be quantized already."""
+    """This precision, or the default of weights that were saved quantized and can't run in it."""
     return precision if precision in (traits.precisions or [precision]) else traits.precisions[0]
 
 
 def _first_recipe(preset: Preset, traits: Traits, options: ModelOptions, device: str | None) -> Recipe:
+    """The defaults for a model that the store doesn't know. The caller fills in its family and weights."""
     from featurestore.models.precision import native_precision
 
     return Recipe(
@@ -179,6 +192,7 @@ def _first_recipe(preset: Preset, traits: Traits, options: ModelOptions, device:
 
 
 def _check(recipe: Recipe, traits: Traits) -> None:
+    """Refuse a recipe that the model can't run."""
     if recipe.precision not in PRECISIONS:
         raise InputError(f"Unknown precision {recipe.precision!r}. Choose from: {', '.join(PRECISIONS)}.")
     if recipe.precision != _runnable(recipe.precision, traits):

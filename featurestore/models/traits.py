@@ -20,6 +20,8 @@ class Tower:
 
 @dataclass(frozen=True)
 class Traits:
+    """A checkpoint's towers, limits and defaults."""
+
     towers: dict[str, Tower]  # "text" (any number of texts), "image" (one image), or "joint" (any mix)
     token_limit: int = MOST_TOKENS  # the most that the model can take
     max_tokens: int | None = None  # its default, where that is lower
@@ -35,7 +37,9 @@ class Traits:
 
     def tower_for(self, kinds: Sequence[str]) -> str | None:
         """The tower that takes cells of these kinds, if any does."""
-        fitting = "text" if "image" not in kinds else "image" if len(kinds) == 1 else "joint"
+        fitting = "text"
+        if "image" in kinds:
+            fitting = "image" if len(kinds) == 1 else "joint"
         return next((name for name in (fitting, "joint") if name in self.towers), None)
 
     @classmethod

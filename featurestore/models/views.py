@@ -10,6 +10,8 @@ POOLINGS = (*TOKEN_POOLINGS, "projected", "sentence")
 
 
 class View(NamedTuple):
+    """One pooling of one layer's states, named as in `mean` or `cls-l3`."""
+
     pooling: str
     layer: int | None = None  # None is the model's output; 0 is its embeddings
 

@@ -1,132 +1,119 @@
-"""Model families. Each module here has one class, `Family`, and is imported only when a model is opened."""
+"""The model families: ours, and those that other packages add through the entry point group `fstore.families`.
+
+A family's module has one class, `Family`. It is imported only when a model is opened, so planning needs no torch.
+"""
 
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING
 
-from featurestore.errors import FstoreError, ModelError
+from featurestore.errors import FstoreError, ModelError, reason_of, warn
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.traits import Traits
 
 if TYPE_CHECKING:
     from featurestore.models.base import Model
 
+ENTRY_POINTS = "fstore.families"
 
-class Entry(NamedTuple):
-    revision: int  # raise it when a change to the family's code changes its numbers
-    model_types: tuple[str, ...] = ()  # only those that a test covers
+
+@dataclass(frozen=True)
+class FamilySpec:
+    """What is known of a model family before its code is imported.
+
+    Attributes:
+        module: The module that holds its class `Family`.
+        model_types: The values of `model_type`, in a checkpoint's config.json, that it takes.
+        code_version: Part of every recipe. Raise it when a change to the family's code changes its vectors.
+        replaces_own_code: Whether it runs checkpoints that bring their own code, without running that code.
+    """
+
+    module: str
+    model_types: tuple[str, ...] = ()
+    code_version: int = 1
     replaces_own_code: bool = False
 
 
+# List only the model types that a test covers.
 FAMILIES = {
-    "decoder": Entry(1, ("llama", "mistral", "gemma", "qwen2", "qwen3")),
-    "bert": Entry(1, ("bert", "roberta", "xlm-roberta")),
-    "idefics3": Entry(1, ("idefics3",)),
-    "idefics2": Entry(1, ("idefics2",)),
-    "llava": Entry(1, ("llava",)),
-    "paligemma": Entry(1, ("paligemma",)),
-    "qwen": Entry(1, ("qwen",), replaces_own_code=True),
-    "qwen2_5_vl": Entry(1, ("qwen2_5_vl",)),
-    "clip_vision": Entry(1),
-    "dual": Entry(1, ("siglip", "clip")),
-    "any_text": Entry(1),
-    "any_vision": Entry(1),
-    "any_vlm": Entry(1),
-    "any_sentence": Entry(1),
+    "decoder": FamilySpec(f"{__name__}.decoder", ("llama", "mistral", "gemma", "qwen2", "qwen3")),
+    "bert": FamilySpec(f"{__name__}.bert", ("bert", "roberta", "xlm-roberta")),
+    "idefics3": FamilySpec(f"{__name__}.idefics3", ("idefics3",)),
+    "idefics2": FamilySpec(f"{__name__}.idefics2", ("idefics2",)),
+    "llava": FamilySpec(f"{__name__}.llava", ("llava",)),
+    "paligemma": FamilySpec(f"{__name__}.paligemma", ("paligemma",)),
+    "qwen": FamilySpec(f"{__name__}.qwen", ("qwen",), replaces_own_code=True),
+    "qwen2_5_vl": FamilySpec(f"{__name__}.qwen2_5_vl", ("qwen2_5_vl",)),
+    "clip_vision": FamilySpec(f"{__name__}.clip_vision"),
+    "dual": FamilySpec(f"{__name__}.dual", ("siglip", "clip")),
+    "any_text": FamilySpec(f"{__name__}.any_text"),
+    "any_vision": FamilySpec(f"{__name__}.any_vision"),
+    "any_vlm": FamilySpec(f"{__name__}.any_vlm"),
+    "any_sentence": FamilySpec(f"{__name__}.any_sentence"),
 }
 
 
-def revision(family: str) -> int:
-    if family not in FAMILIES:
-        raise ModelError(f"This release has no model family {family!r}. Upgrade fstore.")
-    return FAMILIES[family].revision
+def family_spec(name: str) -> FamilySpec:
+    """The family of this name. Installed packages are searched only for a name that isn't ours."""
+    if name in FAMILIES:
+        return FAMILIES[name]
+    for entry_point in entry_points(group=ENTRY_POINTS, name=name):
+        return _load_spec(entry_point)
+    raise ModelError(f"There is no model family {name!r} here. Install the package that adds it, or upgrade fstore.")
 
 
-def family_class(family: str, checkpoint: Checkpoint) -> "type[Model]":
-    revision(family)
-    if _has_own_code(checkpoint) and not (checkpoint.trust_remote_code or FAMILIES[family].replaces_own_code):
+def all_families() -> dict[str, FamilySpec]:
+    """Our families, then the installed ones by name. A broken package must not stop other models, so it only warns."""
+    found = dict(FAMILIES)
+    for entry_point in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: each.name):
+        if entry_point.name in found:
+            warn(f"Skipped {entry_point.value}: there is already a model family {entry_point.name!r}. Rename it.")
+            continue
+        try:
+            found[entry_point.name] = _load_spec(entry_point)
+        except ModelError as error:
+            warn(str(error))
+    return found
+
+
+def family_class(name: str, checkpoint: Checkpoint) -> "type[Model]":
+    """Import a family's class, unless the checkpoint brings code of its own that the user hasn't trusted."""
+    spec = family_spec(name)
+    if _has_own_code(checkpoint) and not (checkpoint.trust_remote_code or spec.replaces_own_code):
         raise ModelError(
             f"{checkpoint.source} brings its own code, and a stock class might compute something else. "
             "Read that code, then pass --trust-remote-code to run it."
         )
-    return importlib.import_module(f"{__name__}.{family}").Family
-
-
-def describe(checkpoint: Checkpoint, images_only: bool = False) -> tuple[str, Traits]:
-    """A checkpoint's family, and what it can do."""
-    from featurestore.models.sentence import with_pipeline
-
     with explained(checkpoint):
-        family = "clip_vision" if images_only else _detect(checkpoint)
-        traits = _with_saved_quantization(family_class(family, checkpoint).describe(checkpoint), checkpoint)
-        return family, with_pipeline(traits, checkpoint)
+        return importlib.import_module(spec.module).Family
 
 
 @contextmanager
 def explained(checkpoint: Checkpoint) -> Iterator[None]:
-    """Whatever a library raises about a checkpoint's files becomes one line that names the checkpoint."""
+    """Turn whatever a library raises about a checkpoint's files into one line that names the checkpoint."""
     try:
         yield
     except FstoreError:
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelError(f"Can't load {checkpoint.source}: {type(error).__name__}: {reason}") from error
+        raise ModelError(f"Can't load {checkpoint.source}: {type(error).__name__}: {reason_of(error)}.") from error
 
 
-def _detect(checkpoint: Checkpoint) -> str:
-    from featurestore.models.sentence import is_plain_pipeline
-
-    config = checkpoint.json("config.json")
-    if checkpoint.json("modules.json") and not is_plain_pipeline(checkpoint):
-        return "any_sentence"
-    if not config:
-        raise ModelError(f"{checkpoint.source} has no config.json. Name a folder written by save_pretrained().")
-    for family, entry in FAMILIES.items():
-        if config.get("model_type") in entry.model_types and (entry.replaces_own_code or _is_stock(checkpoint)):
-            return family
-    sees = checkpoint.json("preprocessor_config.json") or "image_processor" in checkpoint.json("processor_config.json")
-    if not sees:
-        return "any_text"
-    if "vision_config" not in config:
-        return "any_vision"
-    return "dual" if family_class("dual", checkpoint).fits(checkpoint) else "any_vlm"  # type: ignore[attr-defined]
-
-
-def _with_saved_quantization(traits: Traits, checkpoint: Checkpoint) -> Traits:
-    """transformers follows a checkpoint's own quantization whatever it is asked, so the recipe must too."""
-    config = checkpoint.json("config.json")
-    saved = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
-    if not saved or traits.quantization:
-        return traits
-    if saved.get("load_in_4bit") and saved.get("bnb_4bit_quant_type") == "nf4":
-        return replace(traits, precision="nf4", precisions=["nf4"], quantization="bitsandbytes NF4, as published")
-    raise ModelError(
-        f"{checkpoint.source} is already quantized ({saved.get('quant_method', 'bitsandbytes')}), in a form that "
-        "fstore doesn't run. Name the unquantized checkpoint, with --precision nf4 or int8."
-    )
+def _load_spec(entry_point: EntryPoint) -> FamilySpec:
+    problem = f"Can't load the model family {entry_point.name!r} from {entry_point.value}"
+    try:
+        spec = entry_point.load()
+    except Exception as error:
+        raise ModelError(f"{problem}: {reason_of(error)}. Repair or uninstall its package.") from error
+    if not isinstance(spec, FamilySpec):
+        raise ModelError(f"{problem}: it is no FamilySpec. Repair or uninstall its package.")
+    if isinstance(spec.model_types, str):  # `in` would match any part of it
+        raise ModelError(f"{problem}: write its model_types as a tuple, ({spec.model_types!r},).")
+    return spec
 
 
 def _has_own_code(checkpoint: Checkpoint) -> bool:
     files = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
     return any(checkpoint.json(name).get("auto_map") for name in files)
-
-
-def _is_stock(checkpoint: Checkpoint) -> bool:
-    """Whether the layers are transformers' own, with rotary frequencies that don't depend on a row's length."""
-    config = checkpoint.json("config.json")
-    text = config.get("text_config") or config
-    rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
-    unusual = text.get("is_decoder") or text.get("use_bidirectional_attention") or text.get("is_causal") is False
-    if config.get("model_type") == "paligemma":  # PaliGemma 2 caps its attention scores, and has windows
-        unusual = text.get("model_type", "gemma") != "gemma"
-    if config.get("model_type") == "llava":  # it joins any tower to any language model
-        parts = (
-            config.get("vision_config", {}).get("model_type", "clip_vision_model"),
-            text.get("model_type", "llama"),
-        )
-        unusual = unusual or parts != ("clip_vision_model", "llama")
-    by_length = rope.get("rope_type", rope.get("type")) in ("dynamic", "longrope")
-    return not (config.get("auto_map") or by_length or unusual)

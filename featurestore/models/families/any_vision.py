@@ -46,5 +46,5 @@ class Family(PaddedModel):
 
 
 def as_positions(states: torch.Tensor) -> torch.Tensor:
-    """A convolutional feature map's places count as positions."""
+    """States as (rows, positions, width). A convolutional feature map's places count as positions."""
     return states.flatten(2).transpose(1, 2) if states.ndim == 4 else states

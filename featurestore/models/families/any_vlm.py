@@ -13,7 +13,9 @@ from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.stability import length_key, padding_is_harmless
 from featurestore.models.loading import pretrained, token_limit, tower_of
 from featurestore.models.pixels import in_dtype, load_image_processor
-from featurestore.models.prompts.prompter import control_tokens, join_texts, renderer, spaced, too_short
+from featurestore.models.prompts.control_tokens import control_tokens, spaced
+from featurestore.models.prompts.rendering import join_texts, renderer
+from featurestore.models.prompts.truncation import no_room_error, texts_last_first, without_huge_texts
 from featurestore.models.recipe import CHAT, Recipe
 from featurestore.models.traits import VISION_SIDE, Traits
 
@@ -51,7 +53,7 @@ class Family(PaddedModel):
 
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
         with self._lock:
-            return [self._fitted(list(join_texts(row))) for row in rows]
+            return [self._truncated_prompt(join_texts(row)) for row in rows]
 
     def batch_key(self, prompt: Prompt) -> Hashable:
         by_length = length_key(self.config.get_text_config(), prompt, self.may_pad)
@@ -69,20 +71,30 @@ class Family(PaddedModel):
         output = self.network(**self.inputs(prompts), output_hidden_states=bool(layers), use_cache=False)
         return States(states_of(output, layers), [len(prompt.ids) for prompt in prompts])
 
-    def _fitted(self, cells: list[Any]) -> Prompt:
-        """The row's prompt, with its last text shortened until it fits."""
+    def _truncated_prompt(self, row: Shown) -> Prompt:
+        """The row's prompt, within the limit. The processor aligns other tensors with the ids, so it gets less text."""
+        limit = self.recipe.max_tokens
+        cells: list[Any] = list(without_huge_texts(row, limit, lambda text: len(self._token_ends(text))))
         prompt = self._processed(cells)
-        while (excess := len(prompt.ids) - self.recipe.max_tokens) > 0:
-            if not (texts := [index for index, cell in enumerate(cells) if isinstance(cell, str) and cell]):
-                raise too_short(self.recipe.max_tokens, len(prompt.ids))
-            spans = self.tokenizer(cells[texts[-1]], add_special_tokens=False, return_offsets_mapping=True)
-            ends = [0, *(end for _, end in spans["offset_mapping"])]
-            cells[texts[-1]] = cells[texts[-1]][:-1][: ends[max(len(ends) - 1 - excess, 0)]]
-            prompt = self._processed(cells)
-            prompt.truncated = True
+        for index in texts_last_first(cells):
+            while cells[index] and len(prompt.ids) > limit:
+                ends = self._token_ends(cells[index])
+                kept = len(ends) - (len(prompt.ids) - limit)
+                end = ends[kept - 1] if kept > 0 else 0
+                cells[index] = cells[index][: min(end, len(cells[index]) - 1)]  # always shorter, so the loop ends
+                prompt = self._processed(cells)
+                prompt.truncated = True
+        if len(prompt.ids) > limit:
+            raise no_room_error(limit, len(prompt.ids))
         return prompt
 
+    def _token_ends(self, text: str) -> list[int]:
+        """The character at which each of a text's tokens ends."""
+        spans = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return [end for _, end in spans["offset_mapping"]]
+
     def _processed(self, cells: Shown) -> Prompt:
+        """Run the processor on a row, and sort its tensors into those with an entry for each token and the rest."""
         # Processors look for placeholders in the text itself, so a space breaks those that a user's text spells.
         row = spaced(cells, self._controls)
         text = self._render(row)

@@ -13,7 +13,8 @@ from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_tokenizer, tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
-from featurestore.models.prompts.prompter import Prompter, renderer
+from featurestore.models.prompts.prompter import Prompter
+from featurestore.models.prompts.rendering import renderer
 from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Traits
 from featurestore.models.views import TOKEN_POOLINGS
@@ -29,6 +30,7 @@ class Family(PaddedModel):
 
     @classmethod
     def fits(cls, checkpoint: Checkpoint) -> bool:
+        """Whether transformers gives this checkpoint a text tower and an image tower."""
         network = transformers.MODEL_MAPPING.get(type(cls.read_config(checkpoint)), None)
         return hasattr(network, "get_text_features") and hasattr(network, "get_image_features")
 

@@ -1,4 +1,4 @@
-"""Idefics2, packed. Each image is seen at its own size, never padded to another's."""
+"""Idefics2, packed. Each image is encoded at its own size, never padded to another's."""
 
 import re
 from typing import Any, ClassVar
@@ -7,7 +7,7 @@ import torch
 
 from featurestore.models.base import Picture, Shown, Tensors
 from featurestore.models.families.vlm_base import VisionLanguageModel
-from featurestore.models.prompts.prompter import Render
+from featurestore.models.prompts.rendering import Render
 
 
 class Family(VisionLanguageModel):
@@ -33,7 +33,7 @@ class Family(VisionLanguageModel):
         touching = re.compile(rf"{re.escape(ending)}(?=[^\s<])")
 
         def render(row: Shown) -> str:
-            """As its processor has it: neighbouring images share a border, and a space parts an image from a word."""
+            """Write a row as the processor does: adjacent images share a border, and a space precedes a word."""
             return touching.sub(f"{ending} ", plain(row).replace(ending + border, ending))
 
         return render

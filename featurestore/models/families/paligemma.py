@@ -6,7 +6,7 @@ import torch
 
 from featurestore.models.base import Picture, Tensors
 from featurestore.models.families.vlm_base import VisionLanguageModel
-from featurestore.models.prompts.prompter import Render
+from featurestore.models.prompts.rendering import Render
 from featurestore.models.recipe import CHAT
 
 
@@ -24,7 +24,7 @@ class Family(VisionLanguageModel):
         return self.processor.image_token * picture.tokens
 
     def renderer(self, template: str) -> Render:
-        """Whatever the template, the model gets the layout that it was trained on: images, start, text, newline."""
+        """Write images, start token, text and newline, the layout that it was trained on, whatever the template."""
         start = self.tokenizer.bos_token
         text = "{text}" if template == CHAT else template.replace("{image}", "").removeprefix(start).removesuffix("\n")
         return super().renderer(f"{{image}}{start}{text}\n")

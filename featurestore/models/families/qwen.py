@@ -14,7 +14,7 @@ from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_network, tower_of
 from featurestore.models.pixels import preprocess
 from featurestore.models.precision import default_precision
-from featurestore.models.prompts.prompter import renderer
+from featurestore.models.prompts.rendering import renderer
 from featurestore.models.qwen.config import read_config
 from featurestore.models.qwen.network import NTK_ALPHA, QwenNetwork, ntk_alpha
 from featurestore.models.qwen.tensors import read_tensors

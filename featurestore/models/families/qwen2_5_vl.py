@@ -8,7 +8,7 @@ import torch
 from featurestore.models.base import Picture, Prompt, Tensors
 from featurestore.models.families.vlm_base import VisionLanguageModel
 from featurestore.models.loading import load_tokenizer
-from featurestore.models.prompts.prompter import Render, renderer
+from featurestore.models.prompts.rendering import Render, renderer
 from featurestore.models.recipe import CHAT
 
 
@@ -18,7 +18,7 @@ class Family(VisionLanguageModel):
     vision_side: ClassVar = ["visual"]
 
     def load_processor(self) -> Any:
-        """The tokenizer stands in for the processor, whose video half needs torchvision."""
+        """Load the tokenizer in place of the processor, whose video half needs torchvision."""
         tokenizer = load_tokenizer(self.checkpoint)
         tokenizer.image_token = tokenizer.convert_ids_to_tokens(self.config.image_token_id)
         processor_format = self.checkpoint.json("chat_template.json").get("chat_template")
@@ -37,7 +37,7 @@ class Family(VisionLanguageModel):
         return renderer(template, self.tokenizer, lambda *image: start + self.image_text(*image) + end)
 
     def positions(self, prompt: Prompt) -> np.ndarray:
-        """Text counts up on all three axes. An image's slots take their frame, row and column."""
+        """Each token's position on three axes: text counts up on all, and an image's slots take frame, row and column."""
         slots = np.flatnonzero(prompt.ids == self.image_token_id)
         positions = np.tile(np.arange(len(prompt.ids)), (3, 1))
         for picture in prompt.pictures:

@@ -23,7 +23,7 @@ def steady_output(model: PaddedModel, prompt: Prompt) -> torch.Tensor:
 
 @torch.inference_mode()
 def padding_is_harmless(model: PaddedModel) -> bool:
-    """Whether a short row keeps its states beside a long one. Convolutions and Fourier mixing see padding."""
+    """Whether a short row keeps its states beside a long one. Convolutions and Fourier mixing read padding."""
     short, long = model.prompts([["a"], ["the cat sat on a mat " * 4]])
     alone = steady_output(model, short)
     beside = model.forward([short, long], []).layers[None][0, : len(alone)].float()
@@ -33,7 +33,10 @@ def padding_is_harmless(model: PaddedModel) -> bool:
 
 
 def length_key(config: Any, prompt: Prompt, may_pad: bool) -> Hashable:
-    """LongRoPE picks its frequencies from the batch's longest row, so rows on either side of its threshold part."""
+    """A batch key: a row's length where padding isn't safe, or else its side of LongRoPE's threshold.
+
+    LongRoPE picks its frequencies from the batch's longest row.
+    """
     if not may_pad:
         return len(prompt.ids)
     rope = getattr(config, "rope_parameters", None) or {}

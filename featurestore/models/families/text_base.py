@@ -8,13 +8,16 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from featurestore.models.base import Model, Prompt, Shown
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_tokenizer, token_limit, tower_of
-from featurestore.models.prompts.prompter import Prompter, renderer
+from featurestore.models.prompts.prompter import Prompter
+from featurestore.models.prompts.rendering import renderer
 from featurestore.models.recipe import CHAT, Recipe
 from featurestore.models.sentence import SentenceHead, lowercases
 from featurestore.models.traits import Traits
 
 
 class TextModel(Model):
+    """A text-only model, with its tokenizer and any sentence-transformers pooling."""
+
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
         super().__init__(checkpoint, recipe)
         self.tokenizer = load_tokenizer(checkpoint)

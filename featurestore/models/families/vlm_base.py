@@ -13,7 +13,8 @@ from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import pretrained, tower_of
 from featurestore.models.pixels import load_image_processor, preprocess
 from featurestore.models.precision import default_precision
-from featurestore.models.prompts.prompter import Prompter, Render, renderer
+from featurestore.models.prompts.prompter import Prompter
+from featurestore.models.prompts.rendering import Render, renderer
 from featurestore.models.recipe import CHAT, Recipe
 from featurestore.models.traits import Traits
 
@@ -57,10 +58,12 @@ class VisionLanguageModel(PackedModel):
         return pretrained(transformers.AutoProcessor, self.checkpoint)
 
     def renderer(self, template: str) -> Render:
+        """How this family writes a row under a template."""
         return renderer(template, self.processor, self.image_text)
 
     @abstractmethod
-    def image_tokens(self, pixels: Tensors) -> int: ...
+    def image_tokens(self, pixels: Tensors) -> int:
+        """How many positions a preprocessed image takes in a prompt."""
 
     @abstractmethod
     def image_text(self, number: int, picture: Picture) -> str:

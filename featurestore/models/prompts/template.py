@@ -9,6 +9,7 @@ _FIELD = re.compile(r"\{(text|image)\}")
 
 
 def check_template(template: str, takes_images: bool) -> None:
+    """Refuse a template without exactly one {text}, or with an {image} that the model has no use for."""
     if template == CHAT:
         return
     fields = _FIELD.findall(template)
@@ -18,5 +19,5 @@ def check_template(template: str, takes_images: bool) -> None:
 
 
 def fill(template: str, text: str, image: str = "") -> str:
-    """Fill in one pass, so that braces in the user's text stay text."""
+    """Fill a template in one pass, so that braces in the user's text stay text."""
     return _FIELD.sub(lambda found: text if found[1] == "text" else image, template)

@@ -21,6 +21,8 @@ class RowScaledConfig(QuantizationConfigMixin):
 
 
 class QuantizeRows(ConversionOps):
+    """Turns a weight, as it is read, into 8-bit codes and their scales."""
+
     def convert(self, weights: dict[str, list[torch.Tensor]], model: Any, **_: Any) -> dict[str, torch.Tensor]:
         converted: dict[str, torch.Tensor] = {}
         for name, [weight] in weights.items():
@@ -34,7 +36,8 @@ class QuantizeRows(ConversionOps):
 
 @register_quantizer(METHOD)
 class RowScaledQuantizer(HfQuantizer):
-    requires_calibration = is_trainable = False
+    requires_calibration = False
+    is_trainable = False
 
     def _process_model_before_weight_loading(self, model: Any, **_: Any) -> None:
         quantize_linears(model, self.quantization_config.precision, self.quantization_config.unquantized)

@@ -11,6 +11,7 @@ FEWEST_ROWS = 32  # and its int8 product needs more than 16 rows
 
 
 def quantize_rows(rows: torch.Tensor, precision: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """8-bit codes for a matrix, and a scale for each of its rows."""
     dtype, largest = FORMATS[precision]
     scales = rows.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / largest
     scaled = rows / scales
@@ -18,6 +19,8 @@ def quantize_rows(rows: torch.Tensor, precision: str) -> tuple[torch.Tensor, tor
 
 
 class RowScaledLinear(torch.nn.Module):
+    """A linear layer that quantizes each token's activations, and multiplies in 8 bits."""
+
     weight: torch.Tensor
     scales: torch.Tensor
 
@@ -46,6 +49,7 @@ class RowScaledLinear(torch.nn.Module):
 
 
 def quantize_linears(module: torch.nn.Module, precision: str, unquantized: Sequence[str]) -> None:
+    """Replace a module's linear layers by 8-bit ones, except within the modules named in `unquantized`."""
     for name, child in module.named_children():
         if name in (*unquantized, "lm_head"):
             continue

@@ -1,5 +1,7 @@
 """A linear layer that keeps GPTQ's 4-bit codes in memory, and unpacks them for each product."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -10,8 +12,11 @@ PER_WORD = 8  # 4-bit codes in an int32
 class GptqLinear(nn.Module):
     def __init__(self, linear: nn.Linear, group_size: int) -> None:
         super().__init__()
-        self.in_features, self.out_features = inputs, outputs = linear.in_features, linear.out_features
-        groups = -(-inputs // group_size)
+        inputs = linear.in_features
+        outputs = linear.out_features
+        self.in_features = inputs
+        self.out_features = outputs
+        groups = math.ceil(inputs / group_size)
         self.qweight = nn.Buffer(torch.empty(inputs // PER_WORD, outputs, dtype=torch.int32))
         self.qzeros = nn.Buffer(torch.empty(groups, outputs // PER_WORD, dtype=torch.int32))
         self.scales = nn.Buffer(torch.empty(groups, outputs, dtype=torch.float16))
@@ -29,6 +34,7 @@ class GptqLinear(nn.Module):
 
 
 def pack_linears(module: nn.Module, group_size: int) -> None:
+    """Replace a module's linear layers by empty GPTQ ones, for the checkpoint to fill."""
     for name, child in list(module.named_modules()):
         if isinstance(child, nn.Linear):
             module.set_submodule(name, GptqLinear(child, group_size))

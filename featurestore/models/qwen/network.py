@@ -18,13 +18,13 @@ NTK_ALPHA: ContextVar[int | None] = ContextVar("ntk_alpha", default=None)
 
 
 def ntk_alpha(config: Any, length: int) -> int:
-    """1 up to the trained length, 3 up to twice that, 7 up to four times, and so on."""
+    """The rotary scale of a row: 1 up to the trained length, 3 up to twice that, 7 up to four times, and so on."""
     doublings = ((length - 1) // config.seq_length).bit_length() if config.use_dynamic_ntk else 0
     return 2 ** (doublings + 1) - 1
 
 
 class NtkRotaryEmbedding(nn.Module):
-    """Its base follows the longest row, so the rows of a batch must have one `ntk_alpha`."""
+    """Rotary embeddings whose base follows the longest row, so the rows of a batch must have one `ntk_alpha`."""
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class NtkRotaryEmbedding(nn.Module):
 
 
 class LognAttention(Qwen2Attention):
-    """Past the trained length, queries grow with the logarithm of their position."""
+    """Attention whose queries, past the trained length, grow with the logarithm of their position."""
 
     def forward(
         self,
@@ -69,7 +69,7 @@ class LognAttention(Qwen2Attention):
 
 
 class QwenNetwork(Qwen2ForCausalLM):
-    """`model` is the decoder; Qwen-VL also has `visual`; `lm_head` is there only when the config asks for it."""
+    """The whole network: the decoder `model`, Qwen-VL's `visual`, and `lm_head` if the config asks for it."""
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)

@@ -41,6 +41,7 @@ RECOMPUTED = ".rotary_emb.inv_freq"
 
 
 def read_tensors(checkpoint: Checkpoint, config: Any) -> dict[str, torch.Tensor]:
+    """Every tensor of the checkpoint that the network needs, under the network's name for it."""
     tensors = {}
     for file in checkpoint.weight_files():
         for name, tensor in _shard(file).items():
@@ -61,18 +62,20 @@ def _shard(file: Path) -> dict[str, torch.Tensor]:
 
 
 def _converted(name: str, tensor: torch.Tensor, config: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """A published tensor under its new name, or as three if it holds q, k and v."""
     pattern = next(pattern for pattern in RENAMINGS if re.match(pattern, name))
     name = re.sub(pattern, RENAMINGS[pattern], name, count=1)
     if "*" not in name:
         yield name, tensor
         return
-    for letter, part in zip("qkv", _thirds(name, tensor, config), strict=True):
-        yield name.replace("*", letter), part.contiguous()
+    for letter, third in zip("qkv", _thirds(name, tensor, config), strict=True):
+        yield name.replace("*", letter), third.contiguous()
 
 
 def _thirds(name: str, tensor: torch.Tensor, config: Any) -> list[torch.Tensor]:
+    """Split a fused tensor into those of q, k and v."""
     if name.startswith("visual."):  # the tower interleaves them by head
-        return [part.flatten(0, 1) for part in tensor.unflatten(0, (config.visual["heads"], 3, -1)).unbind(1)]
+        return [third.flatten(0, 1) for third in tensor.unflatten(0, (config.visual["heads"], 3, -1)).unbind(1)]
     if name.endswith(".g_idx"):
         return [tensor] * 3
     # GPTQ's tensors have the outputs on their last axis.

@@ -10,7 +10,8 @@ import tiktoken
 from featurestore.errors import ModelError
 from featurestore.models.base import Shown
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.prompts.prompter import Prompter, Render
+from featurestore.models.prompts.prompter import Prompter
+from featurestore.models.prompts.rendering import Render
 
 PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -27,7 +28,7 @@ CHATML = (
 
 
 class QwenTokenizer:
-    """Its methods are named as those of transformers' tokenizers. It adds no start or end token."""
+    """Qwen's tokenizer, with methods named as in transformers. It adds no start or end token."""
 
     def __init__(self, checkpoint: Checkpoint, with_images: bool) -> None:
         file = checkpoint.folder / "qwen.tiktoken"
@@ -35,7 +36,8 @@ class QwenTokenizer:
             raise ModelError(f"{checkpoint.source} has no qwen.tiktoken. Copy it there from the original checkpoint.")
         lines = (line.split() for line in file.read_bytes().splitlines() if line)
         ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
-        self.special = {token: rank for rank, token in enumerate(SPECIAL + IMAGE_TAGS * with_images, len(ranks))}
+        special = SPECIAL + IMAGE_TAGS if with_images else SPECIAL
+        self.special = {token: rank for rank, token in enumerate(special, len(ranks))}
         self.all_special_ids = list(self.special.values())
         self.pad_token_id = self.special["<|endoftext|>"]
         self.eos_token_id = self.special["<|im_end|>"]
@@ -52,12 +54,14 @@ class QwenTokenizer:
         return ids
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = False) -> str:
-        """The embedding table is larger than the vocabulary, so a model can give ids that spell nothing."""
+        """The text of some ids. Those past the vocabulary, which the embedding table has room for, are skipped."""
         end = self.pad_token_id if skip_special_tokens else self._core.n_vocab
         return self._core.decode([int(token) for token in ids if token < end])
 
 
 class QwenPrompter(Prompter):
+    """A prompter that escapes users' text in the way that `QwenTokenizer` understands."""
+
     def __init__(self, tokenizer: QwenTokenizer, render: Render, max_tokens: int) -> None:
         self.tokenizer = tokenizer
         self.render = render

@@ -15,6 +15,7 @@ RESAMPLER_HEAD = 128
 
 
 def slot_count(visual: dict[str, Any]) -> int:
+    """How many positions an image takes in a prompt."""
     return visual.get("n_queries", 256)
 
 
@@ -26,6 +27,8 @@ def stretched(table: torch.Tensor, count: int) -> torch.Tensor:
 
 
 class Resampler(nn.Module):
+    """Learned queries that attend to an image's patches, and give one vector for each slot."""
+
     def __init__(self, slots: int, patch_width: int, width: int) -> None:
         super().__init__()
         self.query = nn.Parameter(torch.empty(slots, width))
