@@ -16,6 +16,9 @@ if options.quick:
     print("These sizes show only that each part runs. Their times and ratios mean little.")
 for name in options.only:
     print(f"\n## benchmarks.{name}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * options.quick]).returncode:
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    if options.quick:
+        command.append("--quick")
+    if subprocess.run(command).returncode:
         failed.append(name)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -77,7 +77,8 @@ def run_steps(folder: Path, rows: int) -> dict[str, Cost]:
     costs = {}
     run = ""
     for name, command in STEPS.items():
-        costs[name] = cost = fstore(folder, command.replace("RUN", run))
+        cost = fstore(folder, command.replace("RUN", run))
+        costs[name] = cost
         print(f"{name}, {rows:,} rows: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB", file=sys.stderr)
         if name == "logistic":
             run = json.loads(cost.printed)[0]["run"]

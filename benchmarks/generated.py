@@ -33,7 +33,7 @@ def write_table(path: Path, rows: int, edit_every: int = 0, photos: int = 0, see
     rng = random.Random(seed)
     leaning = [WORDS[label::3] for label in range(3)]
     with path.open("w") as file:
-        file.write("id,label,claim" + ",claim_image" * bool(photos) + "\n")
+        file.write("id,label,claim,claim_image\n" if photos else "id,label,claim\n")
         for row in range(rows):
             words = rng.choices(WORDS, k=6) + rng.choices(leaning[row % 3], k=2)
             words += WORDS[:1] * bool(edit_every and row % edit_every == 0)
@@ -50,5 +50,6 @@ def write_photos(folder: Path, count: int) -> None:
 
     rng = random.Random(0)
     for number in range(count):
-        (path := folder / photo_path(number)).parent.mkdir(parents=True, exist_ok=True)
+        path = folder / photo_path(number)
+        path.parent.mkdir(parents=True, exist_ok=True)
         Image.frombytes("RGB", (4, 4), rng.randbytes(48)).resize((64, 64)).save(path)

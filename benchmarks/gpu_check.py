@@ -59,8 +59,8 @@ def arguments(part: Part, on_card: bool) -> list[str]:
 
 def run(part: Part, on_card: bool) -> str:
     """Run a part within its time limit, and say how it went. Whatever falls short starts with a capital."""
-    if absent := [library for library in part.needs if not find_spec(library)]:
-        return f"NOT RUN: {', '.join(absent)} not installed; see `make gpu-wheels`"
+    if missing := [library for library in part.needs if not find_spec(library)]:
+        return f"NOT RUN: {', '.join(missing)} not installed; see `make gpu-wheels`"
     with subprocess.Popen(arguments(part, on_card), start_new_session=True) as process:
         try:
             status = process.wait(60 * part.minutes)

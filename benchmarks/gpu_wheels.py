@@ -16,12 +16,12 @@ PLATFORMS += ["manylinux2014_x86_64", "manylinux1_x86_64"]
 
 
 def missing(wanted: Iterable[str], have: dict[str, str], skip: Iterable[str], python: str) -> dict[str, str]:
-    """The packages that the machine lacks, or has in a version that won't do, each at the version installed here."""
+    """The packages that are missing or unsuitable on the machine, each at the version installed here."""
     found: dict[str, str] = {}
     left_out = {canonicalize_name(name) for name in skip}
-    waiting = [Requirement(name) for name in wanted]
-    while waiting:
-        requirement = waiting.pop()
+    queue = [Requirement(name) for name in wanted]
+    while queue:
+        requirement = queue.pop()
         name = canonicalize_name(requirement.name)
         if name in found or name in left_out or (name in have and requirement.specifier.contains(have[name], True)):
             continue
@@ -29,7 +29,7 @@ def missing(wanted: Iterable[str], have: dict[str, str], skip: Iterable[str], py
         for needed in map(Requirement, metadata.requires(name) or []):
             places = [{"extra": extra, "python_version": python} for extra in ("", *requirement.extras)]
             if needed.marker is None or any(map(needed.marker.evaluate, places)):
-                waiting.append(needed)
+                queue.append(needed)
     found.pop("fstore", None)
     return found
 

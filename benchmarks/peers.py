@@ -25,6 +25,11 @@ class Row(NamedTuple):
     text: str
 
 
+def text_parts(row: Row) -> list[dict[str, str]]:
+    """A row's text, if it has one, as the content of a chat message."""
+    return [{"type": "text", "text": row.text}] if row.text else []
+
+
 def photo(path: str) -> Image.Image:
     return Image.open(path).convert("RGB")
 
@@ -112,10 +117,7 @@ class Loop(Peer):
     def prepare(self, rows: list[Row]):
         images = [[photo(path) for path in row.images] for row in rows] if rows[0].images else None
         if "joint" in self.settings.traits.towers:
-            parts = [
-                [{"type": "image"}] * len(row.images) + [{"type": "text", "text": row.text}] * bool(row.text)
-                for row in rows
-            ]
+            parts = [[{"type": "image"} for _ in row.images] + text_parts(row) for row in rows]
             turns = [[{"role": "user", "content": content}] for content in parts]
             texts = self.processor.apply_chat_template(turns, add_generation_prompt=True)
             return self.processor(text=texts, images=images, padding=True, return_tensors="pt")
@@ -123,8 +125,8 @@ class Loop(Peer):
             return self.processor.image_processor([image for [image] in images], return_tensors="pt")
         texts = [fill(self.recipe.template, row.text) for row in rows]
         padding = "max_length" if self.network.config.model_type == "siglip" else True
-        cut = {"truncation": True, "max_length": self.recipe.max_tokens}
-        return self.tokenizer(texts, padding=padding, return_tensors="pt", **cut)
+        limit = {"truncation": True, "max_length": self.recipe.max_tokens}
+        return self.tokenizer(texts, padding=padding, return_tensors="pt", **limit)
 
     def forward(self, inputs) -> torch.Tensor:
         inputs = inputs.to(self.device)
@@ -225,7 +227,7 @@ class SentenceTransformers(Peer):
         if "joint" not in self.settings.traits.towers:
             return photo(row.images[0]) if row.images else fill(self.recipe.template, row.text)
         parts = [{"type": "image", "image": photo(path)} for path in row.images]
-        return [{"role": "user", "content": parts + [{"type": "text", "text": row.text}] * bool(row.text)}]
+        return [{"role": "user", "content": parts + text_parts(row)}]
 
 
 class UnpaddedSentences(SentenceTransformers):

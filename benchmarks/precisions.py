@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
-import torch
 from tabulate import tabulate
 
 import featurestore
 from featurestore.models.precision import obstacle
+from featurestore.models.quantization import row_scaled
 from featurestore.models.recipe import PRECISIONS
 from featurestore.util.devices import choose_device
 from tests.engine.tables import centred_cosine
@@ -18,9 +18,9 @@ from tests.engine.tables import centred_cosine
 FEATURES = ["smollm2:claim", "siglip-base:claim_image", "smolvlm:mm_claim"]
 
 
-def simulated_product(rows, weight, row_scales, weight_scales, out_dtype, use_fast_accum):
+def simulated_product(rows, weight, row_scales, weight_scales, dtype):
     """The same 8-bit codes, multiplied in bf16, which holds each of them exactly."""
-    return (rows.bfloat16() @ weight.bfloat16() * row_scales * weight_scales).to(out_dtype)
+    return (rows.bfloat16() @ weight.bfloat16() * row_scales * weight_scales).to(dtype)
 
 
 def embed(store: featurestore.Store, feature: str, precision: str) -> str:
@@ -28,7 +28,7 @@ def embed(store: featurestore.Store, feature: str, precision: str) -> str:
     with ExitStack() as simulation:
         if precision == "fp8" and obstacle(precision, choose_device()):
             simulation.enter_context(patch("featurestore.models.loading.obstacle", return_value=None))
-            simulation.enter_context(patch.object(torch, "_scaled_mm", simulated_product))
+            simulation.enter_context(patch.object(row_scaled, "fp8_product", simulated_product))
         featurestore.materialize(
             store, model, inputs=name, precision=precision, name=f"{model}-{precision}", backend="torch"
         )

@@ -40,7 +40,7 @@ def hold(size: int, held, released) -> None:
 
 @contextmanager
 def memory_cut_to(size: float) -> Iterator[None]:
-    """Another process takes the rest. On a machine with swap, that is swapped out and the cut is not real."""
+    """Another process takes the rest. On a machine with swap, that is swapped out and the limit is not real."""
     context = multiprocessing.get_context("spawn")
     held = context.Event()
     released = context.Event()
@@ -62,12 +62,13 @@ def answer(printed: str) -> list:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small feature, and memory is not cut")
+    parser.add_argument("--quick", action="store_true", help="a small feature, and memory is not limited")
     parser.add_argument("--folder", help="where to work; it takes about 9 GB")
     options = parser.parse_args(argv)
     rows, memory = (6_000, available_memory()) if options.quick else (1_000_000, 2.5e9)
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        elsewhere(write_store, folder := Path(name).resolve(), rows)
+        folder = Path(name).resolve()
+        elsewhere(write_store, folder, rows)
         roomy = [fstore(folder, f"{command} --json") for command in COMMANDS]
         with memory_cut_to(memory):
             tight = [fstore(folder, f"{command} --json") for command in COMMANDS]

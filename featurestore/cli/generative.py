@@ -14,6 +14,7 @@ from featurestore.util.plain_text import printable
 
 
 def asking_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that both commands take."""
     options: list[Callable[..., Any]] = [
         click.option("--as", "name", metavar="NAME", help="Call the model by this name."),
         click.option("--prompt", metavar="FILE", help="A template over {COLUMN} and {labels}.  [default: the paper's]"),
@@ -54,7 +55,7 @@ def zero_shot(models: tuple[str, ...], **options: Any) -> None:
 @click.option("--batch-size", type=int, help="[default: 2]")
 @click.option("--accumulation", type=int, help="Batches to an update.  [default: 4]")
 @click.option("--validations", type=int, help="[default: 10]")
-@click.option("--max-words", type=int, help="Cut each text at this many words.  [default: 768]")
+@click.option("--max-words", type=int, help="Truncate each text to this many words.  [default: 768]")
 @click.option("--seed", type=int, help="[default: 0]")
 @asking_options
 def finetune(model: str, **options: Any) -> None:
@@ -75,17 +76,21 @@ def _call(
     text_only: bool,
     **options: Any,
 ) -> None:
+    """Call `zero_shot` or `finetune` with the options that were given, and print its runs."""
     if image and text_only:
         raise featurestore.FstoreError("--text-only shows no image. Leave it out, or --image.")
     if bare := [text for text in wording if "=" not in text]:
         raise featurestore.FstoreError(f"--wording {bare[0]} names no label. Write it as 'NEI=not enough info'.")
     wordings = {label.strip(): words for label, _, words in (text.partition("=") for text in wording)}
     given = {name: value for name, value in options.items() if value is not None}
-    runs = function(store, *models, wordings=wordings, images=() if text_only else image or None, **given)
+    if image or text_only:
+        given["images"] = image
+    runs = function(store, *models, wordings=wordings, **given)
     emit(as_json, runs, lambda: "\n\n".join([evaluation_text(runs), *filter(None, map(_footnote, runs))]))
 
 
 def _footnote(run: "featurestore.Run") -> str:
+    """What the table of runs doesn't show: how many replies name a label, and where an adapter is."""
     lines = []
     if run.predictions.probabilities is None:
         score = run.macro_f1 if run.n_answered == run.n_test else run.answered_macro_f1

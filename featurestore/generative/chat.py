@@ -17,62 +17,76 @@ from featurestore.models.base import Prompt
 from featurestore.models.prompts.rendering import NoChatFormatError
 
 WITHOUT_CHAT = "{text}\nAnswer:"
-MOST_LETTERS_A_TOKEN = 32  # bounds the search for where to cut
+MOST_CHARACTERS_PER_TOKEN = 32  # bounds the search for where to truncate
 
 
 class Asked(NamedTuple):
-    prompts: dict[int, list[Prompt]]  # by position: one for each step of the question
-    unreadable: dict[int, str]
+    """Some rows, ready for the model. Each field is keyed by the rows' positions."""
+
+    prompts: dict[int, list[Prompt]]  # one for each step of the question
+    truncated: dict[int, bool]  # by the token limit or by `max_words`
+    unreadable: dict[int, str]  # why a row has no prompts
 
 
 class Chat:
-    def __init__(self, task: PromptedModel, threads: Executor) -> None:
-        self.task = task
-        self.model = _opened(task)
-        self.answers = answer_tokens(self.model, task.question.choices)
-        if not task.new_tokens:
-            _check_rivals(task.question.choices, self.answers)
-        room = max(task.new_tokens, *map(len, self.answers))
-        self.limit = min(task.settings.recipe.max_tokens, task.settings.traits.token_limit - room)
+    """Turns rows into the prompts of a question, and holds the tokens of its possible answers."""
+
+    def __init__(self, prompted: PromptedModel, threads: Executor) -> None:
+        self.prompted = prompted
+        self.model = _opened(prompted)
+        self.answers = answer_tokens(self.model, prompted.question.choices)
+        if not prompted.new_tokens:
+            _check_no_prefixes(prompted.question.choices, self.answers)
+        room = max(prompted.new_tokens, *map(len, self.answers))
+        self.limit = min(prompted.settings.recipe.max_tokens, prompted.settings.traits.token_limit - room)
         self._preparer = Preparer(self.model, threads)
 
     def __call__(self, split: str, positions: Sequence[int]) -> Asked:
-        question = self.task.question
-        rows = self.task.cells(split, positions)
+        question = self.prompted.question
+        rows = self.prompted.cells(split, positions)
         turns = [(at, step) for at in range(len(rows)) for step in range(len(question.templates))]
         shown = [(*self._images(rows[at]), self._text(step, rows[at])) for at, step in turns]
         prepared = self._preparer(Window(np.empty(0), shown, []))
-        prompts = dict[int, list[Prompt]]()
+        prompts: dict[int, list[Prompt]] = {}
         for prompt, place in prepared.prompts.items():
             at, step = turns[place]
-            prompts.setdefault(positions[at], []).append(prompt if self._fits(prompt) else self._cut(step, rows[at]))
-        return Asked(prompts, {positions[turns[place][0]]: why for place, why in prepared.unreadable.items()})
+            if not self._fits(prompt):
+                prompt = self._truncated_prompt(step, rows[at])
+            prompts.setdefault(positions[at], []).append(prompt)
+        too_wordy = self.prompted.exceeds_max_words(split, list(prompts))
+        truncated = {
+            position: shortened or any(prompt.truncated for prompt in steps)
+            for (position, steps), shortened in zip(prompts.items(), too_wordy, strict=True)
+        }
+        unreadable = {positions[turns[place][0]]: why for place, why in prepared.unreadable.items()}
+        return Asked(prompts, truncated, unreadable)
 
     def _images(self, row: Mapping[str, Any]) -> list[Any]:
-        return list(dict.fromkeys(row[column] for column in self.task.question.images))
+        return list(dict.fromkeys(row[column] for column in self.prompted.question.images))
 
-    def _text(self, step: int, row: Mapping[str, Any], letters: int | None = None) -> str:
-        return self.task.question.text(step, {column: row[column][:letters] for column in self.task.question.texts})
+    def _text(self, step: int, row: Mapping[str, Any], length: int | None = None) -> str:
+        question = self.prompted.question
+        return question.text(step, {column: row[column][:length] for column in question.texts})
 
     def _fits(self, prompt: Prompt) -> bool:
         return not prompt.truncated and len(prompt.ids) <= self.limit
 
-    def _cut(self, step: int, row: Mapping[str, Any]) -> Prompt:
-        """The longest cells lose their ends, so the instruction and all that follows a cell stay."""
+    def _truncated_prompt(self, step: int, row: Mapping[str, Any]) -> Prompt:
+        """Truncate a row's longest cells until it fits. The instruction and all that follows a cell stay."""
         pictures: list[Any] = [self._preparer.pictures[image].result() for image in self._images(row)]
 
-        def within(letters: int) -> Prompt:
-            return self.model.prompts([[*pictures, self._text(step, row, letters)]])[0]
+        def within(length: int) -> Prompt:
+            return self.model.prompts([[*pictures, self._text(step, row, length)]])[0]
 
-        longest = max((len(row[column]) for column in self.task.question.texts), default=0)
-        sizes = range(min(longest, MOST_LETTERS_A_TOKEN * self.limit))
-        letters = bisect_left(sizes, True, key=lambda size: not self._fits(within(size))) - 1
-        if letters < 1:
+        longest = max((len(row[column]) for column in self.prompted.question.texts), default=0)
+        sizes = range(min(longest, MOST_CHARACTERS_PER_TOKEN * self.limit))
+        length = bisect_left(sizes, True, key=lambda size: not self._fits(within(size))) - 1
+        if length < 1:
             raise InputError(
                 f"The prompt and its images fill all {self.limit:,} tokens, and leave no room for the row. "
                 "Shorten the prompt, or raise --max-tokens."
             )
-        return replace(within(letters), truncated=True)
+        return replace(within(length), truncated=True)
 
 
 def answer_tokens(model: Any, wordings: Sequence[str]) -> list[np.ndarray]:
@@ -107,17 +121,18 @@ def _gap(model: Any, prompt: str) -> str:
     return "" if prompt[-1].isspace() else " "
 
 
-def _check_rivals(wordings: Sequence[str], answers: Sequence[np.ndarray]) -> None:
-    """No end token is scored, so an answer that continues another could never win."""
+def _check_no_prefixes(wordings: Sequence[str], answers: Sequence[np.ndarray]) -> None:
+    """Refuse an answer that continues another. No end token is scored, so it could never win."""
     ordered = sorted(zip((answer.tolist() for answer in answers), wordings, strict=True))
     for (short, one), (long, other) in pairwise(ordered):
         if long[: len(short)] == short:
             raise InputError(f"{other!r} starts with {one!r}, so it can never be likelier. Give one another --wording.")
 
 
-def _opened(task: PromptedModel) -> Any:
+def _opened(prompted: PromptedModel) -> Any:
+    """The model with its chat format, or with a plain template if it has none."""
     try:
-        return task.settings.open(task.trust_remote_code)
+        return prompted.settings.open(prompted.trust_remote_code)
     except NoChatFormatError:
-        recipe = replace(task.settings.recipe, template=WITHOUT_CHAT)
-        return replace(task.settings, recipe=recipe).open(task.trust_remote_code)
+        recipe = replace(prompted.settings.recipe, template=WITHOUT_CHAT)
+        return replace(prompted.settings, recipe=recipe).open(prompted.trust_remote_code)

@@ -3,173 +3,278 @@
 import json
 import logging
 import shutil
-import tempfile
-from dataclasses import asdict, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
 from featurestore.errors import InputError
 from featurestore.evaluation.folds import assign_folds, copies_note
-from featurestore.evaluation.leaks import copies, enough_without
-from featurestore.evaluation.runs.ranking import Evaluation, rank
+from featurestore.evaluation.leaks import Side, copies, enough_without
+from featurestore.evaluation.runs import ranking
+from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location, Run
 from featurestore.evaluation.runs.saving import find_run
 from featurestore.generative.answering import WINDOW, answered
-from featurestore.generative.schedule import Schedule, Tuning
-from featurestore.generative.task import NEW_TOKENS, File, PromptedModel, make_task
+from featurestore.generative.schedule import Schedule
+from featurestore.generative.task import NEW_TOKENS, Asking, File, PromptedModel, make_task
 from featurestore.models.adapters import TRAINING, adapter_identity
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.scores.metrics import score
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.cache import cache_folder
+from featurestore.util.files import atomic_path
 from featurestore.util.host import usable_cores
 
 log = logging.getLogger(__name__)
 
-SCORING = 1  # raised when a run records more of the same adapter
-TRAINABLE = ("nf4", "bf16", "fp32")
-Parts = dict[str, tuple[str, np.ndarray]]  # for "train" and "val": the split, and which of its rows
+SCORING_VERSION = 1  # raised when a run records more of the same adapter
 
 
+class RowPlan(NamedTuple):
+    """The rows that train the adapter, those that choose its checkpoint, and the split that is scored."""
+
+    train: Side
+    val: Side
+    test: str
+    notes: list[str]
+
+
+@public
 def finetune(
     store: Location,
     model: File,
     *,
     out: File | None = None,
     generate: bool = False,
+    rank: int = 16,
+    alpha: float = 16.0,
+    dropout: float = 0.05,
+    lr: float = 2e-5,
+    epochs: float = 3.0,
+    max_steps: int | None = None,
+    batch_size: int = 2,
+    accumulation: int = 4,
+    validations: int = 10,
+    max_words: int = 768,
+    seed: int = 0,
+    dataset: str | None = None,
+    prompt: File | None = None,
+    wordings: Mapping[str, str] | None = None,
+    images: Sequence[str] | None = None,
+    name: str | None = None,
+    weights: File | None = None,
+    revision: str | None = None,
+    precision: Literal["nf4", "bf16", "fp32"] | None = None,
+    max_tokens: int | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
     reuse: bool = False,
-    **options: Unpack[Tuning],
 ) -> Evaluation:
-    """One run, whose `details["adapter"]` is the adapter's folder.
+    """Train a LoRA adapter to answer with the label, choose its checkpoint on val, and score test.
 
-    The base is in NF4 unless `precision` says otherwise. By default a model that sees is shown the claim's image.
+    The defaults are the paper's. A run that was stopped resumes from its last validation.
+
+    Args:
+        store: A store, or its location.
+        model: A preset, a stored name, a hub id or a folder.
+        out: The folder for the adapter. By default, a new one in `./adapters`.
+        generate: Read the label from a greedy reply. By default it is the likeliest of the labels' wordings.
+        rank: LoRA's rank.
+        alpha: LoRA's scaling.
+        dropout: LoRA's dropout.
+        lr: The peak learning rate.
+        epochs: Passes over the train rows.
+        max_steps: Train for this many updates, whatever `epochs` says.
+        batch_size: Rows in a batch.
+        accumulation: Batches in an update.
+        validations: How often to validate, besides once before training.
+        max_words: Truncate each text to this many words.
+        seed: Seeds the adapter, the order of rows, and any held-out rows.
+        dataset: The dataset's name, where the store holds several.
+        prompt: A text file with a template over `{COLUMN}` and `{labels}`. By default, the paper's prompt.
+        wordings: How to put each label to the model, as in `{"NEI": "not enough info"}`.
+        images: The image columns to show, or `()` for none. By default a model that takes images is shown
+            `claim_image`, or else the first image column.
+        name: What to call the model.
+        weights: A local copy of the model's weights.
+        revision: A branch, tag or commit of a hub model.
+        precision: That of the frozen base model. By default, `"nf4"`.
+        max_tokens: The longest prompt. By default, the model's own limit, up to 8,192.
+        device: Where to run, such as `"cpu"` or `"cuda"`. By default, the best that there is.
+        trust_remote_code: Run code that comes with the checkpoint.
+        reuse: Return a saved run of the same model, question and rows, if there is one.
+
+    Returns:
+        One run, whose `details["adapter"]` is the adapter's folder.
+
+    Example:
+        ```python
+        [run] = featurestore.finetune(store, "smollm2", dataset="claims", precision="fp32", max_steps=1)
+        print(run.details["adapter"], run.curves["val_loss"])
+        ```
     """
-    asked: Any = {**options, "precision": options.get("precision") or "nf4"}
-    schedule = Schedule(**{each.name: asked.pop(each.name) for each in fields(Schedule) if each.name in asked})
-    if asked["precision"] not in TRAINABLE:
-        raise InputError(f"A model can't be fine-tuned in {asked['precision']}. Give --precision nf4, bf16 or fp32.")
+    schedule = Schedule(
+        rank=rank,
+        alpha=alpha,
+        dropout=dropout,
+        lr=lr,
+        epochs=epochs,
+        max_steps=max_steps,
+        batch_size=batch_size,
+        accumulation=accumulation,
+        validations=validations,
+        max_words=max_words,
+        seed=seed,
+    )
+    asked = Asking(
+        dataset=dataset,
+        prompt=prompt,
+        wordings=wordings,
+        images=images,
+        name=name,
+        weights=weights,
+        revision=revision,
+        precision=precision or "nf4",
+        max_tokens=max_tokens,
+        device=device,
+        trust_remote_code=trust_remote_code,
+    )
     store = open_store(store)
-    task = make_task(store, model, asked, "claim_image", NEW_TOKENS * generate)
-    task = replace(task, max_words=schedule.max_words)
-    if task.settings.adapter or "GPTQ" in (task.settings.recipe.quantization or ""):
-        raise InputError(f"{task.settings.name} is an adapter, or in GPTQ. Fine-tune the model that it was made from.")
-    parts, test, notes = _plan(task, schedule.seed)
-    splits = [split for split, _ in parts.values()]
-    key = task.key(splits, asdict(schedule), *_copies_left_out(task, parts))
-    folder = Path(out or f"adapters/{task.settings.name}-{task.dataset.name}-{key[:6]}").expanduser().resolve()
-    scored_key = task.key([test], key, task.setup, generate, folder, SCORING)
-    if not (reuse and folder.is_dir() and (run := find_run(store, scored_key))):
-        record = _adapter(task, parts, schedule, folder, key)
-        facts = {"key": scored_key, "notes": [*notes, *record["notes"]], "options": asdict(schedule)}
-        run = _scored(store, task, parts, test, folder, record, facts)
-    return rank([run]).with_warnings()
+    prompted = make_task(store, model, asked, "claim_image", NEW_TOKENS if generate else 0)
+    prompted = replace(prompted, max_words=schedule.max_words)
+    settings = prompted.settings
+    if settings.adapter or "GPTQ" in (settings.recipe.quantization or ""):
+        raise InputError(f"{settings.name} is an adapter, or in GPTQ. Fine-tune the model that it was made from.")
+    plan = _plan(prompted, seed)
+    key = _adapter_key(prompted, plan, schedule)
+    folder = Path(out or f"adapters/{settings.name}-{prompted.dataset.name}-{key[:6]}").expanduser().resolve()
+    scored_key = prompted.key([plan.test], key, prompted.setup, generate, folder, SCORING_VERSION)
+    run = find_run(store, scored_key) if reuse and folder.is_dir() else None
+    if run is None:
+        record = _ensure_adapter(prompted, plan, schedule, folder, key)
+        run = _score(store, prompted, plan, schedule, folder, record, scored_key)
+    return ranking.rank([run]).with_warnings()
 
 
-def _plan(task: PromptedModel, seed: int) -> tuple[Parts, str, list[str]]:
-    """As for the other evaluators, a fifth of train stands in for val, and val for a missing test."""
-    table = task.dataset
-    labelled = [split for split in ("train", "val", "test") if split in table.splits and any(table.rows(split).labels)]
+def _plan(prompted: PromptedModel, seed: int) -> RowPlan:
+    """Choose the rows. As for the other evaluators, a fifth of train stands in for val, and val for a missing test."""
+    dataset = prompted.dataset
+    present = [split for split in ("train", "val", "test") if split in dataset.splits]
+    labelled = [split for split in present if any(dataset.rows(split).labels)]
     if labelled[:1] != ["train"] or len(labelled) < 2:
         raise InputError("Fine-tuning needs labelled train and test splits. Add the dataset as train=FILE test=FILE.")
     test = labelled[-1]
-    positions, lacking = task.rows(test)
-    task.losses(test, lacking, [False] * len(positions))  # so that it fails before training
-    has_label = table.rows("train").labels != ""
+    positions, skipped = prompted.rows(test)
+    prompted.count_skipped(test, skipped, [False] * len(positions))  # so that it fails before training
+    has_label = dataset.rows("train").labels != ""
     note = f"Only train and {test} have labels, so {test} is scored, and a fifth of train is held out to choose on."
     if len(labelled) == 3:
-        val = table.rows("val").labels != ""
-        copied = copies(table, task.columns, ("train", has_label), ("val", val))
+        val = dataset.rows("val").labels != ""
+        copied = copies(dataset, prompted.columns, ("train", has_label), ("val", val))
         note = copies_note(copied)
         if enough_without(copied):
             val[val] = ~copied
-            return {"train": ("train", has_label), "val": ("val", val)}, test, [note] if copied.any() else []
-    held = has_label & (assign_folds(table, "train", seed) == 0)
-    copied = copies(table, task.columns, ("train", has_label & ~held), ("train", held))
+            return RowPlan(("train", has_label), ("val", val), test, [note] if copied.any() else [])
+    held = has_label & (assign_folds(dataset, "train", seed) == 0)
+    copied = copies(dataset, prompted.columns, ("train", has_label & ~held), ("train", held))
     if enough_without(copied):
         held[held] = ~copied
-    return {"train": ("train", has_label & ~held), "val": ("train", held)}, test, [note]
+    return RowPlan(("train", has_label & ~held), ("train", held), test, [note])
 
 
-def _copies_left_out(task: PromptedModel, parts: Parts) -> list[int]:
-    """For the adapter's key: how many labelled rows of the val split don't choose, if any."""
-    split, chosen = parts["val"]
-    count = int(np.count_nonzero(task.dataset.rows(split).labels != "") - chosen.sum())
-    return [count] if count and split == "val" else []
+def _adapter_key(prompted: PromptedModel, plan: RowPlan, schedule: Schedule) -> str:
+    """A digest of all that decides the adapter."""
+    val_split, chosen = plan.val
+    facts: list[object] = [asdict(schedule)]
+    skipped_copies = int(np.count_nonzero(prompted.dataset.rows(val_split).labels != "") - chosen.sum())
+    if skipped_copies and val_split == "val":
+        facts.append(skipped_copies)
+    return prompted.key(["train", val_split], *facts)
 
 
-def _adapter(task: PromptedModel, parts: Parts, schedule: Schedule, folder: Path, key: str) -> dict[str, Any]:
-    """The record of training. The folder appears once it is whole, and one of the same key is used as it is."""
+def _ensure_adapter(
+    prompted: PromptedModel, plan: RowPlan, schedule: Schedule, folder: Path, key: str
+) -> dict[str, Any]:
+    """Train the adapter unless `folder` holds it already, and give the record of its training."""
     checkpoints = cache_folder("finetune") / key
     with FileLock(checkpoints.with_suffix(".lock")):
-        if (folder / TRAINING).is_file() and (record := Checkpoint(str(folder)).json(TRAINING)).get("key") == key:
+        record = Checkpoint(str(folder)).json(TRAINING) if (folder / TRAINING).is_file() else {}
+        if record.get("key") == key:
             log.info("%s holds this adapter already.", folder)
             return record
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(
                 f"{folder} holds something else, or an adapter of other settings. Give --out a new folder."
             )
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            made = Path(scratch) / "adapter"
-            record = _trained(task, parts, schedule, checkpoints, made)
-            record |= {"key": key, "precision": task.settings.recipe.precision, "question": asdict(task.question)}
+        with atomic_path(folder) as made:
+            made.mkdir()  # so that a folder that can't be written fails before training
+            record = _train(prompted, plan, schedule, checkpoints, made)
+            record["key"] = key
+            record["precision"] = prompted.settings.recipe.precision
+            record["question"] = asdict(prompted.question)
             (made / TRAINING).write_text(json.dumps(record, indent=2))
-            made.replace(folder)
         shutil.rmtree(checkpoints)
     return record
 
 
-def _trained(task: PromptedModel, parts: Parts, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
+def _train(prompted: PromptedModel, plan: RowPlan, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
+    """Write the adapter to `out`. Gives its loss curves, its counts of rows, and notes for the user."""
     from featurestore.engine.prepare import threads
     from featurestore.generative.chat import Chat
     from featurestore.generative.training import Rows, train
 
     rows = {}
-    left_out = {}
-    notes = list[str]()
+    skipped_by_label = {}
+    notes = []
     with threads(usable_cores()) as decoding:
-        chat = Chat(task, decoding)
-        for part, (split, chosen) in parts.items():
-            positions, lacking = task.rows(split, chosen)
-            rows[part] = Rows(split, {})
-            cut = list[bool]()
+        chat = Chat(prompted, decoding)
+        for role, (split, chosen) in {"train": plan.train, "val": plan.val}.items():
+            positions, skipped = prompted.rows(split, chosen)
+            rows[role] = Rows(split, {})
+            truncated: list[bool] = []
             for start in range(0, len(positions), WINDOW):  # an unreadable image must not stop training midway
                 asked = chat(split, positions[start : start + WINDOW].tolist())
-                rows[part].tokens.update({at: prompt.tokens for at, [prompt] in asked.prompts.items()})
-                cropped = zip(asked.prompts.values(), task.cropped(split, list(asked.prompts)), strict=True)
-                cut += [shortened or prompt.truncated for [prompt], shortened in cropped]
-                lacking |= asked.unreadable
-            left_out[part], said = task.losses(split, lacking, cut)
-            notes += said
+                rows[role].tokens.update({at: prompt.tokens for at, [prompt] in asked.prompts.items()})
+                truncated += asked.truncated.values()
+                skipped |= asked.unreadable
+            skipped_by_label[role], row_notes = prompted.count_skipped(split, skipped, truncated)
+            notes += row_notes
         history = train(chat, rows["train"], rows["val"], schedule, checkpoints, out)
     untuned, *tuned = history["curves"]["val_loss"]
     if tuned and min(tuned) >= untuned:
         notes.append(f"Training made the model worse: validation loss never fell below {untuned:.3f}. Lower --lr.")
-    sizes = {f"n_{part}": len(each.tokens) for part, each in rows.items()}
-    return history | sizes | {"left_out": left_out, "notes": notes}
+    sizes = {f"n_{role}": len(each.tokens) for role, each in rows.items()}
+    return history | sizes | {"left_out": skipped_by_label, "notes": notes}
 
 
-def _scored(store: Store, task: PromptedModel, parts: Parts, test: str, folder: Path, record: Any, facts: Any) -> Run:
-    """Through the saved adapter, so that the score is that of the files."""
-    recipe = replace(task.settings.recipe, adapter=adapter_identity(str(folder)))
-    task = replace(task, settings=replace(task.settings, adapter=str(folder), recipe=recipe))
-    with answered(store, task, *parts["val"]) as val, answered(store, task, test) as rows:
+def _score(
+    store: Store, prompted: PromptedModel, plan: RowPlan, schedule: Schedule, folder: Path, record: Any, key: str
+) -> Run:
+    """Score val and test through the saved adapter, so that the scores are those of its files, and save the run."""
+    recipe = replace(prompted.settings.recipe, adapter=adapter_identity(str(folder)))
+    tuned = replace(prompted, settings=replace(prompted.settings, adapter=str(folder), recipe=recipe))
+    with answered(store, tuned, *plan.val) as val, answered(store, tuned, plan.test) as test:
         answers = val.as_val()
-        return rows.save(
+        return test.save(
             store,
-            trained_on=parts["train"],
+            key=key,
+            trained_on=plan.train,
             val=answers,
             val_split=val.split,
-            classifier="finetune, generated" if task.new_tokens else "finetune",
+            classifier="finetune, generated" if tuned.new_tokens else "finetune",
             protocol="splits" if val.split == "val" else "holdout",
             train_split="train",
             val_macro_f1=score(answers.labels, answers.predicted).macro_f1,
-            settings={name: facts["options"][name] for name in ("lr", "rank")} | {"best_step": record["best_step"]},
+            options=asdict(schedule),
+            settings={"lr": schedule.lr, "rank": schedule.rank, "best_step": record["best_step"]},
             details={"adapter": str(folder), "validated_at": record["validated_at"]},
+            notes=[*plan.notes, *record["notes"]],
             **{name: record[name] for name in ("n_train", "n_val", "left_out", "curves")},
-            **facts,
         )

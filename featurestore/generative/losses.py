@@ -15,12 +15,14 @@ from featurestore.models.base import Model, PackedModel, Prompt
 
 
 class Example(NamedTuple):
+    """A prompt, and the tokens that the model should answer with."""
+
     prompt: Prompt
     answer: np.ndarray
 
 
 def answer_losses(model: Model, examples: Sequence[Example]) -> torch.Tensor:
-    """One for each example, in no fixed order."""
+    """Each example's loss, in no fixed order."""
     if not isinstance(model, PackedModel):
         return -torch.cat([likelihoods(model, prompt, [answer]) / len(answer) for prompt, answer in examples])
     by_key = defaultdict(list)
@@ -30,7 +32,7 @@ def answer_losses(model: Model, examples: Sequence[Example]) -> torch.Tensor:
 
 
 def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tensor]:
-    """Rows are padded on the right, where no real token looks."""
+    """The losses of examples with one batch key. Rows are padded on the right, where no real token attends."""
     rows = [np.r_[prompt.ids, answer[:-1]] for prompt, answer in examples]
     ids = np.stack([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows])
     positions = [model.positions(replace(prompt, ids=row)) for (prompt, _), row in zip(examples, ids, strict=True)]
@@ -49,8 +51,10 @@ def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tenso
 
 @torch.no_grad()
 def _embedded(model: PackedModel, ids: torch.Tensor, examples: Sequence[Example]) -> torch.Tensor:
+    """The batch's input embeddings, with image features in the image slots."""
     embed = model.text_model.get_input_embeddings()
-    if not (pictures := [picture for prompt, _ in examples for picture in prompt.pictures]):
+    pictures = [picture for prompt, _ in examples for picture in prompt.pictures]
+    if not pictures:
         return embed(ids)
     slots: Any = ids == model.image_token_id
     embeddings = embed(ids.masked_fill(slots, 0))
@@ -59,7 +63,7 @@ def _embedded(model: PackedModel, ids: torch.Tensor, examples: Sequence[Example]
 
 
 def _two_way_prompts(examples: Sequence[Example], width: int) -> torch.Tensor:
-    """Every token sees the whole prompt, and the answer up to itself."""
+    """An attention mask in which every token attends to the whole prompt, and to the answer up to itself."""
     keys = torch.arange(width)
     ends = torch.tensor([len(prompt.ids) for prompt, _ in examples])
     return (keys <= keys[:, None]) | (keys < ends[:, None, None, None])

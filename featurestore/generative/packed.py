@@ -26,8 +26,8 @@ class Prefilled:
     """A batch of prompts that has been computed, and can be continued in any number of ways."""
 
     def __init__(self, runner: PackedRunner, prompts: Sequence[Prompt]) -> None:
-        # Given no config, a cache keeps all keys in order; attention applies any sliding window itself.
         self.runner = runner
+        # Given no config, a cache keeps all keys in order; attention applies any sliding window itself.
         self.cache = DynamicCache()
         model = runner.model
         packed, self.batch_key = runner.collate(prompts)
@@ -43,8 +43,9 @@ class Prefilled:
         places = np.split(self.cache.get_seq_length() + np.arange(new.sum()), new.cumsum()[:-1])
         keys = [np.r_[tail.keys, added] for tail, added in zip(tails, places, strict=True)]
         positions = [tail.position + np.arange(1, count + 1) for tail, count in zip(tails, new, strict=True)]
-        joined = (np.concatenate(arrays, axis=-1) for arrays in (tokens, positions, keys))
-        packed = Pack(*joined, new, np.array([len(own) for own in keys]), [], NONE, NONE)  # type: ignore[call-arg, arg-type]
+        lengths = np.array([len(own) for own in keys])
+        all_positions = np.concatenate(positions, axis=-1)
+        packed = Pack(np.concatenate(tokens), all_positions, np.concatenate(keys), new, lengths, [], NONE, NONE)
         states = self.runner.states(packed, self.batch_key, [], True, self.cache).layers[None][0]
         return [Tail(own, steps[..., -1:]) for own, steps in zip(keys, positions, strict=True)], states
 
@@ -64,25 +65,29 @@ def score(runner: PackedRunner, prompts: Sequence[Prompt], answers: Sequence[np.
     return scores.cpu().numpy()
 
 
-def generate(runner: PackedRunner, prompts: Sequence[Prompt], most: int, ends: Sequence[int]) -> list[list[int]]:
+def generate(
+    runner: PackedRunner, prompts: Sequence[Prompt], max_new_tokens: int, ends: Sequence[int]
+) -> list[list[int]]:
     """Greedy replies, without their end token. A finished row leaves the batch."""
     batch = Prefilled(runner, prompts)
     replies = [list[int]() for _ in prompts]
-    going = replies
+    unfinished = replies
     tails = batch.tails
     states = batch.last
     while True:
         chosen = [token for some in states.split(LOGITS_AT_ONCE) for token in _likeliest(runner.model, some)]
-        for reply, token in zip(going, chosen, strict=True):
-            reply += [token] * (token not in ends)
-        if not (kept := [at for at, token in enumerate(chosen) if token not in ends and len(going[at]) < most]):
+        for reply, token in zip(unfinished, chosen, strict=True):
+            if token not in ends:
+                reply.append(token)
+        kept = [at for at, token in enumerate(chosen) if token not in ends and len(unfinished[at]) < max_new_tokens]
+        if not kept:
             return replies
-        going = [going[at] for at in kept]
-        tails, states = batch.extend([tails[at] for at in kept], [np.array(reply[-1:]) for reply in going])
+        unfinished = [unfinished[at] for at in kept]
+        tails, states = batch.extend([tails[at] for at in kept], [np.array(reply[-1:]) for reply in unfinished])
 
 
 def log_probabilities(model: Model, states: torch.Tensor, tokens: np.ndarray) -> torch.Tensor:
-    """For each state, those of a row of next tokens."""
+    """For each state, the log-probability of each token in its row of `tokens` coming next."""
     wanted = torch.from_numpy(tokens).to(states.device).split(LOGITS_AT_ONCE)
     pairs = zip(states.split(LOGITS_AT_ONCE), wanted, strict=True)
     return torch.cat([_logits(model, some).log_softmax(-1).gather(1, ids) for some, ids in pairs])

@@ -14,6 +14,7 @@ from featurestore.models.base import Prompt
 
 
 def score(runner: PaddedRunner, prompts: Sequence[Prompt], answers: Sequence[np.ndarray]) -> np.ndarray:
+    """Each answer's summed log-probability after each prompt."""
     return torch.stack([likelihoods(runner.model, prompt, answers) for prompt in prompts]).cpu().numpy()
 
 
@@ -31,7 +32,10 @@ def likelihoods(model: Any, prompt: Prompt, answers: Sequence[np.ndarray]) -> to
     return torch.stack(sums)
 
 
-def generate(runner: PaddedRunner, prompts: Sequence[Prompt], most: int, ends: Sequence[int]) -> list[list[int]]:
+def generate(
+    runner: PaddedRunner, prompts: Sequence[Prompt], max_new_tokens: int, ends: Sequence[int]
+) -> list[list[int]]:
+    """Greedy replies, without their end token."""
     model: Any = runner.model
     inputs = model.inputs(prompts)
     shape = inputs["input_ids"].shape
@@ -40,7 +44,10 @@ def generate(runner: PaddedRunner, prompts: Sequence[Prompt], most: int, ends: S
             line.copy_(line.roll(shape[1] - len(prompt.ids)))
     # In place of the checkpoint's own, which may sample or penalize repeats.
     model.generator.generation_config = GenerationConfig(
-        max_new_tokens=most, eos_token_id=list(ends), pad_token_id=model.tokenizer.pad_token_id or 0, use_cache=True
+        max_new_tokens=max_new_tokens,
+        eos_token_id=list(ends),
+        pad_token_id=model.tokenizer.pad_token_id or 0,
+        use_cache=True,
     )
     replies = model.generator.generate(**inputs)[:, shape[1] :].tolist()
     return [list(takewhile(lambda token: token not in ends, reply)) for reply in replies]

@@ -13,8 +13,8 @@ from scipy.special import softmax
 from xxhash import xxh3_64_hexdigest
 
 from featurestore.datasets import Dataset
-from featurestore.errors import InputError, suggest, warn
-from featurestore.generative.wordings import VERDICTS, listed, named_in, spelling_in, wordings_for
+from featurestore.errors import InputError, reason_of, suggest, warn
+from featurestore.generative.wordings import UNKNOWN, VERDICTS, listed, named_in, spelling_in, wordings_for
 from featurestore.util.names import slug
 
 FIELD = re.compile(r"\{(\w[\w .-]*)\}")
@@ -29,6 +29,8 @@ TWO_STEPS = (
 
 @dataclass(frozen=True)
 class Question:
+    """The prompt templates, the wording of each label, and the columns that a model is shown."""
+
     templates: list[str]  # one, or two for the yes/no steps
     classes: list[str]
     wordings: dict[str, str]  # by label
@@ -52,38 +54,47 @@ class Question:
 
     @property
     def choices(self) -> Sequence[str]:
+        """The answers that the model chooses among."""
         return YES_NO if self.two_step else [self.wordings[label] for label in self.offered]
 
     def text(self, step: int, cells: Mapping[str, str]) -> str:
-        """Filled in one pass, so that braces in a cell stay text."""
+        """One step's prompt for a row. It is filled in one pass, so that braces in a cell stay text."""
         fields = {LABELS: listed(self.choices), **cells}
         return FIELD.sub(lambda found: fields[slug(found[1])], self.templates[step])
 
     def by_likelihood(self, scores: Sequence[Sequence[float]]) -> tuple[str, dict[str, float]]:
         """From each step's log-probability of each choice: the label, and every label's probability."""
         first, *rest = softmax(scores, axis=1)
-        shares = [*(first[0] * rest[0]), first[1]] if self.two_step else first
-        return self._label(np.argmax(scores, axis=1).tolist()), dict(zip(self.offered, shares, strict=True))
+        probabilities = [*(first[0] * rest[0]), first[1]] if self.two_step else first
+        return self._label(np.argmax(scores, axis=1).tolist()), dict(zip(self.offered, probabilities, strict=True))
 
     def by_reply(self, replies: Sequence[str]) -> str:
         """The label that the replies name, or "" for none."""
         return self._label([named_in(reply, self.choices) for reply in replies])
 
     def _label(self, chosen: Sequence[Any]) -> str:
-        place = {0: chosen[1], 1: 2}.get(chosen[0]) if self.two_step else chosen[0]
+        """The label that each step's choice amounts to, or "" where a step that matters has none."""
+        place = chosen[0]
+        if self.two_step and place is not None:
+            sufficient = YES_NO[place] == "yes"
+            place = chosen[1] if sufficient else VERDICTS.index(UNKNOWN)
         return "" if place is None else self.offered[place]
 
 
 def read_prompt(file: str | os.PathLike[str] | None) -> str | None:
+    """The template in a file, or None for no file."""
     try:
         return None if file is None else Path(file).read_text(encoding="utf-8-sig").strip()
     except (OSError, ValueError) as error:
-        raise InputError(f"Can't read the prompt file: {error}. Give --prompt a text file in UTF-8.") from error
+        raise InputError(
+            f"Can't read the prompt file: {reason_of(error)}. Give --prompt a text file in UTF-8."
+        ) from error
 
 
 def ask(
     dataset: Dataset, prompt: str | None, given: Mapping[str, str], images: Sequence[str], two_step: bool = False
 ) -> Question:
+    """Build the question for a dataset, from the user's template or the built-in one, and check its fields."""
     wordings = wordings_for(dataset.classes, given, prompt)
     if two_step and set(wordings.values()) != set(VERDICTS):
         raise InputError(f"--two-step needs three labels that mean {listed(VERDICTS)}. Map them with --wording.")
@@ -98,8 +109,9 @@ def ask(
             )
     if not (texts or images):
         raise InputError("The prompt shows nothing of a row. Put a text column in it, in braces.")
-    if prompt and LABELS not in fields and (unsaid := [w for w in wordings.values() if not spelling_in(prompt, w)]):
-        warn(f"The prompt never offers the answer {unsaid[0]!r}. Put {{labels}} in it, or see --wording.")
+    unsaid = [wording for wording in wordings.values() if not spelling_in(prompt or "", wording)]
+    if prompt and LABELS not in fields and unsaid:
+        warn(f"The prompt never offers the answer {unsaid[0]!r}. Put {{labels}} in it, or use --wording.")
     return Question(templates, list(dataset.classes), wordings, texts, list(images))
 
 
@@ -107,7 +119,7 @@ def _built_in(dataset: Dataset, two_step: bool) -> list[str]:
     if "claim" not in dataset.text_columns:
         raise InputError("The built-in prompt needs a column named claim. Write your own, and give --prompt FILE.")
     has_evidence = "evidence" in dataset.text_columns
-    row = "Claim: {claim}" + "\nEvidence: {evidence}" * has_evidence
+    row = "Claim: {claim}\nEvidence: {evidence}" if has_evidence else "Claim: {claim}"
     if two_step:  # the row comes first, so that both steps share it as a prefix
         return [f"{row}\n{step}" for step in TWO_STEPS]
-    return [INSTRUCTION.format(" by considering evidence" * has_evidence) + f"\n{row}"]
+    return [INSTRUCTION.format(" by considering evidence" if has_evidence else "") + f"\n{row}"]

@@ -3,9 +3,10 @@
 import json
 import logging
 import math
+import random
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from featurestore.engine.torch.runners import padded_batches
 from featurestore.errors import InputError, ModelError
 from featurestore.generative.chat import Chat
 from featurestore.generative.losses import Example, answer_losses
@@ -24,6 +24,7 @@ from featurestore.models.base import PackedModel
 from featurestore.models.loading import quiet
 from featurestore.models.quantization.nf4 import import_bitsandbytes
 from featurestore.models.traits import VISION_SIDE
+from featurestore.util.batching import padded_batches
 from featurestore.util.devices import choose_device, without_cudnn_attention
 from featurestore.util.progress import progress_bar
 
@@ -33,12 +34,17 @@ VALIDATION_TOKENS = 2048  # in a batch: about what a training batch of two long 
 
 
 class Rows(NamedTuple):
+    """The rows of a split that training uses."""
+
     split: str
     tokens: dict[int, int]  # the length of each one's prompt, by position
 
 
 class AnswerTrainer(transformers.Trainer):
-    """It trains on a list of rows, and validates on a list of batches. Prompts are made when they are needed."""
+    """A Trainer whose items are rows' positions, and whose loss is on the answers alone.
+
+    It trains on a list of rows, and validates on a list of batches. Prompts are made when they are needed.
+    """
 
     chat: Chat
 
@@ -57,6 +63,8 @@ class AnswerTrainer(transformers.Trainer):
 
 
 class Progress(transformers.TrainerCallback):
+    """Shows the steps on our progress bar, and logs each validation."""
+
     def __init__(self, bar: Any) -> None:
         self.bar = bar
 
@@ -68,23 +76,50 @@ class Progress(transformers.TrainerCallback):
 
 
 def examples(chat: Chat, split: str, positions: Sequence[int]) -> list[Example]:
-    """An answer includes its end token, so that the tuned model learns to stop."""
+    """Rows as prompts with their answers. An answer includes the end token, so that the model learns to stop."""
     prompts = chat(split, positions).prompts
-    labels = chat.task.dataset.rows(split).labels
-    answers = dict(zip(chat.task.question.offered, chat.answers, strict=True))
+    labels = chat.prompted.dataset.rows(split).labels
+    answers = dict(zip(chat.prompted.question.offered, chat.answers, strict=True))
     end = chat.model.tokenizer.eos_token_id
     return [Example(prompts[at][0], np.r_[answers[labels[at]], end]) for at in positions]
 
 
 def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
     """Write the adapter with the lowest validation loss to `out`, resuming from `checkpoints`. Gives the history."""
-    device = choose_device(chat.task.device)
-    steps = schedule.steps(len(rows.tokens))
-    resume = _last_whole(checkpoints)
+    device = choose_device(chat.prompted.device)
     if device.index:
         raise InputError(f"Training runs on the first visible card. Set CUDA_VISIBLE_DEVICES={device.index} instead.")
-    transformers.set_seed(schedule.seed)
-    adapted = with_new_adapter(chat, schedule, device)
+    steps = schedule.steps(len(rows.tokens))
+    resume = _last_complete(checkpoints)
+    if resume:
+        log.info("Resuming from step %s.", resume.name.removeprefix("checkpoint-"))
+    train_items = [(rows.split, [at]) for at in sorted(rows.tokens)]
+    val_items = [(val.split, batch) for batch in padded_batches(val.tokens, val.tokens.__getitem__, VALIDATION_TOKENS)]
+    with _seeded(schedule.seed, device), quiet(), without_cudnn_attention():
+        adapted = with_new_adapter(chat, schedule, device)
+        arguments = _arguments(schedule, steps, device, checkpoints, resuming=resume is not None)
+        with progress_bar(chat.prompted.setup, steps, "steps") as bar:
+            trainer = AnswerTrainer(adapted, arguments, _collate, train_items, val_items, callbacks=[Progress(bar)])
+            trainer.chat = chat
+            trainer.model_accepts_loss_kwargs = False
+            trainer.remove_callback(transformers.PrinterCallback)
+            trainer.train(str(resume) if resume else None)
+        adapted.save_pretrained(out)
+    return _history(trainer.state)
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, which the Trainer draws from, and give the host program its own states back."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.enter_context(torch.random.fork_rng([0] if device.type == "cuda" else []))
+        transformers.set_seed(seed)
+        yield
+
+
+def _arguments(schedule: Schedule, steps: int, device: torch.device, checkpoints: Path, resuming: bool) -> Any:
     interval = math.ceil(steps / schedule.validations)
     arguments = transformers.TrainingArguments(
         checkpoints,
@@ -97,7 +132,7 @@ def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Pa
         gradient_accumulation_steps=schedule.accumulation,
         eval_strategy="steps",
         eval_steps=interval,
-        eval_on_start=not resume,
+        eval_on_start=not resuming,
         logging_steps=interval,
         save_steps=interval,
         save_total_limit=2,
@@ -110,30 +145,25 @@ def train(chat: Chat, rows: Rows, val: Rows, schedule: Schedule, checkpoints: Pa
         report_to="none",
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # or the Trainer copies the model to every card
-    if resume:
-        log.info("Resuming from step %s.", resume.name.removeprefix("checkpoint-"))
-    with quiet(), without_cudnn_attention(), progress_bar(chat.task.setup, steps, "steps") as bar:
-        singly = [(rows.split, [at]) for at in sorted(rows.tokens)]
-        batched = [(val.split, some) for some in padded_batches(val.tokens, val.tokens.__getitem__, VALIDATION_TOKENS)]
-        trainer = AnswerTrainer(adapted, arguments, _batch, singly, batched, callbacks=[Progress(bar)])
-        trainer.chat = chat
-        trainer.model_accepts_loss_kwargs = False
-        trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train(resume and str(resume))
-        adapted.save_pretrained(out)
-    history = trainer.state.log_history
+    return arguments
+
+
+def _history(state: Any) -> dict[str, Any]:
+    """The losses at each validation, its step, and the best of those steps."""
+    history = state.log_history
     train_loss = {entry["step"]: entry["loss"] for entry in history if "loss" in entry}
     val_loss = {entry["step"]: entry["eval_loss"] for entry in history if "eval_loss" in entry}
     curves = {"train_loss": [train_loss.get(step) for step in val_loss], "val_loss": list(val_loss.values())}
-    return {"curves": curves, "validated_at": list(val_loss), "best_step": trainer.state.best_global_step}
+    return {"curves": curves, "validated_at": list(val_loss), "best_step": state.best_global_step}
 
 
 def with_new_adapter(chat: Chat, schedule: Schedule, device: torch.device) -> Any:
+    """Load the model, and add an untrained LoRA adapter to its language model's attention matrices."""
     import_bitsandbytes()
     import peft
 
     model = chat.model
-    settings = chat.task.settings
+    settings = chat.prompted.settings
     with families.explained(model.checkpoint):
         generator = model.load_with_head(device)
     for module in generator.modules():
@@ -162,12 +192,12 @@ def with_new_adapter(chat: Chat, schedule: Schedule, device: torch.device) -> An
     return adapted
 
 
-def _batch(items: Sequence[tuple[str, list[int]]]) -> dict[str, Any]:
+def _collate(items: Sequence[tuple[str, list[int]]]) -> dict[str, Any]:
     return {"positions": torch.tensor([at for _, positions in items for at in positions]), "split": items[0][0]}
 
 
-def _last_whole(checkpoints: Path) -> Path | None:
-    """The Trainer writes a checkpoint's state last, so one whose state can be read is whole."""
+def _last_complete(checkpoints: Path) -> Path | None:
+    """The newest complete checkpoint. The Trainer writes the state last, so a readable state marks one."""
     steps = {}
     for state in checkpoints.glob("checkpoint-*/trainer_state.json"):
         with suppress(ValueError):

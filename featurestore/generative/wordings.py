@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from featurestore.errors import InputError, suggest
 
-SUPPORTED, REFUTED, UNKNOWN = VERDICTS = ("supported", "refuted", "not enough info")
+SUPPORTED = "supported"
+REFUTED = "refuted"
+UNKNOWN = "not enough info"
+VERDICTS = (SUPPORTED, REFUTED, UNKNOWN)
 SYNONYMS = {
     **dict.fromkeys(("supported", "supports", "support"), SUPPORTED),
     **dict.fromkeys(("refuted", "refutes", "refute"), REFUTED),
@@ -28,16 +31,18 @@ def wordings_for(classes: Sequence[str], given: Mapping[str, str], prompt: str |
     plain = [_plain(wording) for wording in found.values()]
     if len(classes) < 2 or "" in plain or len(set(plain)) < len(plain):
         now = ", ".join(f"{label}={wording!r}" for label, wording in found.items())
-        raise InputError(f"Two or more labels are needed, each with its own wording, not {now}. See --wording.")
+        raise InputError(f"Two or more labels are needed, each with its own wording, not {now}. Use --wording.")
     return found
 
 
 def spelling_in(text: str, words: str) -> str | None:
+    """How a text spells these words, outside braces and in any case, if it has them."""
     found = re.search(rf"(?<![\w{{]){re.escape(words)}(?![\w}}])", text, re.IGNORECASE)
     return found[0] if found and words else None
 
 
 def listed(wordings: Sequence[str]) -> str:
+    """Wordings as a prompt lists them: "a", "b" or "c". Each is quoted."""
     *others, last = (f'"{wording}"' for wording in wordings)
     return f"{', '.join(others)} or {last}"
 

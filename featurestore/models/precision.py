@@ -4,6 +4,7 @@ import torch
 
 from featurestore.models.traits import Tower
 from featurestore.util.devices import choose_device
+from featurestore.util.torch_compat import cpu_has
 
 LARGE = 4e9  # 12 × depth × width² passes this from the 7B models on
 
@@ -17,7 +18,7 @@ def has_bf16(device: torch.device) -> bool:
     """Whether bfloat16 is in the hardware, and so faster than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "mps" or torch.cpu._is_avx512_bf16_supported()
+    return device.type == "mps" or cpu_has("avx512_bf16")
 
 
 def native_precision(device: str | None) -> str:

@@ -27,7 +27,8 @@ def config_of(preset: str, tiny: bool = False) -> dict[str, Any]:
 
     def paligemma(image):
         vision = tower(*so400m, image=image, model_type="siglip_vision_model", vision_use_head=False)
-        vision["projection_dim"] = width = 64 if tiny else 2048
+        width = 64 if tiny else 2048
+        vision["projection_dim"] = width
         sizes = dict(hidden_size=width, projection_dim=width)
         return dict(model_type="paligemma", text_config=gemma(257216), vision_config=vision, **sizes)
 
@@ -40,7 +41,7 @@ def config_of(preset: str, tiny: bool = False) -> dict[str, Any]:
 
     so400m = (1152, 4304, 27, 16)
     if preset.startswith("qwen-"):
-        return _qwen(sees="-vl" in preset, gptq=preset.endswith("int4"), tiny=tiny)
+        return _qwen(takes_images="-vl" in preset, gptq=preset.endswith("int4"), tiny=tiny)
     qwen25 = decoder("qwen2_5_vl", 3584, 18944, 28, 28, vocabulary=152064, groups=4, head=128, positions=128000)
     qwen25_tower = dict(hidden_size=1280, intermediate_size=3420, depth=32, num_heads=16, out_hidden_size=3584)
     if tiny:
@@ -90,13 +91,14 @@ def config_of(preset: str, tiny: bool = False) -> dict[str, Any]:
 
 def shallow(config: dict[str, Any], depth: int) -> dict[str, Any]:
     """The same widths with few layers, so that a CPU can time them."""
-    cut = {"num_hidden_layers": depth, "depth": depth, "layers": depth, "fullatt_block_indexes": [depth - 1]}
+    fewer = {"num_hidden_layers": depth, "depth": depth, "layers": depth, "fullatt_block_indexes": [depth - 1]}
     return {
-        key: shallow(value, depth) if isinstance(value, dict) else cut.get(key, value) for key, value in config.items()
+        key: shallow(value, depth) if isinstance(value, dict) else fewer.get(key, value)
+        for key, value in config.items()
     }
 
 
-def _qwen(sees: bool, gptq: bool, tiny: bool) -> dict[str, Any]:
+def _qwen(takes_images: bool, gptq: bool, tiny: bool) -> dict[str, Any]:
     config: dict[str, Any] = dict(
         model_type="qwen",
         auto_map={"AutoModelForCausalLM": "modeling_qwen.QWenLMHeadModel"},
@@ -107,8 +109,8 @@ def _qwen(sees: bool, gptq: bool, tiny: bool) -> dict[str, Any]:
         num_attention_heads=32,
         layer_norm_epsilon=1e-6,
         rotary_emb_base=10000,
-        seq_length=2048 if sees else 8192,
-        max_position_embeddings=8192 if sees else 32768,
+        seq_length=2048 if takes_images else 8192,
+        max_position_embeddings=8192 if takes_images else 32768,
         use_dynamic_ntk=True,
         use_logn_attn=True,
     )
@@ -116,7 +118,7 @@ def _qwen(sees: bool, gptq: bool, tiny: bool) -> dict[str, Any]:
     if tiny:
         config |= dict(TINY, hidden_size=128, vocab_size=1024, seq_length=64, max_position_embeddings=512)
         visual |= dict(image_size=70, width=32, layers=2, heads=4, output_dim=128, n_queries=9)
-    if sees:
+    if takes_images:
         config["visual"] = visual
     if gptq:
         config["quantization_config"] = dict(quant_method="gptq", bits=4, group_size=32 if tiny else 128, sym=True)

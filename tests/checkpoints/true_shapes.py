@@ -1,4 +1,4 @@
-"""Write a preset's checkpoint with random weights, in its published layout: `python -m tests.checkpoints.true_shapes`."""
+"""Write a preset's checkpoint with random weights, in its published layout."""
 
 import argparse
 import copy
@@ -57,7 +57,10 @@ def write_checkpoint(preset: str, folder: str | Path, tiny: bool = False, depth:
     for number, shapes in enumerate(shards, 1):
         file = folder / f"{stem}-{number:05}-of-{len(shards):05}.{suffix}"
         tensors = {name: _random(name, shape, dtype, config, generator) for name, shape in shapes.items()}
-        torch.save(tensors, file) if pickled else save_file(tensors, file, {"format": "pt"})
+        if pickled:
+            torch.save(tensors, file)
+        else:
+            save_file(tensors, file, {"format": "pt"})
         index |= dict.fromkeys(shapes, file.name)
         del tensors
     (folder / f"{stem}.{suffix}.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))

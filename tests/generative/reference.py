@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 import transformers as tf
 from PIL import Image
@@ -10,6 +11,8 @@ from tests.engine import tiny
 from tests.models import tiny as presets
 
 # One token, several, and two that start alike.
+# The `prompt` fixture lists no labels, which keeps it within the tiny models' limits.
+unlisted_labels = pytest.mark.filterwarnings("ignore:The prompt never offers:featurestore.FstoreWarning")
 WORDINGS = {"Supports": "true", "Refutes": "was taken in", "NEI": "was false"}
 
 

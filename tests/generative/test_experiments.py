@@ -4,7 +4,10 @@ import pytest
 
 from featurestore.workflows.experiments.experiment_file import read_experiment
 from tests.engine import tables, tiny
+from tests.generative.reference import unlisted_labels
 from tests.models.tiny import checkpoint
+
+pytestmark = unlisted_labels
 
 MIXED = """
 precision = "fp32"
@@ -36,7 +39,7 @@ def test_three_kinds_of_run_are_ranked_together(cli, store, prompt, tmp_path):
     assert [run["difference"]["n_paired"] for run in runs[1:]] == [5, 5]
     assert [run["run"] for run in cli("run", "mixed.toml", "--json")["runs"]] == [run["run"] for run in runs]
     cli("report", "--out", "all.csv")
-    assert sum(bool(row["p_value"]) for row in csv.DictReader((tmp_path / "all.csv").open())) == 2
+    assert sum(bool(row["p_value"]) for row in csv.DictReader((tmp_path / "all.csv").read_text().splitlines())) == 2
 
 
 @pytest.mark.parametrize("table", ["table1", "table2"])

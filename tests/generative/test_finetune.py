@@ -1,5 +1,8 @@
 import json
+import os
+import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,11 +16,12 @@ from featurestore.errors import InputError
 from featurestore.generative import training
 from featurestore.generative.chat import Chat
 from featurestore.generative.losses import Example, answer_losses
-from featurestore.generative.schedule import Schedule
 from featurestore.generative.task import make_task
 from tests.engine import tables, tiny
-from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown
+from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown, unlisted_labels
 from tests.models.tiny import CPU, checkpoint
+
+pytestmark = unlisted_labels
 
 QUICK = dict(lr=1e-2, max_steps=4, validations=2, accumulation=1, wordings=WORDINGS)
 
@@ -28,7 +32,7 @@ def test_the_loss_is_on_the_answer_alone(store, rows, prompt, tmp_path, name):
     task = make_task(store, plain.folder, dict(prompt=prompt, wordings=WORDINGS, precision="fp32"), "evidence_image", 0)
     with threads(1) as decoding:
         chat = Chat(task, decoding)
-        training.with_new_adapter(chat, Schedule(), CPU).eval()
+        training.with_new_adapter(chat, SimpleNamespace(rank=16, alpha=16, dropout=0.05), CPU).eval()
         examples = [Example(made, answer[:-1]) for made, answer in training.examples(chat, "test", [0, 1, 2])]
     want = [
         -plain.likelihood(*shown(tmp_path, row), WORDINGS[row["label"]]) / len(example.answer)
@@ -78,12 +82,30 @@ def test_only_adapter_weights_change_in_nf4(store, prompt, tmp_path, monkeypatch
     assert min(run.curves["val_loss"]) < run.curves["val_loss"][0]
 
 
-def test_one_step_trains_and_the_adapter_remembers_its_question(store, prompt, tmp_path):
-    options = QUICK | dict(max_steps=1, validations=1, precision="fp32", lr=50.0)
+@pytest.mark.parametrize(("lr", "worse"), [(1e-3, False), (50.0, True)])
+def test_a_note_says_when_training_made_the_model_worse(store, prompt, tmp_path, lr, worse):
+    options = QUICK | dict(max_steps=1, validations=1, precision="fp32", lr=lr)
     [tuned] = featurestore.finetune(store, tiny.checkpoint("llama"), prompt=prompt, out=tmp_path / "a", **options)
     before, after = tuned.curves["val_loss"]
-    assert after != before
-    assert any("made the model worse" in note for note in tuned.notes) == (after > before)
+    assert after > before if worse else after < before
+    assert any("made the model worse" in note for note in tuned.notes) == worse
+
+
+def test_training_leaves_the_host_s_generators_and_environment_alone(store, prompt, tmp_path):
+    def state():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist(), dict(os.environ)
+
+    model = tiny.checkpoint("llama")
+    torch.rand(1)
+    before = state()
+    options = QUICK | dict(max_steps=1, precision="fp32", seed=7)
+    featurestore.finetune(store, model, prompt=prompt, out=tmp_path / "a", **options)
+    assert state() == before
+
+
+def test_the_adapter_remembers_its_question(store, prompt, tmp_path):
+    options = QUICK | dict(max_steps=1, validations=1, precision="fp32")
+    [tuned] = featurestore.finetune(store, tiny.checkpoint("llama"), prompt=prompt, out=tmp_path / "a", **options)
     [asked] = featurestore.zero_shot(store, tmp_path / "a")
     assert asked.settings["question"] == tuned.settings["question"]
     np.testing.assert_allclose(asked.predictions.probabilities, tuned.predictions.probabilities, atol=1e-5)
@@ -132,7 +154,7 @@ def test_a_killed_run_resumes_and_keeps_the_best_checkpoint(store, prompt, tmp_p
     assert all(map(torch.equal, saved, kept[best]))
 
 
-def test_without_val_part_of_train_is_held_out_and_lost_rows_are_counted(tmp_path, rows, prompt):
+def test_without_val_part_of_train_is_held_out_and_skipped_rows_are_counted(tmp_path, rows, prompt):
     for row in rows[5:]:
         row.update(split="train", claim=f"the {row['id']}", claim_image=f"{row['id']}.png", evidence_image="")
         shutil.copy(tmp_path / "0.png", tmp_path / row["claim_image"])
@@ -152,7 +174,7 @@ def test_bad_settings_are_refused_first(tmp_path, options):
         featurestore.finetune(tmp_path, "smollm2", **options)
 
 
-def test_copies_of_train_rows_do_not_choose_and_cropped_rows_are_counted(tmp_path, rows, prompt):
+def test_copies_of_train_rows_do_not_choose_and_truncated_rows_are_counted(tmp_path, rows, prompt):
     for copy in (2, 6):  # a test row and a val row
         rows[copy].update(claim=rows[10]["claim"], evidence=rows[10]["evidence"])
     options = QUICK | dict(max_steps=1, precision="fp32", max_words=1)

@@ -8,8 +8,10 @@ import featurestore
 from featurestore.generative import answering, packed
 from featurestore.generative.answerer import Answerer
 from tests.engine import tables, tiny
-from tests.generative.reference import saved_rows
+from tests.generative.reference import saved_rows, unlisted_labels
 from tests.models.tiny import checkpoint
+
+pytestmark = unlisted_labels
 
 MISTRAL = ["zero-shot", "--model", "mistral", "--precision", "fp32", "--weights"]
 
@@ -35,7 +37,7 @@ def test_the_paper_s_prompt_gives_probabilities_that_predict_writes(cli, store, 
         f'"refuted" or "not enough info".\nClaim: {rows[2]["claim"]}\nEvidence: hi [/INST]'
     ) in asked
     cli("predict", run["run"], "--out", "out.csv")
-    written = list(csv.DictReader((tmp_path / "out.csv").open()))
+    written = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     assert [row["id"] for row in written] == [row["id"] for row in rows[:5]]
     for row in written:
         shares = {label: float(row[f"p_{label}"]) for label in ("Supports", "Refutes", "NEI")}
@@ -90,7 +92,7 @@ def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch, u
 
 
 @pytest.mark.parametrize("model", ["idefics3", "tiny-llava"])
-def test_long_evidence_is_cut_and_text_stays_text(tmp_path, rows, prompt, asked, model):
+def test_long_evidence_is_truncated_and_text_stays_text(tmp_path, rows, prompt, asked, model):
     rows[0].update(claim="a <image> {evidence} <end_of_utterance> storm", evidence="the river " * 25_000)
     rows[1]["evidence"] = " "
     (tmp_path / "2.png").write_text("<html>")
@@ -101,7 +103,7 @@ def test_long_evidence_is_cut_and_text_stays_text(tmp_path, rows, prompt, asked,
     assert run.left_out == {"test": {"Refutes": 2}}
 
 
-def test_a_vanished_image_is_left_out_and_the_table_keeps_it(store, prompt, tmp_path):
+def test_a_missing_image_is_skipped_and_the_table_keeps_it(store, prompt, tmp_path):
     (tmp_path / "2.png").unlink()
     [run] = featurestore.zero_shot(store, tiny.checkpoint("idefics3"), prompt=prompt)
     assert (run.left_out, store.dataset().version) == ({"test": {"Refutes": 1}}, 1)
@@ -159,7 +161,7 @@ def test_the_embedding_recipe_stays_as_it_is(cli, store, prompt, precision):
         (["--wording", "NEI=true", "--wording", "Refutes=true photo"], "can never be likelier"),
         (["--wording", "NEI=<image>"], "no plain tokens"),
         (["--wording", "NEI=maybe", "--two-step"], "three labels"),
-        (["--prompt", "absent.txt"], "Can't read the prompt"),
+        (["--prompt", "missing.txt"], "Can't read the prompt"),
         (["--prompt", "bad.txt"], "Did you mean 'claim'"),
         (["--max-tokens", "30"], "no room"),
         (["--split", "extra"], "no split"),

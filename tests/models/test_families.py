@@ -20,7 +20,7 @@ PAPER = ["qwen-vl", "qwen-7b", "vit-bigg", "idefics2", "mistral", "paligemma", "
 GENERATIVE = [preset for preset in PAPER if preset != "vit-bigg"]
 
 
-class Cut(reference.Reference):
+class Truncating(reference.Reference):
     """A text that is too long loses words, which are one token each, until the prompt fits."""
 
     def __init__(self, preset):
@@ -37,21 +37,23 @@ class Cut(reference.Reference):
         return pooled(self.model(**self.inputs(images, text), output_hidden_states=True))
 
     def turn(self, images, text):
-        parts = [{"type": "image"}] * len(images) + [{"type": "text", "text": text}] * bool(text)
+        parts = [{"type": "image"} for _ in images]
+        if text:
+            parts.append({"type": "text", "text": text})
         return [{"role": "user", "content": parts}]
 
 
-class Gemma(Cut):
+class Gemma(Truncating):
     def inputs(self, images, text):
         return self.tokenizer(text, return_tensors="pt")
 
 
-class Mistral(Cut):
+class Mistral(Truncating):
     def inputs(self, images, text):
         return self.tokenizer(f"[INST] {text} [/INST]", return_tensors="pt")
 
 
-class Idefics2(Cut):
+class Idefics2(Truncating):
     def inputs(self, images, text):
         processor = tf.AutoProcessor.from_pretrained(self.source)
         size = {"longest_edge": 448, "shortest_edge": 378}
@@ -67,7 +69,7 @@ class Idefics2(Cut):
         return {"inputs_embeds": embeddings}
 
 
-class PaliGemma(Cut):
+class PaliGemma(Truncating):
     def inputs(self, images, text):
         if not images:  # its processor insists on an image
             ids = self.tokenizer(f"<bos>{text}\n", add_special_tokens=False, return_tensors="pt")["input_ids"]
@@ -78,7 +80,7 @@ class PaliGemma(Cut):
         return {name: inputs[name] for name in ("input_ids", "token_type_ids", "pixel_values")}
 
 
-class Qwen25(Cut):
+class Qwen25(Truncating):
     def inputs(self, images, text):
         pixels = tf.Qwen2VLImageProcessorPil()(images, return_tensors="pt") if images else {"image_grid_thw": []}
         slots = ["<|image_pad|>" * (int(grid.prod()) // 4) for grid in pixels["image_grid_thw"]]

@@ -89,7 +89,7 @@ def test_the_size_is_said_first_and_one_format_is_fetched(hub, store, tmp_path, 
 def test_what_cannot_fit_is_not_downloaded(hub, store, monkeypatch):
     hub.folder = checkpoint("mistral")
     monkeypatch.setattr(memory, "free_memory", lambda device: 400_000)
-    with pytest.raises(FstoreError, match="Use --precision bf16"):
+    with pytest.raises(FstoreError, match='Use precision="bf16"'):
         materialize(store, "mistral", precision="fp32")
     assert "config.json" in hub.events
     assert not fetched_weights(hub)
@@ -97,7 +97,7 @@ def test_what_cannot_fit_is_not_downloaded(hub, store, monkeypatch):
 
 @pytest.mark.parametrize("preset", ["qwen-vl", "mistral"])
 def test_pickles_that_an_older_client_cached_load_offline(hub, store, tmp_path, monkeypatch, preset):
-    """Such a cache has no listing of the repository. Mistral's also holds the index of weights that it lacks."""
+    """Such a cache has no listing of the repository. Mistral's also holds the index of weights that are missing."""
     repo = tmp_path / "hub" / f"models--{presets()[preset].source.replace('/', '--')}"
     snapshot = shutil.copytree(checkpoint(preset), repo / "snapshots" / COMMIT)
     if preset == "mistral":

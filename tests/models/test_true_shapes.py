@@ -26,9 +26,27 @@ PARAMETERS = {
     "gemma": 2_506_172_416,
     "qwen2.5-vl": 8_292_166_656,
 }
-# Tensors and bytes, as the published checkpoints' indexes give them.
-QWEN_FILES = {"qwen-vl": (853, 19_313_870_336), "qwen-vl-int4": (1461, 9_731_786_240)}
-QWEN_FILES |= {"qwen-7b": (259, 15_442_649_088), "qwen-7b-int4": (867, 5_860_564_992)}
+# Tensors and bytes. The original Qwen's are from the published checkpoints' indexes.
+FILES = {
+    "qwen-vl": (853, 19_313_870_336),
+    "qwen-vl-int4": (1461, 9_731_786_240),
+    "qwen-7b": (259, 15_442_649_088),
+    "qwen-7b-int4": (867, 5_860_564_992),
+}
+# The others' tensors are counted from their architectures: layers × the tensors of a layer + those outside the layers.
+MISTRAL = 32 * 9 + 3
+GEMMA = 18 * 9 + 2
+SIGLIP = 27 * 16 + 5
+TENSORS = {
+    "mistral": MISTRAL,
+    "gemma": GEMMA,
+    "paligemma": GEMMA + SIGLIP + 2,
+    "paligemma-pt-224": GEMMA + SIGLIP + 2,
+    "idefics2": MISTRAL + SIGLIP + (3 * 10 + 5),
+    "qwen2.5-vl": (28 * 12 + 3) + (32 * 12 + 6),
+}
+FILES |= {preset: (count, 2 * PARAMETERS[preset]) for preset, count in TENSORS.items()}
+FILES["vit-bigg"] = ((48 * 16 + 8) + (32 * 16 + 5) + 1, 2 * 2_539_567_105)  # the files hold both towers
 
 
 def hollow(preset, folder):
@@ -40,7 +58,9 @@ def hollow(preset, folder):
         end = 0
         for name, shape in shapes.items():
             kind, size = ("I32", 4) if name.endswith(("qweight", "qzeros", "g_idx")) else ("BF16", 2)
-            header[name] = {"dtype": kind, "shape": shape, "data_offsets": [end, end := end + size * math.prod(shape)]}
+            start = end
+            end += size * math.prod(shape)
+            header[name] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
         with (folder / f"{number}.safetensors").open("wb") as file:
@@ -52,14 +72,13 @@ def hollow(preset, folder):
     return len(index), total
 
 
-@pytest.mark.parametrize("preset", PARAMETERS | QWEN_FILES)
+@pytest.mark.parametrize("preset", FILES)
 def test_every_published_tensor_finds_its_place(tmp_path, monkeypatch, preset):
     def shapes_only(file):
         return {name: tensor.to("meta") if tensor.ndim > 1 else tensor for name, tensor in load_file(file).items()}
 
     monkeypatch.setattr("featurestore.models.qwen.tensors.load_file", shapes_only)
-    files = hollow(preset, tmp_path)
-    assert files == QWEN_FILES.get(preset, files)
+    assert hollow(preset, tmp_path) == FILES[preset]
     model = settings_of(preset, tmp_path, precision="bf16").open()
     model.with_head = preset != "vit-bigg"
     model.load(torch.device("meta"))  # refuses a tensor that is missing, misshapen or unused
@@ -75,5 +94,5 @@ def test_a_7b_folder_defaults_to_nf4_which_fits_12_gb(tmp_path, monkeypatch, pre
     assert settings.recipe.precision == "nf4"
     with pytest.raises(FstoreError, match=r"has no model\.safetensors"):  # past the check of memory
         settings.open().load(CPU)
-    with pytest.raises(FstoreError, match=r"needs \d+\.\d GB in bf16.* 11\.3 GB free\. Use --precision (nf4|int8)"):
+    with pytest.raises(FstoreError, match=r"needs \d+\.\d GB in bf16.* 11\.3 GB free\. Use precision=.(nf4|int8)"):
         settings_of(preset, tmp_path, precision="bf16").open().load(CPU)

@@ -37,7 +37,7 @@ class Family(VisionLanguageModel):
         return renderer(template, self.tokenizer, lambda *image: start + self.image_text(*image) + end)
 
     def positions(self, prompt: Prompt) -> np.ndarray:
-        """Each token's position on three axes: text counts up on all, and an image's slots take frame, row and column."""
+        """Positions on three axes: text counts up on all, and an image's slots take their frame, row and column."""
         slots = np.flatnonzero(prompt.ids == self.image_token_id)
         positions = np.tile(np.arange(len(prompt.ids)), (3, 1))
         for picture in prompt.pictures:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 
+from featurestore.util.torch_compat import fp8_product, int8_product
+
 FORMATS = {"int8": (torch.int8, 127.0), "fp8": (torch.float8_e4m3fn, 448.0)}
 ALIGNMENT = 16  # what CUDA's 8-bit products need of both widths
 FEWEST_ROWS = 32  # and its int8 product needs more than 16 rows
@@ -41,9 +43,9 @@ class RowScaledLinear(torch.nn.Module):
             rows = F.pad(rows, (0, 0, 0, FEWEST_ROWS - count))
         codes, scales = quantize_rows(rows, self.precision)
         if self.precision == "fp8":
-            out = torch._scaled_mm(codes, self.weight.T, scales, self.scales, out_dtype=x.dtype, use_fast_accum=True)
+            out = fp8_product(codes, self.weight.T, scales, self.scales, x.dtype)
         else:
-            out = torch._int_mm(codes, self.weight.T).float().mul_(scales).mul_(self.scales).to(x.dtype)
+            out = int8_product(codes, self.weight.T).float().mul_(scales).mul_(self.scales).to(x.dtype)
         out = out[:count].view(*x.shape[:-1], -1)
         return out if self.bias is None else out + self.bias
 

@@ -6,8 +6,10 @@ import torch
 
 import featurestore
 from tests.engine import tables
-from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown
+from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown, unlisted_labels
 from tests.models.tiny import CPU, checkpoint, settings_of
+
+pytestmark = unlisted_labels
 
 
 def answers(store, folder, prompt, **options):
@@ -31,21 +33,21 @@ def test_likelihoods_and_replies_equal_one_row_calls(store, rows, prompt, tmp_pa
 
 
 @pytest.mark.parametrize("preset", ["qwen-vl", "qwen-7b", "qwen-7b-int4"])
-def test_qwen_answers_in_its_prompt_s_regime(tmp_path, rows, prompt, preset):
+def test_qwen_answers_at_its_prompt_s_rotary_scale(tmp_path, rows, prompt, preset):
     """Its network is ours, so the reference is that network on one whole row at a time, with no cache."""
     model = settings_of(preset, precision="fp32", prompt="chat").open()
     generator = model.load_with_head(CPU)
-    sees = preset == "qwen-vl"
+    takes_images = preset == "qwen-vl"
 
     def prompt_of(row):
         image, text = shown(tmp_path, row)
-        return model.prompts([[model.picture(image), text] if sees else [text]])[0]
+        return model.prompts([[model.picture(image), text] if takes_images else [text]])[0]
 
     @torch.inference_mode()
     def logits(made, answer):
         ids = torch.tensor([*made.ids, *answer])
         embeddings = generator.get_input_embeddings()(ids)
-        if sees:
+        if takes_images:
             embeddings[: len(made.ids)][made.ids == model.image_token_id] = model.encode_images(made.pictures)[0]
         with model.fixed_batch_key(model.batch_key(made)):
             return generator(inputs_embeds=embeddings[None]).logits[0, len(made.ids) - 1 :].log_softmax(-1)
