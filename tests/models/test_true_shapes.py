@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from featurestore import FstoreError
 from featurestore.models import memory
+from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.presets import Preset
 from featurestore.models.settings import ModelOptions, resolve_settings
 from tests.checkpoints.true_shapes import SHARD, sharded, tensor_shapes, write_config
@@ -78,6 +79,7 @@ def test_every_published_tensor_finds_its_place(tmp_path, monkeypatch, preset):
         return {name: tensor.to("meta") if tensor.ndim > 1 else tensor for name, tensor in load_file(file).items()}
 
     monkeypatch.setattr("featurestore.models.qwen.tensors.load_file", shapes_only)
+    monkeypatch.setattr(Checkpoint, "identity", lambda self, rehash=False: "xxh3:0")  # or it hashes gigabytes of zeros
     assert hollow(preset, tmp_path) == FILES[preset]
     model = settings_of(preset, tmp_path, precision="bf16").open()
     model.with_head = preset != "vit-bigg"
