@@ -11,8 +11,11 @@ from tests.engine import tiny
 from tests.models import tiny as presets
 
 # One token, several, and two that start alike.
-# The `prompt` fixture lists no labels, which keeps it within the tiny models' limits.
-unlisted_labels = pytest.mark.filterwarnings("ignore:The prompt never offers:featurestore.FstoreWarning")
+# The fixtures are as small as the tiny models need: the prompt lists no labels, and each split has five rows.
+small_fixtures = pytest.mark.filterwarnings(
+    "ignore:The prompt never offers:featurestore.FstoreWarning",
+    r"ignore:The test has \d rows? in:featurestore.FstoreWarning",
+)
 WORDINGS = {"Supports": "true", "Refutes": "was taken in", "NEI": "was false"}
 
 

@@ -10,6 +10,8 @@ from featurestore.errors import FstoreError
 from featurestore.models.quantization.nf4 import import_bitsandbytes
 from tests.engine import reference, tables, tiny
 
+pytestmark = pytest.mark.slow
+
 KINDS = {
     "plain": ("llama", tf.AutoModelForCausalLM, dict(task_type="CAUSAL_LM")),
     "patterns": ("llama", tf.AutoModelForCausalLM, dict(use_rslora=True, alpha_pattern={"^model.layers.1.*q_proj": 3})),
@@ -61,6 +63,7 @@ def test_lower_precisions_keep_the_adapter(store, rows, tmp_path, kind, precisio
     assert tables.relative_error(got, want) < min(tolerance, tables.relative_error(got, base))
 
 
+@pytest.mark.filterwarnings("ignore:The recipe of lora changes:featurestore.FstoreWarning")
 def test_its_weights_are_part_of_the_recipe(store, tmp_path):
     write_adapter(tmp_path / "lora")
     first = embed(store, tmp_path / "lora").computed

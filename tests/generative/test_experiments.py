@@ -4,10 +4,10 @@ import pytest
 
 from featurestore.workflows.experiments.experiment_file import read_experiment
 from tests.engine import tables, tiny
-from tests.generative.reference import unlisted_labels
+from tests.generative.reference import small_fixtures
 from tests.models.tiny import checkpoint
 
-pytestmark = unlisted_labels
+pytestmark = [pytest.mark.slow, small_fixtures]
 
 MIXED = """
 precision = "fp32"

@@ -18,10 +18,10 @@ from featurestore.generative.chat import Chat
 from featurestore.generative.losses import Example, answer_losses
 from featurestore.generative.task import make_task
 from tests.engine import tables, tiny
-from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown, unlisted_labels
+from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown, small_fixtures
 from tests.models.tiny import CPU, checkpoint
 
-pytestmark = unlisted_labels
+pytestmark = [pytest.mark.slow, small_fixtures]
 
 QUICK = dict(lr=1e-2, max_steps=4, validations=2, accumulation=1, wordings=WORDINGS)
 
@@ -83,6 +83,7 @@ def test_only_adapter_weights_change_in_nf4(store, prompt, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(("lr", "worse"), [(1e-3, False), (50.0, True)])
+@pytest.mark.filterwarnings("ignore:Training made the model worse:featurestore.FstoreWarning")
 def test_a_note_says_when_training_made_the_model_worse(store, prompt, tmp_path, lr, worse):
     options = QUICK | dict(max_steps=1, validations=1, precision="fp32", lr=lr)
     [tuned] = featurestore.finetune(store, tiny.checkpoint("llama"), prompt=prompt, out=tmp_path / "a", **options)
@@ -154,6 +155,8 @@ def test_a_killed_run_resumes_and_keeps_the_best_checkpoint(store, prompt, tmp_p
     assert all(map(torch.equal, saved, kept[best]))
 
 
+@pytest.mark.filterwarnings("ignore:Only train and test have labels:featurestore.FstoreWarning")
+@pytest.mark.filterwarnings("ignore:Skipped 1 :featurestore.FstoreWarning")
 def test_without_val_part_of_train_is_held_out_and_skipped_rows_are_counted(tmp_path, rows, prompt):
     for row in rows[5:]:
         row.update(split="train", claim=f"the {row['id']}", claim_image=f"{row['id']}.png", evidence_image="")
@@ -174,6 +177,8 @@ def test_bad_settings_are_refused_first(tmp_path, options):
         featurestore.finetune(tmp_path, "smollm2", **options)
 
 
+@pytest.mark.filterwarnings("ignore:1 of 5 .* copies:featurestore.FstoreWarning")
+@pytest.mark.filterwarnings("ignore:Text was truncated:featurestore.FstoreWarning")
 def test_copies_of_train_rows_do_not_choose_and_truncated_rows_are_counted(tmp_path, rows, prompt):
     for copy in (2, 6):  # a test row and a val row
         rows[copy].update(claim=rows[10]["claim"], evidence=rows[10]["evidence"])

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import featurestore
-from tests.generative.reference import WORDINGS, saved_rows, unlisted_labels
+from tests.generative.reference import WORDINGS, saved_rows, small_fixtures
 from tests.models.tiny import checkpoint
 
-pytestmark = [pytest.mark.gpu, unlisted_labels]
+pytestmark = [pytest.mark.gpu, small_fixtures]
 
 
 @pytest.mark.parametrize("preset", ["mistral", "paligemma", "qwen-vl", "llava"])

@@ -6,10 +6,10 @@ import torch
 
 import featurestore
 from tests.engine import tables
-from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown, unlisted_labels
+from tests.generative.reference import REFERENCES, WORDINGS, saved_rows, shown, small_fixtures
 from tests.models.tiny import CPU, checkpoint, settings_of
 
-pytestmark = unlisted_labels
+pytestmark = [pytest.mark.slow, small_fixtures]
 
 
 def answers(store, folder, prompt, **options):

@@ -8,10 +8,10 @@ import featurestore
 from featurestore.generative import answering, packed
 from featurestore.generative.answerer import Answerer
 from tests.engine import tables, tiny
-from tests.generative.reference import saved_rows, unlisted_labels
+from tests.generative.reference import saved_rows, small_fixtures
 from tests.models.tiny import checkpoint
 
-pytestmark = unlisted_labels
+pytestmark = small_fixtures
 
 MISTRAL = ["zero-shot", "--model", "mistral", "--precision", "fp32", "--weights"]
 
@@ -47,6 +47,7 @@ def test_the_paper_s_prompt_gives_probabilities_that_predict_writes(cli, store, 
     assert run["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
 
 
+@pytest.mark.filterwarnings("ignore:Skipped 1 test rows:featurestore.FstoreWarning")
 def test_predict_asks_about_rows_that_the_run_did_not(cli, rows, prompt, asked, tmp_path):
     rows[1]["evidence"] = ""
     rows[2]["label"] = ""
@@ -92,6 +93,8 @@ def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch, u
 
 
 @pytest.mark.parametrize("model", ["idefics3", "tiny-llava"])
+@pytest.mark.filterwarnings("ignore:Skipped 2 test rows:featurestore.FstoreWarning")
+@pytest.mark.filterwarnings("ignore:Text was truncated:featurestore.FstoreWarning")
 def test_long_evidence_is_truncated_and_text_stays_text(tmp_path, rows, prompt, asked, model):
     rows[0].update(claim="a <image> {evidence} <end_of_utterance> storm", evidence="the river " * 25_000)
     rows[1]["evidence"] = " "
@@ -103,6 +106,7 @@ def test_long_evidence_is_truncated_and_text_stays_text(tmp_path, rows, prompt, 
     assert run.left_out == {"test": {"Refutes": 2}}
 
 
+@pytest.mark.filterwarnings("ignore:Skipped 1 test rows:featurestore.FstoreWarning")
 def test_a_missing_image_is_skipped_and_the_table_keeps_it(store, prompt, tmp_path):
     (tmp_path / "2.png").unlink()
     [run] = featurestore.zero_shot(store, tiny.checkpoint("idefics3"), prompt=prompt)

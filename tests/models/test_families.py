@@ -15,6 +15,8 @@ from tests.engine.reference import assert_equal_rows, pooled
 from tests.engine.tiny import edit_json
 from tests.models.tiny import CPU, checkpoint, settings_of
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 512
 PAPER = ["qwen-vl", "qwen-7b", "vit-bigg", "idefics2", "mistral", "paligemma", "gemma", "qwen2.5-vl"]
 GENERATIVE = [preset for preset in PAPER if preset != "vit-bigg"]

@@ -16,6 +16,8 @@ from featurestore import FstoreError, materialize, presets
 from featurestore.models import memory
 from tests.models.tiny import checkpoint, tensors_of
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "c0ffee" + "0" * 34
 
 

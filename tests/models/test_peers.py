@@ -9,6 +9,8 @@ from benchmarks.trios import mocheg_like
 from featurestore.models.settings import ModelSettings
 from tests.models.tiny import CPU, checkpoint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("preset", ["idefics2", "paligemma", "qwen2.5-vl", "qwen-vl"])
 def test_the_benchmarks_loop_gives_the_stored_vectors(tmp_path, preset):

@@ -16,6 +16,8 @@ from featurestore.models.settings import ModelOptions, resolve_settings
 from tests.checkpoints.true_shapes import SHARD, sharded, tensor_shapes, write_config
 from tests.models.tiny import CPU, settings_of
 
+pytestmark = pytest.mark.slow
+
 PARAMETERS = {
     "qwen-vl": 7_721_324_544 + 1_935_610_624,
     "qwen-7b": 7_721_324_544,
