@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from featurestore.errors import InputError
 from featurestore.evaluation.folds import assign_folds, copies_note
-from featurestore.evaluation.leaks import Side, copies, enough_without
+from featurestore.evaluation.leaks import copies, enough_without
 from featurestore.evaluation.runs import ranking
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location, Run
@@ -39,8 +39,8 @@ SCORING_VERSION = 1  # raised when a run records more of the same adapter
 class RowPlan(NamedTuple):
     """The rows that train the adapter, those that choose its checkpoint, and the split that is scored."""
 
-    train: Side
-    val: Side
+    train: tuple[str, np.ndarray]  # a split, and a mask of its rows
+    val: tuple[str, np.ndarray]
     test: str
     notes: list[str]
 

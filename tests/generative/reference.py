@@ -11,9 +11,10 @@ from tests.engine import tiny
 from tests.models import tiny as presets
 
 # One token, several, and two that start alike.
-# The fixtures are as small as the tiny models need: the prompt lists no labels, and each split has five rows.
+# The fixtures are as small as the tiny models need: a prompt with no labels, and five rows a split, with repeats.
 small_fixtures = pytest.mark.filterwarnings(
     "ignore:The prompt never offers:featurestore.FstoreWarning",
+    "ignore:Test content also stands in train:featurestore.FstoreWarning",
     r"ignore:The test has \d rows? in:featurestore.FstoreWarning",
 )
 WORDINGS = {"Supports": "true", "Refutes": "was taken in", "NEI": "was false"}

@@ -15,6 +15,7 @@ from tests.models.tiny import CPU, checkpoint, config_of, replace_tensors, setti
 
 
 @pytest.mark.parametrize("preset", ["qwen-vl", "qwen-vl-int4", "qwen-7b", "qwen-7b-int4"])
+@pytest.mark.slow
 def test_every_input_equals_the_formulas(cli, tmp_path, rows, preset):
     # Rows that share a prefix, on either side of each step of the rotary base.
     for row, tokens in zip(rows, [64, 600, 65, 128, 129], strict=True):
