@@ -93,9 +93,11 @@ def _footnote(run: "featurestore.Run") -> str:
     """What the table of runs doesn't show: how many replies name a label, and where an adapter is."""
     lines = []
     if run.predictions.probabilities is None:
-        score = run.macro_f1 if run.n_answered == run.n_test else run.answered_macro_f1
-        over = "" if score is None else f" Macro-F1 is {score:.3f} over those, and {run.macro_f1:.3f} over all rows."
-        lines.append(f"{run.setup}: {run.n_answered:,} of {run.n_test:,} replies name a label.{over}")
+        line = f"{run.setup}: {run.n_answered:,} of {run.n_test:,} replies name a label."
+        if run.n_answered:
+            answered = run.answered_scores.get(run.score, run.test_score)
+            line += f" Their {run.scorer.title} is {answered:.3f}, and that of all rows {run.test_score:.3f}."
+        lines.append(line)
     if adapter := run.details.get("adapter"):
         first, *later = run.curves["val_loss"]
         best = min(loss for loss in later if loss is not None)

@@ -12,14 +12,16 @@ from xxhash import xxh3_64_hexdigest
 
 from featurestore.errors import StorageError
 from featurestore.evaluation.leaks import Side, copies, overlap
-from featurestore.evaluation.runs.run import Run, ValAnswers
+from featurestore.evaluation.runs.arrays import ValAnswers
+from featurestore.evaluation.runs.run import Kind, Run
 from featurestore.evaluation.runs.saving import save_predictions
 from featurestore.generative.task import PromptedModel
-from featurestore.scores.metrics import log_losses, strings
+from featurestore.scores.targets import CLASSES
 from featurestore.store import Store
 from featurestore.util.host import usable_cores
 from featurestore.util.joins import positions_of
 from featurestore.util.progress import progress_bar
+from featurestore.util.strings import as_objects
 
 WINDOW = 128  # rows that are prepared, batched and saved together
 REPLIES = "replies.json"
@@ -41,21 +43,21 @@ class Answered:
         """Each row's label, and its probabilities by the question's classes where choices were scored."""
         question = self.prompted.question
         if self.prompted.new_tokens:
-            return strings([question.by_reply(row["replies"]) for row in self.rows.values()]), None
+            return as_objects([question.by_reply(row["replies"]) for row in self.rows.values()]), None
         pairs = [question.by_likelihood(row["log_probabilities"]) for row in self.rows.values()]
         probabilities = np.array([[by_label[label] for label in question.classes] for _, by_label in pairs])
-        return strings([label for label, _ in pairs]), probabilities.reshape(-1, len(question.classes))
+        return as_objects([label for label, _ in pairs]), probabilities.reshape(-1, len(question.classes))
 
     def as_val(self) -> ValAnswers:
         """These answers as the val answers of a run."""
         rows = self.prompted.dataset.rows(self.split)
         labels = rows.labels[list(self.rows)]
         predicted, probabilities = self.decided()
-        truth = positions_of(labels, strings(self.prompted.question.classes))
-        losses = np.full(len(labels), np.inf) if probabilities is None else log_losses(truth, probabilities)
-        return ValAnswers(rows.ids[list(self.rows)], labels, predicted, losses)
+        truth = positions_of(labels, as_objects(self.prompted.question.classes))
+        losses = np.full(len(labels), np.inf) if probabilities is None else CLASSES.losses(truth, probabilities)
+        return ValAnswers(rows.ids[list(self.rows)], labels, predicted, losses, probabilities)
 
-    def save(self, store: Store, trained_on: Side | None = None, **facts: Any) -> Run:
+    def save(self, store: Store, kind: Kind, trained_on: Side | None = None, **facts: Any) -> Run:
         """Save these answers as a run. `facts` are further fields of the run."""
         prompted = self.prompted
         (predicted, probabilities) = self.decided()
@@ -71,6 +73,7 @@ class Answered:
         return save_predictions(
             store,
             prompted.dataset,
+            kind=kind,
             split=self.split,
             ids=ids,
             predicted=predicted,
@@ -132,7 +135,7 @@ def _computed(prompted: PromptedModel, split: str, windows: dict[str, list[int]]
     from featurestore.generative.chat import Chat
 
     gc.collect()  # an earlier model must leave the device first
-    kind = "replies" if prompted.new_tokens else "log_probabilities"
+    field = "replies" if prompted.new_tokens else "log_probabilities"
     total = sum(map(len, windows.values()))
     with threads(1) as preparing, threads(usable_cores()) as decoding, progress_bar(prompted.setup, total) as bar:
         chat = Chat(prompted, decoding)
@@ -142,6 +145,6 @@ def _computed(prompted: PromptedModel, split: str, windows: dict[str, list[int]]
             answers = answerer([prompt for steps in asked.prompts.values() for prompt in steps])
             rows: dict[int, Row] = {at: {"unreadable": why} for at, why in asked.unreadable.items()}
             for at, truncated in asked.truncated.items():
-                rows[at] = {kind: [answers[prompt] for prompt in asked.prompts[at]], "cut": truncated}
+                rows[at] = {field: [answers[prompt] for prompt in asked.prompts[at]], "cut": truncated}
             yield name, [rows[at] for at in window]
             bar.update(len(window))

@@ -23,7 +23,6 @@ from featurestore.generative.schedule import Schedule
 from featurestore.generative.task import NEW_TOKENS, Asking, File, PromptedModel, make_task
 from featurestore.models.adapters import TRAINING, adapter_identity
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.scores.metrics import score
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
@@ -261,17 +260,16 @@ def _score(
     recipe = replace(prompted.settings.recipe, adapter=adapter_identity(str(folder)))
     tuned = replace(prompted, settings=replace(prompted.settings, adapter=str(folder), recipe=recipe))
     with answered(store, tuned, *plan.val) as val, answered(store, tuned, plan.test) as test:
-        answers = val.as_val()
         return test.save(
             store,
+            kind="finetune",
             key=key,
             trained_on=plan.train,
-            val=answers,
+            val=val.as_val(),
             val_split=val.split,
             classifier="finetune, generated" if tuned.new_tokens else "finetune",
             protocol="splits" if val.split == "val" else "holdout",
             train_split="train",
-            val_macro_f1=score(answers.labels, answers.predicted).macro_f1,
             options=asdict(schedule),
             settings={"lr": schedule.lr, "rank": schedule.rank, "best_step": record["best_step"]},
             details={"adapter": str(folder), "validated_at": record["validated_at"]},

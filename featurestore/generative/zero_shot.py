@@ -65,7 +65,7 @@ def zero_shot(
     Example:
         ```python
         [run] = featurestore.zero_shot(store, "smollm2", dataset="claims")
-        print(run.macro_f1)
+        print(run.scores)
         ```
     """
     store = open_store(store)
@@ -105,4 +105,4 @@ def _run(store: Store, prompted: PromptedModel, split: str, reuse: bool) -> Run:
         ways.append("generated")
     settings = {"max_new_tokens": prompted.new_tokens} if prompted.new_tokens else {"answers": "likelihood"}
     with answered(store, prompted, split) as rows:
-        return rows.save(store, classifier=", ".join(ways), settings=settings, key=key)
+        return rows.save(store, kind="zero-shot", classifier=", ".join(ways), settings=settings, key=key)

@@ -36,6 +36,7 @@ def test_three_kinds_of_run_are_ranked_together(cli, store, prompt, tmp_path):
     (tmp_path / "mixed.toml").write_text(MIXED.format(model=tiny.checkpoint("idefics3")))
     runs = cli("run", "mixed.toml", "--json")["runs"]
     assert {run["classifier"]: run["published"] for run in runs} == {"zero-shot": 0.25, "finetune": None, "probe": None}
+    assert [run["kind"] for run in runs] == [run["classifier"] for run in runs]
     assert [run["difference"]["n_paired"] for run in runs[1:]] == [5, 5]
     assert [run["run"] for run in cli("run", "mixed.toml", "--json")["runs"]] == [run["run"] for run in runs]
     cli("report", "--out", "all.csv")

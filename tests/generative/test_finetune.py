@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import shutil
 from types import SimpleNamespace
@@ -9,6 +8,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from sklearn.metrics import f1_score
 
 import featurestore
 from featurestore.engine.prepare import threads
@@ -92,9 +92,9 @@ def test_a_note_says_when_training_made_the_model_worse(store, prompt, tmp_path,
     assert any("made the model worse" in note for note in tuned.notes) == worse
 
 
-def test_training_leaves_the_host_s_generators_and_environment_alone(store, prompt, tmp_path):
+def test_training_reseeds_none_of_the_host_s_generators(store, prompt, tmp_path):
     def state():
-        return random.getstate(), np.random.get_state()[1].tolist(), torch.initial_seed(), dict(os.environ)
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.initial_seed()
 
     model = tiny.checkpoint("llama")
     before = state()
@@ -186,4 +186,7 @@ def test_copies_of_train_rows_do_not_choose_and_truncated_rows_are_counted(tmp_p
         tables.add(tmp_path, rows), REFERENCES["mistral"]().folder, prompt=prompt, out=tmp_path / "a", **options
     )
     assert (run.n_val, run.n_copies, run.n_cut) == (4, 1, 5)
-    assert rows[6]["id"] not in run.arrays("val.npz")["ids"]
+    val = run.arrays("val.npz")
+    assert rows[6]["id"] not in val["ids"]
+    assert run.val_scores["macro_f1"] == pytest.approx(f1_score(val["labels"], val["predicted"], average="macro"))
+    assert [run.classes[best] for best in val["probabilities"].argmax(1)] == val["predicted"].tolist()

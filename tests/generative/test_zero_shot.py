@@ -66,8 +66,9 @@ def test_predict_asks_about_rows_that_the_run_did_not(cli, rows, prompt, asked, 
 def test_replies_are_scored_over_all_rows_and_over_those_that_answer(cli, store, monkeypatch):
     replies = iter(["Supported", "Not supported", "refuted.", "hm", "not enough info"])
     monkeypatch.setattr(Answerer, "_answers", lambda self, runner, batch: [next(replies) for _ in batch])
-    assert "3 of 5 replies name a label" in cli(*MISTRAL, checkpoint("mistral"), "--generate")
+    printed = cli(*MISTRAL, checkpoint("mistral"), "--generate")
     [run] = featurestore.list_runs(store)
+    assert f"3 of 5 replies name a label. Their macro-F1 is {run.answered_macro_f1:.3f}" in printed
     got = run.predictions
     named = run.predictions.predicted != ""
     assert run.answered_macro_f1 == pytest.approx(f1_score(got.labels[named], got.predicted[named], average="macro"))
