@@ -18,10 +18,11 @@ import numpy as np
 from tabulate import tabulate
 
 import featurestore
-from featurestore.store.io.publishing import list_claims
+from featurestore.store.io.publishing import list_reservations
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 
-ROWS, WIDTH = 1600, 512
+ROWS = 1600
+WIDTH = 512
 SPLITS = ("train",) * 7 + ("test",)
 SLOW_BATCH_SECONDS = 0.06
 
@@ -54,8 +55,8 @@ def is_right(store, rows, feature, recipe):
     return np.array_equal(store.read(feature).vectors, vectors(claims_of(rows), recipe, width=WIDTH))
 
 
-def open_claims(store):
-    return {claim.path for claim in list_claims(store.storage) if claim.is_open}
+def open_reservations(store):
+    return {claim.path for claim in list_reservations(store.storage) if claim.is_open}
 
 
 def main(argv=None):
@@ -63,11 +64,15 @@ def main(argv=None):
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--quick", action="store_true", help="4 kills")
     options = parser.parse_args(argv)
-    wanted, chance, rows = 4 if options.quick else options.kills, random.Random(0), make_rows(ROWS, SPLITS)
-    counts, worst_loss = Counter(), 0.0
+    wanted = 4 if options.quick else options.kills
+    chance = random.Random(0)
+    rows = make_rows(ROWS, SPLITS)
+    counts = Counter()
+    worst_loss = 0.0
 
     with tempfile.TemporaryDirectory() as folder:
-        store, journal = featurestore.open(Path(folder) / "store"), Path(folder) / "journal"
+        store = featurestore.open(Path(folder) / "store")
+        journal = Path(folder) / "journal"
         add_rows(store, rows, folder)
         started = time.time()
         run(store, "first", 0, journal)
@@ -76,13 +81,14 @@ def main(argv=None):
 
         while counts["kills"] < wanted:
             counts["jobs"] += 1
-            recipe, before = f"r{counts['jobs']}", open_claims(store)
+            recipe = f"r{counts['jobs']}"
+            before = open_reservations(store)
             pause = SLOW_BATCH_SECONDS * (counts["jobs"] % 5 == 0)
             killed = run(store, recipe, pause, journal, chance.uniform(0, seconds + pause * ROWS / 16))
             if killed is None:
                 continue
             counts["kills"] += 1
-            counts["publishing"] += open_claims(store) != before
+            counts["publishing"] += open_reservations(store) != before
             counts["whole"] += not store.verify().damaged and is_right(store, rows, "fake:claim@first", "first")
             again = set(embed(store, recipe=recipe, width=WIDTH))
             counts["equal"] += is_right(store, rows, "fake:claim", recipe)

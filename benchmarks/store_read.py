@@ -32,7 +32,8 @@ def best(work):
 
 def make_files(folder, rows):
     """A table, and a .npy of its vectors."""
-    table, vectors = folder / f"{rows}.csv", folder / f"{rows}.npy"
+    table = folder / f"{rows}.csv"
+    vectors = folder / f"{rows}.npy"
     table.write_text("id,split,label,claim\n" + "".join(f"r{n},train,l{n % 3},claim {n}\n" for n in range(rows)))
     block = np.random.default_rng(0).random((4096, WIDTH), np.float32)
     with vectors.open("wb") as file:
@@ -56,7 +57,8 @@ def cold_read(store, **options):
 
 def whole_reads(folder, rows):
     table, vectors = make_files(folder, rows)
-    store, title = make_store(folder / "whole", table, vectors), f"{rows * WIDTH * 4 / 1e6:,.0f} MB"
+    store = make_store(folder / "whole", table, vectors)
+    title = f"{rows * WIDTH * 4 / 1e6:,.0f} MB"
     assert np.array_equal(cold_read(store), np.load(vectors))
     yield f"`read` of {title}", best(lambda: cold_read(store)), "`np.load`", best(lambda: np.load(vectors))
     if not shutil.which("minio"):
@@ -82,7 +84,8 @@ def whole_reads(folder, rows):
 
 def scattered_read(folder, rows):
     table, vectors = make_files(folder, rows)
-    store, chosen = make_store(folder / "scattered", table, vectors), np.random.default_rng(0).permutation(rows)[:1000]
+    store = make_store(folder / "scattered", table, vectors)
+    chosen = np.random.default_rng(0).permutation(rows)[:1000]
     ids = [f"r{number}" for number in chosen]
 
     def by_numpy():
@@ -102,10 +105,8 @@ def listings(folder, versions):
     def seconds(*words):
         return best(lambda: subprocess.run([sys.executable, *words], check=True, stdout=subprocess.DEVNULL))
 
-    ls, peer = (
-        ("-m", "featurestore", "ls", "--store", store.location),
-        ("`import numpy`", seconds("-c", "import numpy")),
-    )
+    ls = ("-m", "featurestore", "ls", "--store", store.location)
+    peer = ("`import numpy`", seconds("-c", "import numpy"))
     yield "`fstore ls`, 1 version", seconds(*ls), *peer
     with mock.patch("os.fsync"):  # only to set up sooner
         for number in range(1, versions):

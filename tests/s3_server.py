@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 BUCKET = "fstore"
-ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
+ACCESS_KEY = "dummy-access-key"
+SECRET_KEY = "dummy-secret-key"
 
 
 def environment(port):

@@ -43,7 +43,7 @@ def ls(runs: bool, dataset: str | None, store: str, as_json: bool) -> None:
 @store_option
 @json_option
 def show(name: str, split: str | None, dataset: str | None, store: str, as_json: bool) -> None:
-    """Show how a feature was made and which rows it skipped or cut, or a saved run's record."""
+    """Show how a feature was made and which rows it skipped or truncated, or a saved run's record."""
     opened = featurestore.open(store)
     if name in opened.runs.ids():
         record = opened.runs.load(name)
@@ -109,33 +109,43 @@ def _listing(store: "Store", name: str, features: "list[FeatureInfo]") -> str:
     ]
     notes = [printable(feature.stale) for feature in features if feature.stale]
     listing = table(["feature", "views (width)", "precision", *dataset.splits, "size"], rows)
-    return "\n\n".join([title, listing, *(["\n".join(notes)] if notes else [])])
+    return "\n\n".join(filter(None, [title, listing, "\n".join(notes)]))
 
 
 def _cell(feature: "FeatureInfo", split: str) -> str:
     if (version := feature.splits.get(split)) is None:
         return "-"
-    state = " damaged" if version.damaged else " stale" if split in feature.problems else ""
-    return f"{version.rows:,} v{version.number}{state}"
+    cell = f"{version.rows:,} v{version.number}"
+    if version.damaged:
+        return f"{cell} damaged"
+    return f"{cell} stale" if split in feature.problems else cell
 
 
 def _details(versions: "list[Version]") -> str:
     rows = [
-        (v.path + " (damaged)" * v.damaged, f"{v.rows:,}", v.n_skipped, v.n_cut, size(v.bytes), moment(v.created))
+        (
+            f"{v.path} (damaged)" if v.damaged else v.path,
+            f"{v.rows:,}",
+            v.n_skipped,
+            v.n_cut,
+            size(v.bytes),
+            moment(v.created),
+        )
         for v in versions
     ]
-    blocks = [table(["version", "rows", "skipped", "cut", "size", "time (UTC)"], rows)]
+    blocks = [table(["version", "rows", "skipped", "truncated", "size", "time (UTC)"], rows)]
     shown = ("views", "default_view", "fingerprint", "recipe", "provenance")
     facts: dict[str, list[str]] = {}  # splits that were made alike are described once
     for version in versions:
         text = "\n".join(_fields({name: getattr(version, name) for name in shown}))
         facts.setdefault(text, []).append(version.key.split)
     blocks += [f"{', '.join(splits)}\n{text}" if len(facts) > 1 else text for text, splits in facts.items()]
-    return "\n\n".join([*blocks, *filter(None, map(_left_out, versions))])
+    return "\n\n".join([*blocks, *filter(None, map(_skipped_and_truncated, versions))])
 
 
-def _left_out(version: "Version") -> str:
-    skipped, split = version.skipped(), version.key.split
+def _skipped_and_truncated(version: "Version") -> str:
+    skipped = version.skipped()
+    split = version.key.split
     lines = [
         f"Skipped in {split} ({count:,}), {reason}: {_some([name for name, why in skipped.items() if why == reason])}"
         for reason, count in Counter(skipped.values()).most_common(_SHOWN_IDS)
@@ -143,12 +153,13 @@ def _left_out(version: "Version") -> str:
     if len(set(skipped.values())) > _SHOWN_IDS:
         lines.append(f"--json lists all {len(skipped):,} skipped rows.")
     if version.n_cut:
-        lines.append(f"Cut in {split} ({version.n_cut:,}): {_some(version.cut().tolist())}")
+        lines.append(f"Truncated in {split} ({version.n_cut:,}): {_some(version.cut().tolist())}")
     return "\n".join(map(printable, lines))
 
 
 def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:_SHOWN_IDS]) + ", ..." * (len(ids) > _SHOWN_IDS)
+    shown = ", ".join(ids[:_SHOWN_IDS])
+    return f"{shown}, ..." if len(ids) > _SHOWN_IDS else shown
 
 
 def _fields(document: dict[str, Any], indent: str = "") -> list[str]:

@@ -36,7 +36,11 @@ def dataset() -> None:
 @click.option("--append", is_flag=True, help="Add these rows to those that the dataset has.")
 @click.option("--resplit", is_flag=True, help="Divide the rows anew, whatever splits they had before.")
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Keep a stratified sample of N rows.")
-@click.option("--format", metavar="NAME", help="mocheg or factify2; csv, json, parquet or xlsx for a misnamed file.")
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="mocheg, factify2 or an installed reader; csv, json, parquet or xlsx for a misnamed file.",
+)
 @click.option("--download", is_flag=True, help="Fetch the images that are http(s) URLs.")
 @click.option("--image-folder", metavar="DIR", help="Where image paths start.  [default: the table's folder]")
 @click.option("--separator", metavar="CHARACTER", help="Or comma, tab, semicolon, pipe.  [default: detected]")
@@ -58,7 +62,8 @@ def add(name: str, sources: tuple[str, ...], store: str, as_json: bool, **option
       fstore dataset add mocheg mocheg/ --format mocheg
     """
     added = featurestore.open(store).add_dataset(name, _by_split(sources), **options)
-    change, title = added.change, f"{added.dataset.name} v{added.dataset.version}"
+    change = added.change
+    title = f"{added.dataset.name} v{added.dataset.version}"
     counts = f"{change.added:,} rows added, {change.changed:,} changed, {change.removed:,} removed"
     headline = f"{title}: {counts if added.new_version else 'unchanged'}."
     result = _summary(added.dataset) | asdict(change) | {"new_version": added.new_version}
@@ -88,9 +93,11 @@ def show(name: str | None, rows: int, store: str, as_json: bool) -> None:
     plain, _, ref = (name or "").partition("@")
     found = featurestore.open(store).dataset(plain or None, ref or None)
     first = [row for split in found.splits for row in found.head(split, rows)] if rows else []
-    cut = [[_cut(column in found.image_columns, cell or "") for column, cell in row.items()] for row in first]
-    parts = [f"{found.name} v{found.version}", _details(found), *([table(list(first[0]), cut)] if first else [])]
-    emit(as_json, _summary(found) | {"first_rows": first}, lambda: "\n\n".join(parts))
+    sections = [f"{found.name} v{found.version}", _details(found)]
+    if first:
+        cells = [[_truncated(cell or "", name in found.image_columns) for name, cell in row.items()] for row in first]
+        sections.append(table(list(first[0]), cells))
+    emit(as_json, _summary(found) | {"first_rows": first}, lambda: "\n\n".join(sections))
 
 
 def _by_split(words: tuple[str, ...]) -> dict[str, list[Path]]:
@@ -98,7 +105,8 @@ def _by_split(words: tuple[str, ...]) -> dict[str, list[Path]]:
     for word in words:
         split, equals, path = word.partition("=")
         if not equals or Path(word).exists():
-            split, path = "", word
+            split = ""
+            path = word
         if not path:
             raise click.UsageError(f"{word!r} names no file. Write [SPLIT=]PATH.")
         sources.setdefault(split, []).append(Path(path))
@@ -125,7 +133,8 @@ def _sizes(found: "Dataset") -> str:
 
 
 def _details(found: "Dataset") -> str:
-    roles, splits = found.roles, found.splits
+    roles = found.roles
+    splits = found.splits
     columns = [
         ("id", roles.id or "(from each row's content)"),
         ("split", roles.split or "(no column)"),
@@ -138,23 +147,25 @@ def _details(found: "Dataset") -> str:
         (name, ", ".join(parts), *(f"{found.usable(name, split):,}" for split in splits))
         for name, parts in found.inputs.items()
     ]
-    parts = [table(["role", "column"], columns), _label_table(found), table(["input", "shows", *splits], inputs)]
+    sections = [table(["role", "column"], columns), _label_table(found), table(["input", "shows", *splits], inputs)]
     if found.left_out:
-        lost = [(loss["split"], loss["label"], loss["reason"], f"{loss['rows']:,}") for loss in found.left_out]
-        parts.append(table(["left out of", "label", "reason", "rows"], lost))
-    return "\n\n".join(parts)
+        skipped = [(each["split"], each["label"], each["reason"], f"{each['rows']:,}") for each in found.left_out]
+        sections.append(table(["skipped in", "label", "reason", "rows"], skipped))
+    return "\n\n".join(sections)
 
 
 def _label_table(found: "Dataset") -> str:
     counts = [found.label_counts(split) for split in found.splits]
-    labels = [*found.classes[:_SHOWN_CLASSES], *[""] * any("" in split for split in counts)]
+    labels = list(found.classes[:_SHOWN_CLASSES])
+    if any("" in split for split in counts):
+        labels.append("")
     rows = [[label or "(unlabelled)", *(f"{split.get(label, 0):,}" for split in counts)] for label in labels]
     if len(found.classes) > _SHOWN_CLASSES:
         rows.append([f"({len(found.classes) - _SHOWN_CLASSES:,} more classes)", *[""] * len(counts)])
     return table(["label", *found.splits], [*rows, ["all rows", *(f"{found.size(split):,}" for split in found.splits)]])
 
 
-def _cut(keep_end: bool, cell: str, width: int = 36) -> str:
+def _truncated(cell: str, keep_end: bool, width: int = 36) -> str:
     if len(cell) <= width:
         return cell
     return "…" + cell[1 - width :] if keep_end else cell[: width - 1] + "…"

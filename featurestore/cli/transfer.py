@@ -15,7 +15,7 @@ from featurestore.cli.root import fstore
 @click.argument("file")
 @click.option("--ids", metavar="FILE", help="For a .npy: its rows' ids, one on each line or as a .npy.")
 @click.option("--table-order", is_flag=True, help="For a .npy: its rows follow the dataset's table.")
-@click.option("--skip-unknown", is_flag=True, help="Leave out the vectors whose ids the dataset lacks.")
+@click.option("--skip-unknown", is_flag=True, help="Skip the vectors whose ids the dataset lacks.")
 @click.option("--replace", is_flag=True, help="Drop the stored vectors of the rows that the file doesn't name.")
 @click.option("--split", multiple=True, metavar="NAME", help="The split that the file is for.  [default: all]")
 @dataset_option

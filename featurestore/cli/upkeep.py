@@ -111,7 +111,9 @@ def _clean(action: "Callable[..., Cleanup]", yes: bool, as_json: bool, **options
 def _items(cleanup: "Cleanup") -> str:
     rows = [(item.path, item.kind, size(item.bytes)) for item in cleanup.items]
     kept = _first([printable(f"Keeping {note}") for note in cleanup.kept])
-    return "\n".join([*kept, *([table(["path", "kind", "size"], rows)] if rows else [])])
+    if not rows:
+        return "\n".join(kept)
+    return "\n".join([*kept, table(["path", "kind", "size"], rows)])
 
 
 def _findings(result: "Verification") -> str:
@@ -120,7 +122,12 @@ def _findings(result: "Verification") -> str:
         paths = [f"{damage.path}/{name}" for name in damage.files] or [damage.path]
         lines += [*_first([f"Damaged: {path}" for path in paths]), f"  {damage.advice}"]
     counts = ", ".join(f"{count:,} {kind if count != 1 else kind[:-1]}" for kind, count in result.checked.items())
-    verdict = "all sound" if not result.damaged else "all that is in use is sound" if result.ok else "damage found"
+    if not result.damaged:
+        verdict = "all intact"
+    elif result.ok:
+        verdict = "all that is in use is intact"
+    else:
+        verdict = "damage found"
     return "\n".join([*map(printable, lines), f"Checked {counts}: {verdict}."])
 
 

@@ -10,3 +10,5 @@ from .images.decoding import image_ref as image_ref
 from .images.decoding import open_image as open_image
 from .images.files import file_digests as file_digests
 from .ingest.build import read_dataset as read_dataset
+from .readers.source import ReadOptions as ReadOptions
+from .readers.source import Source as Source

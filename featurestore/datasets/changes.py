@@ -10,21 +10,31 @@ from featurestore.datasets.dataset import Dataset
 
 @dataclass(frozen=True)
 class Change:
+    """How a dataset's rows differ from those of the version before.
+
+    Attributes:
+        added: Rows with a new id.
+        changed: Rows whose label, group, split or content changed.
+        removed: Rows that it no longer has.
+    """
+
     added: int
     changed: int
     removed: int
 
 
 def compare(old: Dataset | None, new: Dataset) -> Change:
-    """Match rows by split and id. A row changed if its label, group, a cell or its split did; an image's path may."""
+    """Count the differences, matching rows by split and id. An image that only moved is no change."""
     if old is None:
         return Change(sum(new.size(split) for split in new.splits), 0, 0)
     if old.digest == new.digest:
         return Change(0, 0, 0)
     columns = sorted({*old.roles.content, *new.roles.content})
-    (old_ids, old_keys, old_cells), (new_ids, new_keys, new_cells) = _rows(old, columns), _rows(new, columns)
+    (old_ids, old_keys, old_cells) = _rows(old, columns)
+    (new_ids, new_keys, new_cells) = _rows(new, columns)
     _, in_old, in_new = np.intersect1d(old_keys, new_keys, assume_unique=True, return_indices=True)
-    went, came = np.delete(old_ids, in_old), np.delete(new_ids, in_new)
+    went = np.delete(old_ids, in_old)
+    came = np.delete(new_ids, in_new)
     moved = len(np.intersect1d(went, came))
     edited = int((old_cells[in_old] != new_cells[in_new]).sum())
     return Change(len(came) - moved, edited + moved, len(went) - moved)

@@ -45,14 +45,29 @@ class Contents:
 
 
 class Dataset:
-    """An immutable table of ids, splits, labels, texts and images."""
+    """One immutable version of a dataset: a table of ids, splits, labels, texts and images.
+
+    Attributes:
+        name: Its name in the store.
+        version: Its number, or 0 if it is not stored.
+        splits: The names of its splits, with train, val and test first.
+        classes: Its labels, sorted.
+        inputs: The columns of each input.
+        text_columns: The names of its text columns.
+        image_columns: The names of its image columns.
+        roles: Which column of the user's table has which role.
+    """
 
     def __init__(
         self, description: dict[str, Any], rows: "Table | Callable[[], pa.NativeFile]", *, name: str, version: int = 0
     ) -> None:
-        self.name, self.version, self._description, self._source = name, version, description, rows
+        self.name = name
+        self.version = version
+        self._description = description
+        self._source = rows
         self.roles = Roles.load(description["roles"])
-        self.text_columns, self.image_columns = self.roles.text, self.roles.image
+        self.text_columns = self.roles.text
+        self.image_columns = self.roles.image
         self.splits = tuple(check_name("split", split["name"]) for split in description["splits"])
         self.classes: tuple[str, ...] = tuple(description["classes"])
         self.inputs: dict[str, tuple[str, ...]] = {
@@ -73,14 +88,16 @@ class Dataset:
         return f"<Dataset {self.name} v{self.version}: {sizes}>"
 
     def describe(self) -> dict[str, Any]:
+        """A copy of the description, as the manifest stores it."""
         return json.loads(json.dumps(self._description))
 
     def write(self, file: BinaryIO) -> None:
+        """Write the table as Parquet."""
         self.table.write(file, self.roles.stored_columns())
 
     @cached_property
     def digest(self) -> str:
-        """Equal for datasets with the same rows, roles and inputs."""
+        """A digest that is equal for datasets with the same rows, roles and inputs."""
         compared = {key: value for key, value in self._description.items() if key != "origin"}
         return xxh3_128_hexdigest(json.dumps(compared, sort_keys=True).encode())
 
@@ -92,7 +109,7 @@ class Dataset:
 
     @property
     def left_out(self) -> list[dict[str, Any]]:
-        """What a published dataset's reader dropped: counts by split, label and reason."""
+        """What a published dataset's reader skipped: counts by split, label and reason."""
         return self._description["left_out"]
 
     @property
@@ -142,6 +159,7 @@ class Dataset:
         return self._table_positions[split]
 
     def rows(self, split: str) -> Rows:
+        """The ids, labels and groups of a split."""
         if split not in self._rows:
             ids, labels, groups = (self.table.strings(name, self.table_positions(split)) for name in Roles.ROW_COLUMNS)
             for shared in (ids, labels, groups):
@@ -154,19 +172,22 @@ class Dataset:
         return self.table.digests(self._known(column))[self.table_positions(split)]
 
     def contents(self, input: str, split: str) -> Contents:
-        ids, columns = self.rows(split).ids, self.columns(input)
+        """The rows of a split that have every cell of an input, with their content digests."""
+        ids = self.rows(split).ids
+        columns = self.columns(input)
         cells = [self.cell_digests(column, split) for column in columns]
-        usable, skipped = np.ones(len(ids), bool), dict[str, str]()
+        usable = np.ones(len(ids), bool)
+        skipped = dict[str, str]()
         for column, column_cells in zip(columns, cells, strict=True):
-            lacking = np.flatnonzero(usable & (column_cells == b""))
-            skipped.update(zip(ids[lacking].tolist(), self._why_lacking(column, split, lacking), strict=True))
-            usable[lacking] = False
+            missing = np.flatnonzero(usable & (column_cells == b""))
+            skipped.update(zip(ids[missing].tolist(), self._why_missing(column, split, missing), strict=True))
+            usable[missing] = False
         found = digests.of_contents(self.kinds(input), [column_cells[usable] for column_cells in cells])
         usable_ids = ids[usable] if skipped else ids
         return Contents(usable_ids, np.flatnonzero(usable), found, skipped, self.signature(input, split))
 
     def shown(self, input: str, split: str, positions: Positions) -> list[tuple[Cell, ...]]:
-        """What the model sees for some of `contents`' positions. A picture that stands twice is given once."""
+        """What the model is shown for some of `contents`' positions. A picture that stands twice is given once."""
         rows = zip(*(self._cells(column, split, positions) for column in self.columns(input)), strict=True)
         if self.kinds(input).count("image") < 2:
             return list(rows)
@@ -185,7 +206,8 @@ class Dataset:
 
     def head(self, split: str, count: int = 5) -> list[dict[str, str | None]]:
         """A split's first rows for a person to read, with images as their locations."""
-        rows, first = self.rows(split), range(min(count, self.size(split)))
+        rows = self.rows(split)
+        first = range(min(count, self.size(split)))
         return [
             {"split": split, "id": str(rows.ids[index]), "label": str(rows.labels[index])}
             | {column: cell.location if isinstance(cell, ImageRef) else cell for column, cell in cells.items()}
@@ -217,8 +239,8 @@ class Dataset:
             return self, {}
         from featurestore.datasets.images.locations import changed_digests
 
-        table, away = changed_digests(self.table, columns, rehash)
-        return self if table is self.table else self._remade(table, self.inputs), away
+        table, missing = changed_digests(self.table, columns, rehash)
+        return self if table is self.table else self._remade(table, self.inputs), missing
 
     def _images_of(self, inputs: Sequence[str] | None) -> list[str]:
         wanted = self.image_columns if inputs is None else {column for name in inputs for column in self.columns(name)}
@@ -255,7 +277,7 @@ class Dataset:
             for digest, path, data, row in zip(found, paths, embedded, rows.tolist(), strict=True)
         ]
 
-    def _why_lacking(self, column: str, split: str, positions: np.ndarray) -> list[str]:
+    def _why_missing(self, column: str, split: str, positions: np.ndarray) -> list[str]:
         empty = f"{column} is empty"
         if column in self.text_columns:
             return [empty] * len(positions)

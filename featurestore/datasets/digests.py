@@ -29,7 +29,7 @@ def of_rows(*columns: np.ndarray) -> np.ndarray:
 
 
 def of_contents(kinds: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarray:
-    """The digest of what each row shows: every cell's kind and digest in order, a repeated picture left out."""
+    """The digest of what each row shows: every cell's kind and digest in order, a repeated picture only once."""
     shown = np.ones((len(columns[0]), len(columns)), bool)
     pictures = [index for index, kind in enumerate(kinds) if kind == "image"]
     for count, later in enumerate(pictures):
@@ -37,8 +37,10 @@ def of_contents(kinds: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarr
             shown[:, later] &= columns[later] != columns[earlier]
     cells = np.empty((*shown.shape, 1 + SIZE), np.uint8)
     for index, (kind, column) in enumerate(zip(kinds, columns, strict=True)):
-        cells[:, index, 0], cells[:, index, 1:] = _KIND_MARKS[kind], _matrix(column)
-    result, counts = np.empty(len(shown), "S16"), shown.sum(axis=1)
+        cells[:, index, 0] = _KIND_MARKS[kind]
+        cells[:, index, 1:] = _matrix(column)
+    result = np.empty(len(shown), "S16")
+    counts = shown.sum(axis=1)
     for count in np.unique(counts):
         rows = counts == count
         result[rows] = _of_lines(cells[shown & rows[:, None]].reshape(rows.sum(), -1))

@@ -19,10 +19,10 @@ def cell_keys(table: Table, roles: Roles) -> dict[str, np.ndarray]:
     """Each cell's digest. An image that is not at hand stands for itself by its URL or file name."""
     keys = {column: table.digests(column) for column in sorted(roles.content)}
     for column in roles.image:
-        lacking = np.flatnonzero(keys[column] == b"")
-        paths = table.column(f"path:{column}").take(lacking).to_pylist()
+        missing = np.flatnonzero(keys[column] == b"")
+        paths = table.column(f"path:{column}").take(missing).to_pylist()
         keys[column] = keys[column].copy()
-        keys[column][lacking] = digests.of_texts(
+        keys[column][missing] = digests.of_texts(
             path and (path if is_url(path) else path.rpartition("/")[2]) for path in paths
         )
     return keys
@@ -46,7 +46,8 @@ def check_unique_ids(table: Table, sources: Sequence[Source]) -> None:
     keys = digests.of_rows(table.text_digests("split"), table.text_digests("id"))
     if len(repeats := _repeated(keys)):
         first, second = np.flatnonzero(keys == keys[repeats[0]])[:2].tolist()
-        example, places = table.column("id")[first].as_py(), f"{_place(sources, first)} and {_place(sources, second)}"
+        example = table.column("id")[first].as_py()
+        places = f"{_place(sources, first)} and {_place(sources, second)}"
         raise InputError(
             f"Duplicate id {example!r}: {places} "
             f"({len(repeats):,} rows share an id).\nIds must be unique within a split. Name another column with --id, "
@@ -65,10 +66,3 @@ def _place(sources: Sequence[Source], row: int) -> str:
             break
         row -= source.rows_read
     return f"row {row + 1} of {source.path}"
-
-
-def lookup(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Where each wanted digest stands among the keys, or -1."""
-    order = np.argsort(keys, kind="stable")
-    places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
-    return np.where(keys[places] == wanted, places, -1)

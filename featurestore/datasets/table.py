@@ -25,7 +25,9 @@ class Table:
         changed: Mapping[str, pa.Array] | None = None,
         kept: np.ndarray | None = None,
     ) -> None:
-        self._open_file, self._changed, self._kept = open_file, dict(changed or {}), kept
+        self._open_file = open_file
+        self._changed = dict(changed or {})
+        self._kept = kept
         self._file = pq.ParquetFile(open_file(), pre_buffer=False)
         layout = self._file.metadata
         self._starts = np.cumsum([0, *(layout.row_group(group).num_rows for group in range(layout.num_row_groups))])
@@ -90,7 +92,8 @@ class Table:
         return Table(self._open_file, changed, rows if self._kept is None else self._kept[rows])
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        done, unchanged = 0, [name for name in names if name not in self._changed]
+        done = 0
+        unchanged = [name for name in names if name not in self._changed]
         for group, start in enumerate(self._starts[:-1]):
             with self._lock():
                 batch = self._file.read_row_group(group, unchanged, use_threads=False)

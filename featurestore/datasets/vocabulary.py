@@ -2,7 +2,7 @@
 
 import re
 
-# For each role: names that settle it, in order of preference, then names that may mean something else.
+# For each role: names that decide it, in order of preference, then names that may mean something else.
 SURE = {
     "id": ("id", "uid", "uuid", "guid", "row_id", "sample_id", "example_id"),
     "split": ("split",),
@@ -24,22 +24,8 @@ LEAKING = re.compile(
     r"(^|[_.-])(labels?|verdict|ruling|truthfulness|veracity|justification|explanation|rationale)($|[_.-])"
     rf"|^(origin|rating|{'|'.join(LIKELY['label'])})$"
 )
-IMAGE_ENDINGS = tuple(
-    f".{ending}"
-    for ending in (
-        "jpg",
-        "jpeg",
-        "jfif",
-        "png",
-        "webp",
-        "gif",
-        "bmp",
-        "tif",
-        "tiff",
-        "avif",
-        "heic",
-        "ppm",
-        "pgm",
-        "jp2",
-    )
+# Pillow can't decode HEIC. It is here so that such a column counts as images, whose rows are skipped with the reason.
+IMAGE_ENDINGS = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp"),
+    *(".tif", ".tiff", ".avif", ".heic", ".ppm", ".pgm", ".jp2"),
 )

@@ -1,7 +1,6 @@
 """The store: versioned tables and vectors, as plain Zarr in a folder or on S3."""
 
 from featurestore.store.catalog.runs import Draft, Runs
-from featurestore.store.catalog.tables import DatasetAdded
 from featurestore.store.features.current import FeatureInfo
 from featurestore.store.features.parts import PartWriter
 from featurestore.store.features.reuse import ReusableVectors
@@ -9,6 +8,7 @@ from featurestore.store.features.selection import Features, Selection
 from featurestore.store.features.versions import Version
 from featurestore.store.keys import FeatureName, Key, parse_feature
 from featurestore.store.store import Store, open
+from featurestore.store.tables.versions import DatasetAdded
 
 __all__ = [
     "DatasetAdded",

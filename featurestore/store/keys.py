@@ -10,7 +10,7 @@ _FEATURE = re.compile(r"([^:@]+):([^:@]+)(?::([^:@]+))?(?:@([^:@]+))?")
 
 
 class Key(NamedTuple):
-    """What a line of versions belongs to."""
+    """One feature on one split of a dataset. Each key numbers its own versions."""
 
     dataset: str
     model: str
@@ -27,6 +27,8 @@ class Key(NamedTuple):
 
 
 class FeatureName(NamedTuple):
+    """MODEL:INPUT[:VIEW][@REF], parsed."""
+
     model: str
     input: str
     view: str | None = None

@@ -49,6 +49,7 @@ def split_name(typed: str) -> str:
 
 
 def in_split_order(splits: Iterable[str]) -> tuple[str, ...]:
+    """The distinct splits: train, val and test, and then the others by name."""
     found = set(splits)
     return (*(split for split in SPLIT_ORDER if split in found), *sorted(found.difference(SPLIT_ORDER)))
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from featurestore.errors import InputError, StorageError
+from featurestore.errors import InputError, StorageError, reason_of
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -41,7 +41,7 @@ def client_for(url: str, keep_alive: bool = True, upload: bool = False) -> tuple
 
 
 def is_forked() -> bool:
-    """obstore's threads don't survive a fork. A call in the child would hang both it and its parent."""
+    """Whether this is a fork of a process that used S3. obstore's threads don't survive, so a call would hang both."""
     return _first_user() != os.getpid()
 
 
@@ -52,7 +52,7 @@ def _first_user() -> int:
 
 @functools.lru_cache(maxsize=16)
 def _client(bucket: str, variables: frozenset[tuple[str, str]], keep_alive: bool, upload: bool) -> "S3Store":
-    """Cached for its open connections."""
+    """Make a client. It is cached for its open connections."""
     try:
         from obstore.store import S3Store
     except ImportError:
@@ -97,7 +97,7 @@ def _cause(error: Exception) -> str:
     # A server's reply can repeat the key id and the signed request, so only its code is kept.
     if code := re.search(r"<Code>(\w+)</Code>", str(error)):
         return f"the server answered {code[1]}."
-    line = re.sub(r"(?<=://)[^/\s]*@", "", str(error).partition("\n")[0])
+    line = re.sub(r"(?<=://)[^/\s]*@", "", reason_of(error))
     for secret in filter(None, map(os.environ.get, _SECRETS)):
         line = line.replace(secret, "***")
-    return line[:300]
+    return f"{line}."

@@ -34,7 +34,8 @@ def dataset():
 
 
 def test_digests_follow_the_documented_rule(dataset):
-    image, text = b"I" + xxh3_128_digest(picture(0)), b"T" + xxh3_128_digest(b"one")
+    image = b"I" + xxh3_128_digest(picture(0))
+    text = b"T" + xxh3_128_digest(b"one")
     assert dataset.contents("mm_claim", "train").digests.tobytes() == xxh3_128_digest(image + text) * 2
     stored = pq.read_table(io.BytesIO(saved(dataset))).to_pydict()
     assert (stored["id"], stored["text:evidence"]) == (list("abcd"), ["two", "one", None, "four"])
@@ -123,7 +124,9 @@ def test_rows_are_read_across_row_groups_from_many_threads():
 
 
 def test_file_digests_are_cached_until_the_file_changes(monkeypatch):
-    paths, reads, plain_read = [write("a", "first"), write("b", "other"), "absent", "."], [], files._read
+    paths = [write("a", "first"), write("b", "other"), "absent", "."]
+    reads = []
+    plain_read = files._read
     monkeypatch.setattr(files, "_read", lambda path: reads.append(path) or plain_read(path))
     monkeypatch.setattr(files.time, "time_ns", lambda: int((time.time() + 10) * 1e9))
     expected = [xxh3_128_digest(b"first"), xxh3_128_digest(b"other"), None, None]

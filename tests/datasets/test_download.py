@@ -60,7 +60,10 @@ class Server(ThreadingHTTPServer):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with Server(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.dead, server.closing, server.barrier = [], set(), False, threading.Barrier(4)
+        server.seen = []
+        server.dead = set()
+        server.closing = False
+        server.barrier = threading.Barrier(4)
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -110,10 +113,12 @@ def test_downloads_run_in_parallel_and_follow_redirects(server):
 
 
 def test_a_rerun_fetches_only_what_failed_and_keeps_ids(server):
-    rows, server.dead = table(server, "ok/1", "ok/2"), {"/ok/2"}
+    rows = table(server, "ok/1", "ok/2")
+    server.dead = {"/ok/2"}
     first = read(rows, download=True)
     assert list(first.contents("image", "train").skipped.values()) == [f"image is not downloaded: {server.url}/ok/2"]
-    server.seen, server.dead = [], set()
+    server.seen = []
+    server.dead = set()
     second = read(rows, download=True)
     assert (server.seen, second.usable("image", "train")) == (["/ok/2"], 2)
     assert column(second, "id") == column(first, "id")

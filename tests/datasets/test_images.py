@@ -1,12 +1,14 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from featurestore.datasets import UnreadableImage, image_ref, open_image
+from featurestore.datasets import UnreadableImage, image_ref, limits, open_image
 from featurestore.errors import InputError, StaleError
 from tests.datasets.files import picture, write
 
@@ -92,10 +94,42 @@ def test_too_many_pixels_are_refused_without_decoding(side, monkeypatch):
         pixels(small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:])
 
 
+def test_importing_us_leaves_pillow_alone():
+    program = """
+import warnings
+from PIL import Image
+limit = Image.MAX_IMAGE_PIXELS
+from featurestore.datasets import open_image, read_dataset
+assert Image.MAX_IMAGE_PIXELS == limit
+assert not [rule for rule in warnings.filters if rule[2] is Image.DecompressionBombWarning]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_our_pixel_limit_holds_with_pillows_turned_off(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
+    monkeypatch.setattr(limits, "IMAGE_PIXELS", 63)
+    with pytest.raises(UnreadableImage, match="over the limit of 63 pixels"):
+        pixels(picture(0))
+
+
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(("setting", "limit"), [(20, 40), (50, 50)])
+def test_a_stricter_limit_of_the_host_program_is_obeyed_and_named(monkeypatch, setting, limit):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", setting)
+    with pytest.raises(UnreadableImage, match=f"limit of {limit} pixels that this program has set"):
+        pixels(picture(0))
+
+
+def test_heic_is_named_as_the_reason():
+    with pytest.raises(UnreadableImage, match="HEIC can't be read"):
+        open_image(image_ref(write("photo.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")))
+
+
 def test_bytes_that_changed_since_planning_are_never_decoded():
     ref = image_ref(path := write("a.png", picture(0)))
     write(path, picture(1))
-    with pytest.raises(StaleError, match="changed or went away"):
+    with pytest.raises(StaleError, match="changed or went missing"):
         open_image(ref)
     path.unlink()
     with pytest.raises(StaleError):

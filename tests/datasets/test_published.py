@@ -113,7 +113,8 @@ def test_factify2(layout):
     assert sorted(map(int, dataset.rows("val").ids)) == sorted(held_out)
     assert Counter(column(dataset, "split")) == {"train": 45, "val": 5, "test": 8}
     for row in rows_of(dataset):
-        index, official = int(row["id"]), "val" if row["split"] == "test" else "train"
+        index = int(row["id"])
+        official = "val" if row["split"] == "test" else "train"
         assert (row["label"], row["claim"]) == (LABELS[index % 5], f"{official} claim\n{index}")
         assert row["evidence"] == f'A "document"\t{index}'
         assert Path(row["evidence_image"]).read_bytes() == picture(2 * index + 1)

@@ -1,3 +1,4 @@
+import csv
 import json
 import zipfile
 from pathlib import Path
@@ -235,7 +236,8 @@ def test_a_cell_may_reach_its_limit_but_not_pass_it(name, form):
 
 def test_a_workbook_is_measured_before_it_is_opened(monkeypatch):
     book = openpyxl.Workbook()
-    book.active["A1"], book.active["XFD1048576"] = "text", "stray"
+    book.active["A1"] = "text"
+    book.active["XFD1048576"] = "stray"
     book.save("far.xlsx")
     with pytest.raises(InputError, match="stray cells"):
         read_dataset("a", "far.xlsx")
@@ -265,3 +267,9 @@ def test_hugging_face_class_numbers_are_read_as_names():
 def test_a_new_key_in_every_row_is_refused():
     with pytest.raises(InputError, match="limit of 10,000 columns"):
         read("".join(f'{{"key{n}": "a"}}\n' for n in range(limits.COLUMNS + 1)), "a.jsonl")
+
+
+def test_a_long_cell_leaves_the_csv_modules_limit_alone():
+    limit = csv.field_size_limit()
+    dataset = read(f"text\n{'long ' * 40_000}\n")
+    assert len(column(dataset, "text")[0]) == 200_000 > limit == csv.field_size_limit()

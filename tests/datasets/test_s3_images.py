@@ -25,7 +25,8 @@ def dataset_of(folder):
 
 
 def test_an_object_equals_the_same_file_on_disk(folder):
-    dataset, local = dataset_of(folder), image_ref(write("a.png", picture(1)))
+    dataset = dataset_of(folder)
+    local = image_ref(write("a.png", picture(1)))
     ((ref,),) = dataset.shown("image", "train", [1])
     assert ref == local == image_ref(f"{folder}/photo 1.png")
     assert open_image(ref).tobytes() == open_image(local).tobytes()
@@ -33,7 +34,9 @@ def test_an_object_equals_the_same_file_on_disk(folder):
 
 
 def test_a_rerun_downloads_only_objects_with_a_new_etag(folder, monkeypatch):
-    dataset, downloads, download = dataset_of(folder), [], s3_images._digest
+    dataset = dataset_of(folder)
+    downloads = []
+    download = s3_images._digest
     monkeypatch.setattr(s3_images, "_digest", lambda bucket, key: downloads.append(key) or download(bucket, key))
     assert dataset.with_fresh_images() is dataset and dataset_of(folder).digest == dataset.digest
     assert downloads == []

@@ -51,9 +51,12 @@ def embed(
 
     A text with "broken" in it is unreadable, and one with "long" in it is cut.
     """
-    table, reusable, computed = store.dataset(dataset), store.reusable(f"recipe-{recipe}", fresh=force), []
+    table = store.dataset(dataset)
+    reusable = store.reusable(f"recipe-{recipe}", fresh=force)
+    computed = []
     for split in splits or table.splits:
-        key, contents = Key(table.name, model, "claim", split), table.contents("claim", split)
+        key = Key(table.name, model, "claim", split)
+        contents = table.contents("claim", split)
         latest = store.latest(key)
         same = latest and (latest.fingerprint, latest.signature) == (reusable.fingerprint, contents.signature)
         if same and not force and not latest.damaged and set(views) <= set(latest.views):

@@ -35,7 +35,8 @@ def failing(store, at, kind):
     An "exception" strikes once, just after the write. A "full" disk refuses that write and all later ones.
     After a "crash" nothing can be deleted either, as when the process has died.
     """
-    numbers, faults = itertools.count(), []
+    numbers = itertools.count()
+    faults = []
 
     def guarded(original, is_write):
         def call(storage, *arguments, **options):

@@ -22,17 +22,21 @@ def outcome(location):
 
 def test_no_damage_to_any_file_changes_a_read(store, add, small_chunks):
     rows = make_rows(8, ["train"])
-    rows[1]["claim"], rows[2]["claim"] = "broken", "long"
+    rows[1]["claim"] = "broken"
+    rows[2]["claim"] = "long"
     add([{**row, "label": "old"} for row in rows])
     embed(store)
     add(rows)
     embed(store, recipe="b")
-    expected, files, storage = outcome(store.location), snapshot(store), store.storage
+    expected = outcome(store.location)
+    files = snapshot(store)
+    storage = store.storage
     mine = [path for path in files if "/v2" in path]
     assert len(mine) > 15
 
     for path, neighbour in zip(mine, [*mine[1:], mine[0]], strict=True):
-        data, middle = files[path], len(files[path]) // 2
+        data = files[path]
+        middle = len(files[path]) // 2
         flipped = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
         for changed in (None, b"", data[:-1], flipped, files[path.replace("/v2", "/v1")], files[neighbour]):
             storage.delete([path]) if changed is None else storage.write(path, changed)
@@ -49,7 +53,7 @@ def test_no_damage_to_any_file_changes_a_read(store, add, small_chunks):
 def test_verify_names_the_damage_and_just_that_is_recomputed(store, add, fstore, small_chunks):
     add(rows := make_rows(16, ["train"]))
     embed(store)
-    assert "all sound" in fstore("verify")
+    assert "all intact" in fstore("verify")
     flip(store, "news/fake/claim/train/v1/mean/c.1.0")
     store.storage.delete(["news/fake/claim/train/v1/mean/c.3.0"])
     with pytest.raises(DamagedError, match="fstore verify"):
@@ -61,7 +65,7 @@ def test_verify_names_the_damage_and_just_that_is_recomputed(store, add, fstore,
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
     assert fstore("verify", "--json")["ok"]
     store.gc()
-    assert "all sound" in fstore("verify")
+    assert "all intact" in fstore("verify")
 
 
 def test_reuse_finds_damage_by_itself(store, add, small_chunks):
@@ -73,7 +77,7 @@ def test_reuse_finds_damage_by_itself(store, add, small_chunks):
     assert_array_equal(store.read("alias:claim").vectors, vectors(claims_of(rows)))
 
 
-def test_a_lost_manifest_never_gives_way_to_an_older_version(store, rows):
+def test_a_missing_manifest_never_gives_way_to_an_older_version(store, rows):
     embed(store, force=True, splits=["train"])
     store.storage.delete([f"{VERSION}/manifest.json"])
     store.gc()
@@ -84,7 +88,7 @@ def test_a_lost_manifest_never_gives_way_to_an_older_version(store, rows):
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "manifest.json"])
-def test_a_damaged_table_is_mended_by_adding_it_again(store, rows, add, name):
+def test_a_damaged_table_is_repaired_by_adding_it_again(store, rows, add, name):
     flip(store, f"_fstore/tables/news/v1/{name}")
     with pytest.raises(DamagedError, match="fstore dataset add"):
         featurestore.open(store.location).read("fake:claim")
@@ -139,7 +143,7 @@ def test_a_full_disk_is_explained_and_leaves_no_temporary_file(tmp_path, monkeyp
     assert snapshot(store) == before
 
 
-def test_a_copy_that_lost_its_claims_is_not_overwritten(store, rows, new_store):
+def test_a_copy_that_lost_its_reservations_is_not_overwritten(store, rows, new_store):
     copy = restore(new_store(), {path: data for path, data in snapshot(store).items() if "/claims/" not in path})
     embed(copy, recipe="b")
     assert snapshot(copy, ["news"]).items() >= snapshot(store, ["news"]).items()

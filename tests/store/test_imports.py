@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore.errors import DamagedError, FstoreWarning, InputError, StaleError, StorageError
-from featurestore.store.io import publishing as claims
+from featurestore.store.io import publishing
 from featurestore.store.transfer import importing
 from tests.store.fakes import add_rows, claims_of, make_rows, vectors
 from tests.store.files import flip, snapshot
@@ -184,7 +184,9 @@ def test_a_damaged_import_is_mended_only_by_every_row(store, add, name):
     assert_holds(store, ROWS)
 
 
-@pytest.mark.parametrize("moment", [(importing, "write_version"), (claims, "seal")], ids=["before", "after its claim"])
+@pytest.mark.parametrize(
+    "moment", [(importing, "write_version"), (publishing, "seal")], ids=["before", "after its claim"]
+)
 def test_of_two_imports_at_once_one_is_told(store, add, monkeypatch, moment):
     add(rows := make_rows(6, ["train"]))
     once_before(monkeypatch, *moment, lambda: put(store, rows[:3]))

@@ -1,11 +1,14 @@
 """Tables, vectors and ids that are Python objects rather than files."""
 
+import inspect
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
 import featurestore
+from featurestore.cli.dataset import add
 from featurestore.errors import InputError
 from tests.datasets.files import as_csv, picture, write
 from tests.store.fakes import make_rows
@@ -54,3 +57,15 @@ def test_whole_numbers_are_one_class_however_written(store):
     dataset = store.add_dataset("n", more, append=True).dataset
     assert dataset.classes == ("1", "1.5", "10", "2.0")
     assert {"1", "1.0"} <= set(dataset.table.strings("id"))
+
+
+def test_a_slip_in_a_keyword_or_a_choice_is_named(store):
+    with pytest.raises(InputError, match=r"no keyword 'lable'\. Did you mean 'label'"):
+        store.add_dataset("news", {"text": ["a claim"]}, lable="label")
+    with pytest.raises(InputError, match="Did you mean 'merge'"):
+        store.add_dataset("news", {"text": ["a claim"]}, label_case="merged")
+
+
+def test_add_dataset_has_a_keyword_for_each_flag():
+    flags = {option.name for option in add.params} - {"store", "as_json"}
+    assert flags == inspect.signature(featurestore.Store.add_dataset).parameters.keys() - {"self"}

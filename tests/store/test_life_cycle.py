@@ -8,10 +8,9 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, StorageError
-from featurestore.store.catalog import tables
-from featurestore.store.io import heartbeat
-from featurestore.store.io import publishing as claims
-from featurestore.store.upkeep import deleting as cleanup
+from featurestore.store import tables
+from featurestore.store.io import heartbeat, publishing
+from featurestore.store.upkeep import deleting
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 from tests.store.files import failing, flip, snapshot
 
@@ -52,9 +51,9 @@ def test_a_tag_reads_the_same_for_ever(store, rows, add, fstore):
     assert [tag["name"] for tag in fstore("tag", "--json")] == ["paper"]
 
 
-def test_a_tag_leaves_out_stale_features_and_says_so(store, rows, add, fstore):
+def test_a_tag_skips_stale_features_and_says_so(store, rows, add, fstore):
     add(rows[1:])
-    assert "fake:claim is left out" in fstore("tag", "t")
+    assert "fake:claim is skipped" in fstore("tag", "t")
     with pytest.raises(NotFoundError):
         store.read("fake:claim@t", "test")
 
@@ -137,7 +136,7 @@ def test_gc_clears_up_after_a_crash_once_the_heartbeat_expires(store, rows, requ
 
 
 def test_a_paused_writer_cannot_publish_after_gc(store, rows, long_ago, monkeypatch):
-    once_before(monkeypatch, claims, "seal", store.gc)
+    once_before(monkeypatch, publishing, "seal", store.gc)
     with pytest.raises(StorageError, match="abandoned"):
         embed(store, recipe="b")
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
@@ -148,16 +147,19 @@ def test_a_paused_writer_cannot_publish_after_gc(store, rows, long_ago, monkeypa
 def test_a_slow_writer_keeps_its_heartbeat(store, monkeypatch):
     monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
 
-    def wait_for_a_beat(claim):
-        first = claims.list_claims(store.storage)[0].marks["claim"]
-        assert any(time.sleep(0.01) or claims.list_claims(store.storage)[0].marks["claim"] > first for _ in range(3000))
+    def wait_for_a_beat(reservation):
+        first = publishing.list_reservations(store.storage)[0].marks["claim"]
+        assert any(
+            time.sleep(0.01) or publishing.list_reservations(store.storage)[0].marks["claim"] > first
+            for _ in range(3000)
+        )
         return {}
 
-    claims.publish(store.storage, "a/b/c/d", wait_for_a_beat)
+    publishing.publish(store.storage, "a/b/c/d", wait_for_a_beat)
 
 
 def test_a_tag_made_during_a_removal_is_honoured(store, rows, monkeypatch):
-    once_before(monkeypatch, cleanup, "_withdraw", lambda: store.tag("late"))
+    once_before(monkeypatch, deleting, "_withdraw", lambda: store.tag("late"))
     assert not store.rm("fake:claim").items
     assert_array_equal(store.read("fake:claim@late").vectors, vectors(claims_of(rows)))
 
@@ -177,7 +179,9 @@ def test_nothing_is_freed_while_a_tag_is_unreadable(store, rows):
     assert len(store.gc().items) == 2
 
 
-@pytest.mark.parametrize("moment", [(tables, "publish"), (claims, "seal")], ids=["before its claim", "after it"])
+@pytest.mark.parametrize(
+    "moment", [(tables.versions, "publish"), (publishing, "seal")], ids=["before its reservation", "after it"]
+)
 def test_two_appends_at_once_lose_no_rows(store, add, tmp_path, monkeypatch, moment):
     rows = make_rows(9, ["train"])
     first = add(rows[:3]).dataset
@@ -250,6 +254,6 @@ def test_a_late_tag_is_honoured_on_a_full_disk(tmp_path, fill_disk, monkeypatch)
     store = featurestore.open(tmp_path / "store")
     add_rows(store, make_rows(4, ["train"]), tmp_path)
     embed(store)
-    once_before(monkeypatch, cleanup, "_withdraw", lambda: (store.tag("late"), fill_disk()))
+    once_before(monkeypatch, deleting, "_withdraw", lambda: (store.tag("late"), fill_disk()))
     assert not store.rm("fake:claim").items
-    assert claims.list_claims(store.storage)[0].marks.keys() == {"claim", "published"}
+    assert publishing.list_reservations(store.storage)[0].marks.keys() == {"claim", "published"}

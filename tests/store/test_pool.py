@@ -57,14 +57,18 @@ def test_force_ignores_what_is_stored_and_its_vectors_win(store, rows):
     assert_array_equal(store.read("alias:claim").vectors, vectors(claims_of(rows), width=4))
 
 
-def test_skipped_and_cut_rows_are_remembered(store, add):
+def test_skipped_and_truncated_rows_are_remembered(store, add):
     rows = make_rows(6, ("train", "train", "test"))
-    rows[0]["claim"], rows[1]["claim"], rows[3]["claim"] = "broken", "", "long"
-    rows[2]["claim"] = rows[5]["claim"] = "broken too"
+    rows[0]["claim"] = "broken"
+    rows[1]["claim"] = ""
+    rows[3]["claim"] = "long"
+    rows[2]["claim"] = "broken too"
+    rows[5]["claim"] = "broken too"
     add(rows)
     embed(store)
     assert embed(store, "alias") == []
-    train, test = store.read("alias:claim", "train"), store.read("alias:claim", "test")
+    train = store.read("alias:claim", "train")
+    test = store.read("alias:claim", "test")
     assert (train.ids.tolist(), train.labels.tolist()) == (["r3", "r4"], [rows[3]["label"], rows[4]["label"]])
     assert train.version.skipped() == {"r0": "it is broken", "r1": "claim is empty"}
     assert train.version.cut().tolist() == ["r3"]

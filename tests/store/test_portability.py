@@ -38,7 +38,8 @@ def test_a_store_of_the_first_format_opens_whole(store, tmp_path):
     restore(store, files_in(FIXTURES / "format-1"))
     checked = store.verify()
     assert (checked.damaged, checked.checked) == ([], {"versions": 6, "tables": 2, "tags": 1, "runs": 1, "parts": 2})
-    first, second = store.read("fake:claim@first"), store.read("fake:claim:cls")
+    first = store.read("fake:claim@first")
+    second = store.read("fake:claim:cls")
     assert first.labels.tolist() == [row["label"] for row in FIRST]
     assert_array_equal(first.vectors, vectors(claims_of(FIRST)))
     assert_array_equal(second.vectors, np.delete(vectors(claims_of(SECOND), view="cls"), 2, 0))
@@ -135,7 +136,8 @@ def test_forged_paths_never_leave_the_store(store, rows):
 
 
 def test_links_lead_no_write_or_deletion_out_of_the_store(local, tmp_path):
-    root, outside = Path(local.location), tmp_path / "outside"
+    root = Path(local.location)
+    outside = tmp_path / "outside"
     shutil.move(root / "news/fake", outside)
     (root / "news/fake").symlink_to(outside)
     before = files_in(outside)

@@ -5,7 +5,8 @@ from numpy.testing import assert_array_equal
 
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 
-WRITERS, ROUNDS = 8, 3
+WRITERS = 8
+ROUNDS = 3
 
 
 def test_one_of_eight_creates_a_file(store):
@@ -37,7 +38,8 @@ def test_eight_writers_beside_a_reader_and_gc(store, add):
             while not all(writer.done() for writer in writers):
                 store.gc()
 
-        collector, seen = thread.submit(collect), set()
+        collector = thread.submit(collect)
+        seen = set()
         while not collector.done():
             read = store.read("shared:claim")
             assert_array_equal(read.vectors, expected)

@@ -54,7 +54,8 @@ def test_ids_and_batches_in_any_order(store, add, small_chunks):
     embed(store)
     chance = np.random.default_rng(0)
     for order in (np.arange(37), chance.permutation(37), chance.integers(37, size=50), np.arange(0)):
-        ids, expected = [rows[n]["id"] for n in order], vectors(rows[n]["claim"] for n in order)
+        ids = [rows[n]["id"] for n in order]
+        expected = vectors(rows[n]["claim"] for n in order)
         read = store.read("fake:claim", ids=ids)
         assert read.ids.tolist() == ids
         assert_array_equal(read.vectors, expected)
@@ -65,7 +66,8 @@ def test_ids_and_batches_in_any_order(store, add, small_chunks):
 
 def test_ids_that_are_absent_or_ambiguous(store, add):
     rows = make_rows(6, ("train", "test"))
-    rows[1]["id"], rows[2]["claim"] = "r0", " "
+    rows[1]["id"] = "r0"
+    rows[2]["claim"] = " "
     add(rows)
     embed(store)
     with pytest.raises(NotFoundError, match=r"'r2'.*claim is empty"):

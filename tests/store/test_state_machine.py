@@ -12,14 +12,17 @@ from featurestore.store import Key
 from tests.store.fakes import add_rows, embed, vectors
 from tests.store.files import failing
 
-MODELS, RECIPES = st.sampled_from("mn"), st.sampled_from("ab")
-TEXTS, LABELS = st.sampled_from(["one", "two", "three"]), st.sampled_from(["yes", "no"])
+MODELS = st.sampled_from("mn")
+RECIPES = st.sampled_from("ab")
+TEXTS = st.sampled_from(["one", "two", "three"])
+LABELS = st.sampled_from(["yes", "no"])
 
 
 class Machine(RuleBasedStateMachine):
     def __init__(self, store, folder):
         super().__init__()
-        self.store, self.folder = store, folder
+        self.store = store
+        self.folder = folder
         self.table = {}  # id -> (text, label)
         self.versions = {"m": [], "n": []}  # model -> (path, recipe, texts by id), oldest first
         self.tags = {}  # name -> (table, model -> version)
@@ -110,7 +113,8 @@ class Machine(RuleBasedStateMachine):
             with pytest.raises(refusal):
                 self.store.read(feature)
             return
-        read, (texts, labels) = self.store.read(feature), zip(*table.values(), strict=True)
+        read = self.store.read(feature)
+        (texts, labels) = zip(*table.values(), strict=True)
         assert (read.version.path, read.ids.tolist(), tuple(read.labels)) == (version[0], list(table), labels)
         assert read.vectors.tolist() == vectors(texts, version[1]).tolist()
 

@@ -13,13 +13,15 @@ from tests.store.fakes import claims_of, embed, make_rows, vectors
 from tests.store.files import failing, snapshot
 
 ROWS = make_rows(15, ("train", "test", "train"))
-IDS, VECTORS = np.array([row["id"] for row in ROWS]), vectors(claims_of(ROWS))
+IDS = np.array([row["id"] for row in ROWS])
+VECTORS = vectors(claims_of(ROWS))
 SHUFFLE = np.random.default_rng(0).permutation(len(ROWS))
 
 
 def test_every_form_is_joined_by_id(store, add, fstore, tmp_path, small_chunks):
     add(ROWS)
-    ids, shuffled = IDS[SHUFFLE], VECTORS[SHUFFLE]
+    ids = IDS[SHUFFLE]
+    shuffled = VECTORS[SHUFFLE]
     np.savez_compressed("a.npz", ids=ids.astype("S"), vectors=np.asfortranarray(shuffled, ">f8"))
     pq.write_table(pa.table({"vectors": shuffled.tolist(), "ids": ids.tolist()}), "a.parquet", row_group_size=4)
     np.save("a.npy", shuffled)

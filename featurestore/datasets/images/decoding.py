@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +10,19 @@ from xxhash import xxh3_128_digest
 
 from featurestore.datasets import limits
 from featurestore.datasets.cells import ImageRef, UnreadableImage, is_s3
-from featurestore.datasets.images import s3 as s3_images
 from featurestore.datasets.images.files import file_digests
-from featurestore.errors import InputError, StaleError
+from featurestore.datasets.images.s3 import object_digests, read_object
+from featurestore.errors import InputError, StaleError, reason_of
 
 # Not every format that Pillow knows: for some, such as EPS, it runs another program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
-
-# Pillow warns of sizes that are within our own limit.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def image_ref(path: str | os.PathLike[str]) -> ImageRef:
     """A reference to the image at a path or s3:// URL, as it is now."""
     location = str(path) if is_s3(str(path)) else str(Path(path).expanduser().absolute())
-    digest = (s3_images.object_digests if is_s3(location) else file_digests)([location])[0]
+    digests_of = object_digests if is_s3(location) else file_digests
+    [digest] = digests_of([location])
     if digest is None:
         raise InputError(f"There is no readable file at {path}. Check the path.")
     return ImageRef(digest, location)
@@ -36,24 +33,26 @@ def open_image(ref: ImageRef) -> Image.Image:
     data = _read(ref.location) if ref.data is None else ref.data
     if data is None or xxh3_128_digest(data) != ref.digest:
         raise StaleError(
-            f"The image {ref.location} changed or went away since it was checked. Run the command again "
+            f"The image {ref.location} changed or went missing since it was checked. Run the command again "
             "(with --rehash if this repeats)."
         )
     try:
         return _decode(data)
     except (UnreadableImage, MemoryError):
         raise
-    except Image.DecompressionBombError as error:
-        raise _too_large() from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise _refused_by_pillow(error) from error
     except UnidentifiedImageError as error:
+        if ref.location.lower().endswith(".heic"):
+            raise UnreadableImage("HEIC can't be read, so convert the image to JPEG or PNG") from error
         raise UnreadableImage("the file is not an image, or is in a format that can't be read") from error
     except Exception as error:  # Pillow's decoders raise many kinds on broken bytes
-        raise UnreadableImage(f"the image is damaged: {error}") from error
+        raise UnreadableImage(f"the image is damaged: {reason_of(error)}") from error
 
 
 def _read(location: str) -> bytes | None:
     if is_s3(location):
-        return s3_images.read_object(location)
+        return read_object(location)
     try:
         if Path(location).stat().st_size > limits.IMAGE_BYTES:
             raise UnreadableImage(f"the file is over the limit of {limits.IMAGE_BYTES:,} bytes")
@@ -85,6 +84,16 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 def _too_large() -> UnreadableImage:
     return UnreadableImage(f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels")
+
+
+def _refused_by_pillow(error: Exception) -> UnreadableImage:
+    """Name the limit that an image passed. The host program may have lowered Pillow's, or made its warning an error."""
+    limit = Image.MAX_IMAGE_PIXELS or 0
+    if isinstance(error, Image.DecompressionBombError):
+        limit *= 2
+    if limit >= limits.IMAGE_PIXELS:
+        return _too_large()
+    return UnreadableImage(f"the image is over the limit of {limit:,} pixels that this program has set for Pillow")
 
 
 def looks_like_image(source: bytes | str) -> bool:

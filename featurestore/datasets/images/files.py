@@ -17,7 +17,7 @@ from featurestore.util.progress import progress_bar
 _CHUNK = 4096
 _THREADS = 8
 _SECOND = 10**9
-_ABSENT = b"absent"
+_MISSING = b"missing"
 _pack_stamp = struct.Struct("<qqq").pack
 
 
@@ -34,18 +34,19 @@ def file_digests(paths: Iterable[str | os.PathLike[str]], rehash: bool = False) 
 
 def _chunk_digests(paths: Sequence[bytes], rehash: bool) -> Digests:
     """A chunk is cached as a whole too, so that a million unchanged files cost little more than their stat calls."""
-    now, here = time.time_ns(), os.fsencode(Path.cwd())
+    now = time.time_ns()
+    here = os.fsencode(Path.cwd())
     paths = [path if path.startswith(b"/") else os.path.join(here, path) for path in paths]  # noqa: PTH118
     stamps = [_stamp(path, now) for path in paths]
 
     def read(indices: list[int]) -> Digests:
-        return _read_all([None if stamps[index] == _ABSENT else paths[index] for index in indices])
+        return _read_all([None if stamps[index] == _MISSING else paths[index] for index in indices])
 
     digests: Digests = []
 
     def one_by_one(_: list[int]) -> Digests:
         digests.extend(remembered(paths, stamps, read, rehash))
-        failed = digests.count(None) > stamps.count(_ABSENT)  # a read error may pass, so it is not remembered
+        failed = digests.count(None) > stamps.count(_MISSING)  # a read error may pass, so it is not remembered
         return [None if failed else b"".join(digest or NOTHING for digest in digests)]
 
     stamp = xxh3_128_digest(b"".join(filter(None, stamps))) if all(stamps) else None
@@ -59,9 +60,9 @@ def _stamp(path: bytes, now: int) -> bytes | None:
     try:
         status = os.stat(path)  # noqa: PTH116 - pathlib would double the time
     except (OSError, ValueError):
-        return _ABSENT
+        return _MISSING
     if not stat.S_ISREG(status.st_mode):
-        return _ABSENT
+        return _MISSING
     changed = status.st_ctime_ns
     tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
     return None if abs(now - changed) < tick else _pack_stamp(status.st_size, status.st_mtime_ns, changed)

@@ -14,7 +14,7 @@ from featurestore.datasets.table import Table, factorize
 from featurestore.errors import InputError
 
 
-def locate(cell: str, folder: str) -> str:
+def image_location(cell: str, folder: str) -> str:
     """An image cell as an absolute path or a URL."""
     if is_url(cell) or is_s3(cell):
         return cell
@@ -43,23 +43,27 @@ def fresh_digests(table: Table, columns: Sequence[str], rehash: bool = False) ->
 
 def changed_digests(table: Table, columns: Sequence[str], rehash: bool) -> tuple[Table, dict[str, np.ndarray]]:
     """The table with the digests of the files that have changed, and by column the rows whose files have vanished."""
-    fresh, changed, away = fresh_digests(table, columns, rehash), {}, {}
+    fresh = fresh_digests(table, columns, rehash)
+    changed = {}
+    missing = {}
     for column in columns:
-        before, now = table.digests(column), fresh.digests(column)
-        if (gone := (before != b"") & (now == b"")).any():
-            away[column] = gone
-        if ((now != before) & ~gone).any():
-            changed[f"digest:{column}"] = np.where(gone, before, now)
-    return table.replacing(changed) if changed else table, away
+        before = table.digests(column)
+        now = fresh.digests(column)
+        vanished = (before != b"") & (now == b"")
+        if vanished.any():
+            missing[column] = vanished
+        if ((now != before) & ~vanished).any():
+            changed[f"digest:{column}"] = np.where(vanished, before, now)
+    return table.replacing(changed) if changed else table, missing
 
 
 def check_not_moved(name: str, before: Table, now: Table, columns: Sequence[str]) -> None:
-    """Refuse to record that a whole column's images are gone, which would make all its vectors stale."""
+    """Refuse to record that a whole column's images are missing, which would make all its vectors stale."""
     for column in columns:
         if (before.digests(column) != b"").any() and (now.digests(column) == b"").all():
             example = now.column(f"path:{column}").drop_null()[0].as_py()
             raise InputError(
-                f"Every image of {column!r} is gone, such as {example!r}. If the folder moved, run "
+                f"Every image of {column!r} is missing, such as {example!r}. If the folder moved, run "
                 f"`fstore dataset add {name}` on the table in its new place: nothing will be recomputed."
             )
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.identity import lookup
 from featurestore.datasets.ingest.spool import spool
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table
 from featurestore.errors import InputError, warn
+from featurestore.util.joins import positions_of
 
 
 def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
-    """The old rows, then the new. A row that is there already is left out; one that clashes is refused."""
+    """The old rows, then the new. A row that is there already is skipped; one that clashes is refused."""
     if (set(roles.text), set(roles.image)) != (set(previous.text_columns), set(previous.image_columns)):
         raise InputError(
             f"--append keeps the columns {', '.join(previous.roles.content)}. To change them, add the whole table."
@@ -25,9 +25,9 @@ def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
             f"Add the whole table with --group {roles.group}, or append with --group ''."
         )
     old = previous.table
-    twins = _twins(old, table)
-    known = np.flatnonzero(twins >= 0)
-    differ = known[_cells(table, roles)[known] != _cells(old, roles)[twins[known]]]
+    old_rows = _old_rows(old, table)
+    known = np.flatnonzero(old_rows >= 0)
+    differ = known[_cells(table, roles)[known] != _cells(old, roles)[old_rows[known]]]
     if len(differ):
         raise InputError(
             f"The dataset already has another row with the id {table.column('id')[differ[0]].as_py()!r} "
@@ -36,14 +36,16 @@ def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
     if len(known):
         warn(f"{len(known):,} rows are in the dataset already, and are not added again.")
     names = roles.stored_columns()
-    return spool(chain(old.batches(names), table.keeping(twins < 0).batches(names)), roles)
+    return spool(chain(old.batches(names), table.keeping(old_rows < 0).batches(names)), roles)
 
 
-def _twins(old: Table, new: Table) -> np.ndarray:
+def _old_rows(old: Table, new: Table) -> np.ndarray:
     """Each new row's old row of the same id: in its split, or in any if it has no split yet."""
-    old_ids, new_ids, new_splits = old.text_digests("id"), new.text_digests("id"), new.text_digests("split")
-    in_split = lookup(digests.of_rows(new_splits, new_ids), digests.of_rows(old.text_digests("split"), old_ids))
-    return np.where(new_splits == b"", lookup(new_ids, old_ids), in_split)
+    old_ids = old.text_digests("id")
+    new_ids = new.text_digests("id")
+    new_splits = new.text_digests("split")
+    in_split = positions_of(digests.of_rows(new_splits, new_ids), digests.of_rows(old.text_digests("split"), old_ids))
+    return np.where(new_splits == b"", positions_of(new_ids, old_ids), in_split)
 
 
 def _cells(table: Table, roles: Roles) -> np.ndarray:

@@ -38,7 +38,7 @@ def read_dataset(
     *,
     previous: Dataset | None = None,
     placements: Placements | None = None,
-    lost: str | None = None,
+    damaged: str | None = None,
     append: bool = False,
     resplit: bool = False,
     sample: int | None = None,
@@ -62,7 +62,7 @@ def read_dataset(
     """Read a path, several paths, a table in memory, or those by split, as the version that follows `previous`.
 
     A role that isn't named is `previous`'s, or else is detected; "" stands for no column.
-    `placements` has the splits that rows had, by default in `previous`; those of the version `lost` are unknown.
+    `placements` has the splits that rows had, by default in `previous`; those of the version `damaged` are unknown.
     `keep_empty_rows` gives a row for each row of a table that has no id column, so that positions match.
     """
     check_name("dataset", name)
@@ -71,7 +71,7 @@ def read_dataset(
     if label_case and label_case not in CASES:
         raise InputError(f"{label_case!r} is no choice for --label-case. {suggest(label_case, CASES)}")
     if resplit and append:
-        raise InputError("--resplit divides a whole table. Give all its rows, and leave out --append.")
+        raise InputError("--resplit divides a whole table. Give all its rows, and omit --append.")
     named: dict[str, Any] = {"id": id, "split": split, "label": label, "group": group, "text": text, "image": image}
     paths = readers.located(sources)
     if previous and not format and all(isinstance(path, Path) and path.is_dir() for _, path in paths):
@@ -96,14 +96,14 @@ def read_dataset(
         roles = without_leaks(roles, table)
     _note_unused(opened, roles)
 
-    # A sample downloads only its own images. Otherwise they come first, so that the split sees repeated pictures.
+    # A sample downloads only its own images. Otherwise they come first, so that the split finds repeated pictures.
     fetch_late = download and sample is not None
-    left_out: list[dict[str, Any]] = []
+    skipped: list[dict[str, Any]] = []
     if not fetch_late:
-        table, left_out = _with_images(table, roles, download, previous)
-    if previous and not (placements or lost):
+        table, skipped = _with_images(table, roles, download, previous)
+    if previous and not (placements or damaged):
         placements = Placements.of(previous.table, previous.roles)
-    history = History() if resplit else _history(previous, placements, lost)
+    history = History() if resplit else _history(previous, placements, damaged)
     if SHARES.keys() & factorize(table.column("split"))[0]:
         history = replace(history, automatic=False)
     if base:
@@ -114,7 +114,7 @@ def read_dataset(
         table = sampled(table, sample, history, spared=len(base.table) if base else 0)
     if fetch_late:
         unfetched = Placements.of(table, roles)
-        table, left_out = _with_images(table, roles, download, previous)
+        table, skipped = _with_images(table, roles, download, previous)
         if automatic and not base:
             # Two links may have led to one picture.
             unsplit = table.replacing({"split": [""] * len(table)})
@@ -122,15 +122,15 @@ def read_dataset(
     if placements:
         Placements.of(table, roles).warn_of_moves(placements)
     known_inputs = inputs.still_possible(previous.inputs if previous else {}, roles.content)
-    return Dataset(describe(table, roles, known_inputs, left_out, origin), table, name=name)
+    return Dataset(describe(table, roles, known_inputs, skipped, origin), table, name=name)
 
 
-def _history(previous: Dataset | None, placements: Placements | None, lost: str | None) -> History:
+def _history(previous: Dataset | None, placements: Placements | None, damaged: str | None) -> History:
     if not previous:
-        return History(placements, lost=lost)
+        return History(placements, damaged=damaged)
     rows = sum(map(previous.size, previous.splits))
     return History(
-        placements, rows, previous.roles.group, previous.automatic_split, lost, previous.origin.get("read_rows")
+        placements, rows, previous.roles.group, previous.automatic_split, damaged, previous.origin.get("read_rows")
     )
 
 
@@ -163,7 +163,8 @@ def _with_images(
 def _note_unused(sources: Sequence[Source], roles: Roles) -> None:
     used = {*(getattr(roles, role) for role in Roles.SINGLE), *roles.content}
     if unused := dict.fromkeys(column for source in sources for column in source.columns if column not in used):
-        log.info("Columns not used: %s.", ", ".join(list(unused)[:20]) + ", ..." * (len(unused) > 20))
+        more = ", ..." if len(unused) > 20 else ""
+        log.info("Columns not used: %s%s.", ", ".join(list(unused)[:20]), more)
     for source in sources:
         if source.split and roles.split in source.columns:
             warn(f"All rows of {source.path} go to {source.split}, whatever its column {roles.split!r} says.")

@@ -1,4 +1,4 @@
-"""Rows that lack a cell: refuse a table of nothing else, and leave them out where a published dataset does."""
+"""Rows with a missing cell: refuse a table of nothing else, and skip them where a published dataset does."""
 
 from collections import Counter
 from typing import Any
@@ -14,16 +14,16 @@ from featurestore.errors import InputError, warn
 
 
 def check_usable(table: Table, roles: Roles) -> None:
-    """Refuse a table with no image or no cell at hand, and warn of images that are absent."""
+    """Refuse a table with no image or no cell at hand, and warn of images that are missing."""
     any_image = any((table.digests(column) != b"").any() for column in roles.image)
     for column in roles.image:
-        absent: pa.Array = table.column(f"path:{column}").filter(table.digests(column) == b"").drop_null()
-        if not len(absent):
+        missing: pa.Array = table.column(f"path:{column}").filter(table.digests(column) == b"").drop_null()
+        if not len(missing):
             continue
-        example = absent[0].as_py()
+        example = missing[0].as_py()
         problem = "not downloaded" if is_url(example) else "missing"
         if any_image:
-            warn(f"{len(absent):,} of the images in {column!r} are {problem}, such as {example!r}.")
+            warn(f"{len(missing):,} of the images in {column!r} are {problem}, such as {example!r}.")
             continue
         fix = (
             "Fetch them with --download"
@@ -41,26 +41,27 @@ def check_usable(table: Table, roles: Roles) -> None:
 
 def complete_rows(table: Table, roles: Roles) -> tuple[Table, list[dict[str, Any]]]:
     """The rows that have every text and image, and how many didn't, by split, label and first reason."""
-    complete, losses = np.ones(len(table), bool), Counter[tuple[str, str, str]]()
+    complete = np.ones(len(table), bool)
+    counts = Counter[tuple[str, str, str]]()
     for column in roles.content:
         present = _readable(table, column) if column in roles.image else table.digests(column) != b""
-        lost = np.flatnonzero(complete & ~present)
-        splits, labels = (table.take(name, lost) for name in ("split", "label"))
-        losses.update((split, label, f"no {column}") for split, label in zip(splits, labels, strict=True))
+        incomplete = np.flatnonzero(complete & ~present)
+        splits, labels = (table.take(name, incomplete) for name in ("split", "label"))
+        counts.update((split, label, f"no {column}") for split, label in zip(splits, labels, strict=True))
         complete &= present
     if not complete.any():
         raise InputError(f"No usable rows: none has all of {', '.join(roles.content)}. Check the folder's layout.")
     if not complete.all():
-        warn(f"{(~complete).sum():,} rows lack a text or an image, and are left out.")
-    left_out = [
+        warn(f"{(~complete).sum():,} rows lack a text or an image, and are skipped.")
+    skipped = [
         {"split": split, "label": label, "reason": reason, "rows": rows}
-        for (split, label, reason), rows in sorted(losses.items())
+        for (split, label, reason), rows in sorted(counts.items())
     ]
-    return table.keeping(complete), left_out
+    return table.keeping(complete), skipped
 
 
 def _readable(table: Table, column: str) -> np.ndarray:
-    """A dead link is often saved as a web page under an image's name. Our own downloads are checked already."""
+    """Whether each row's file starts as an image does. A dead link is often a web page under an image's name."""
     paths, codes = factorize(table.column(f"path:{column}"))
     images = np.array([bool(path) and (is_url(path) or looks_like_image(path)) for path in paths])
     return (table.digests(column) != b"") & images[codes]

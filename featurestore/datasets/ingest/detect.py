@@ -25,14 +25,16 @@ _STANDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "none", "-"}
 def choose_roles(
     sources: Sequence[Source], named: dict[str, str | Sequence[str] | None], earlier: Roles | None, append: bool = False
 ) -> Roles:
-    """`named` holds the user's choice per role: None or () for no choice, "" for no column."""
+    """Give each column its role. `named` has the user's choices: None or () for no choice, "" for no column."""
     samples = _samples(sources)
     given = {role: _slugs(value) for role, value in named.items() if value not in (None, (), [])}
     _check_exist(given, sources, samples, "")
     if earlier:
         inherited = _inherited(earlier, given)
         # Appended rows may be unlabelled, and a file that is given for a split needs no column for it.
-        optional = ("label", "group") * append + ("split",) * all(source.split for source in sources)
+        optional = ["label", "group"] if append else []
+        if all(source.split for source in sources):
+            optional.append("split")
         needed = {role: columns for role, columns in inherited.items() if role not in optional}
         _check_exist(needed, sources, samples, ", which the last version used")
         given |= inherited
@@ -190,7 +192,7 @@ def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
             )
         if not set(roles.content) & set(source.columns):
             raise InputError(f"{source.path} has none of the columns {', '.join(roles.content)}. Rename its columns.")
-        if absent := [
-            name for name in (roles.label, roles.group, *roles.content) if name and name not in source.columns
-        ]:
-            warn(f"{source.path} has no column {' or '.join(map(repr, absent))}, so its rows have none.")
+        used = filter(None, (roles.label, roles.group, *roles.content))
+        missing = [name for name in used if name not in source.columns]
+        if missing:
+            warn(f"{source.path} has no column {' or '.join(map(repr, missing))}, so its rows have none.")

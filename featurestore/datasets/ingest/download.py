@@ -1,8 +1,6 @@
 """Fetch images from http(s) URLs into the table. The user's cache holds them too, so that a rerun resumes."""
 
 import csv
-import os
-import tempfile
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +21,7 @@ from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, factorize
 from featurestore.errors import DamagedError, warn
 from featurestore.util.cache import cache_folder
+from featurestore.util.files import atomic_write
 from featurestore.util.progress import progress_bar
 
 _THREADS = 16
@@ -43,10 +42,11 @@ def with_downloads(table: Table, roles: Roles, download: bool, previous: Dataset
             _restore({url for url in urls if not _copy(folder, url).exists()}, previous, folder)
     if download:
         _report(_fetch_all([url for url in urls if not _copy(folder, url).exists()], folder), folder)
-    sizes = {url: copy.stat().st_size for url in urls if (copy := _copy(folder, url)).exists()}
+    copies = {url: _copy(folder, url) for url in urls}
+    sizes = {url: copy.stat().st_size for url, copy in copies.items() if copy.exists()}
     if not sizes:
         return table
-    batches = (part for batch in table.batches(roles.stored_columns()) for part in _by_size(batch, roles, sizes))
+    batches = (piece for batch in table.batches(roles.stored_columns()) for piece in _by_size(batch, roles, sizes))
     return spool((_embedded(batch, roles, sizes, folder) for batch in batches), roles)
 
 
@@ -89,10 +89,8 @@ def _embedded(batch: pa.Table, roles: Roles, copied: Container[str], folder: Pat
 
 
 def _save(copy: Path, data: bytes) -> None:
-    copy.parent.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=copy.parent, suffix=".part", delete=False) as part:
-        part.write(data)
-    os.replace(part.name, copy)  # noqa: PTH105
+    with atomic_write(copy) as file:
+        file.write(data)
 
 
 def _copy(folder: Path, url: str) -> Path:
@@ -101,7 +99,7 @@ def _copy(folder: Path, url: str) -> Path:
 
 
 def _fetch_all(urls: Sequence[str], folder: Path) -> dict[str, str]:
-    """The reason for each URL that failed."""
+    """Download URLs into the cache, and return the reason for each that failed."""
     failures = {}
     # Uncompressed, so that the size limit counts the bytes that are really kept.
     headers = {"User-Agent": "fstore", "Accept-Encoding": "identity"}
@@ -129,7 +127,8 @@ def _fetch(client: httpx.Client, url: str, folder: Path) -> str | None:
 
 
 def _body(client: httpx.Client, url: str) -> bytes:
-    deadline, request = time.monotonic() + limits.DOWNLOAD_SECONDS, client.build_request("GET", url)
+    deadline = time.monotonic() + limits.DOWNLOAD_SECONDS
+    request = client.build_request("GET", url)
     # Redirects are followed here, since the client would read their bodies with no limit.
     for _ in range(client.max_redirects):
         reply = client.send(request, stream=True)
@@ -145,7 +144,8 @@ def _body(client: httpx.Client, url: str) -> bytes:
 def _read(reply: httpx.Response, deadline: float) -> bytes:
     if reply.status_code != httpx.codes.OK:
         raise ValueError(f"HTTP {reply.status_code}")
-    data, promised = bytearray(), int(reply.headers.get("Content-Length", 0))
+    data = bytearray()
+    promised = int(reply.headers.get("Content-Length", 0))
     for block in reply.iter_raw():
         data += block
         if max(len(data), promised) > limits.DOWNLOAD_BYTES:

@@ -125,7 +125,7 @@ def _meet_in_a_split(table: Table) -> bool:
 def _merged_before(table: Table, roles: Roles, previous: Dataset, contested: Uses) -> bool:
     """Whether the last version had some of these rows, with their labels in the other case."""
     with suppress(DamagedError):
-        old_rows = Placements.of(table, roles).twins_in(Placements.of(previous.table, previous.roles))
+        old_rows = Placements.of(table, roles).positions_in(Placements.of(previous.table, previous.roles))
         known = np.flatnonzero(old_rows >= 0)
         now = table.column("label").take(known).to_pylist()
         before = previous.table.column("label").take(old_rows[known]).to_pylist()

@@ -12,7 +12,7 @@ import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from featurestore.datasets import digests, limits
-from featurestore.datasets.images.locations import locate
+from featurestore.datasets.images.locations import image_location
 from featurestore.datasets.readers.source import Row, Source
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, parquet_writer, schema, to_arrow
@@ -45,6 +45,7 @@ def _remove(path: str, owner: int) -> None:
 
 
 def spool(batches: Iterable[pa.Table], roles: Roles) -> Table:
+    """Write batches to a temporary file, and return it as a table."""
     scratch = _Scratch()
     with parquet_writer(scratch.path, roles.stored_columns()) as writer, progress_bar("Reading", None) as bar:
         for batch in batches:
@@ -63,7 +64,8 @@ def stored_batches(source: Source, roles: Roles, image_folder: Path | None) -> I
 
 class _Batch:
     def __init__(self, source: Source, rows: Sequence[Row]) -> None:
-        self._source, self._blank = source, [""] * len(rows)
+        self._source = source
+        self._blank = [""] * len(rows)
         self._columns: dict[str | None, Sequence[Any]] = dict(zip(source.columns, zip(*rows, strict=True), strict=True))
 
     def stored(self, roles: Roles, folder: str) -> pa.Table:
@@ -80,7 +82,10 @@ class _Batch:
         for name in roles.image:
             cells = self._columns.get(name, self._blank)
             embedded = [cell if isinstance(cell, bytes) else None for cell in cells]
-            paths = [locate(cell.strip(), folder) if isinstance(cell, str) and cell.strip() else None for cell in cells]
+            paths = [
+                image_location(cell.strip(), folder) if isinstance(cell, str) and cell.strip() else None
+                for cell in cells
+            ]
             found = digests.as_array(data and xxh3_128_digest(data) for data in embedded)
             columns |= {f"path:{name}": paths, f"bytes:{name}": embedded, f"digest:{name}": to_arrow(found)}
         return pa.table(columns, schema(roles.stored_columns()))
@@ -100,7 +105,8 @@ class _Batch:
             raise self._error(
                 keys.index(""), f"{column!r} is empty. Fill it in, or give --{role} '' to ignore the column"
             )
-        if role in _LONGEST and len(longest := max(keys, key=len)) > _LONGEST[role]:
+        longest = max(keys, key=len)
+        if role in _LONGEST and len(longest) > _LONGEST[role]:
             problem = f"the {role} is over the limit of {_LONGEST[role]} characters. Name another column with --{role}"
             raise self._error(keys.index(longest), problem)
         return keys
@@ -108,7 +114,8 @@ class _Batch:
     def _splits(self, column: str | None) -> list[str]:
         if self._source.split or column not in self._columns:
             return [self._source.split or ""] * len(self._blank)
-        typed, names = self._keys("split", column, required=True), {}
+        typed = self._keys("split", column, required=True)
+        names = {}
         for spelling in dict.fromkeys(typed):
             try:
                 names[spelling] = split_name(spelling)

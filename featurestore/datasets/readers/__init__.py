@@ -1,9 +1,10 @@
-"""One reader per kind of file, each giving a Source."""
+"""One reader per kind of file, each giving a Source. Other packages add theirs through entry points."""
 
 import glob
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ import pyarrow as pa
 
 from featurestore.datasets.readers import delimited, factify2, folders, json_rows, memory, mocheg, parquet, xlsx
 from featurestore.datasets.readers.source import ReadOptions, Source
-from featurestore.errors import InputError, suggest
+from featurestore.errors import InputError, reason_of, suggest
 from featurestore.util.names import split_name
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Sources = Paths | Mapping[str, Any] | Any  # or whatever pyarrow.table takes
+Reader = Callable[[Path, ReadOptions], Source]
 
-PUBLISHED = {"mocheg": mocheg.read, "factify2": factify2.read}
-_BY_FORMAT = {
+ENTRY_POINTS = "fstore.readers"
+PUBLISHED: dict[str, Reader] = {"mocheg": mocheg.read, "factify2": factify2.read}
+_BY_FORMAT: dict[str, Reader] = {
     "csv": delimited.read,
     "tsv": delimited.read,
     "json": json_rows.read,
@@ -42,21 +45,43 @@ def located(sources: Sources) -> list[tuple[str | None, Path | pa.Table]]:
 
 
 def open_source(path: Path | pa.Table, split: str | None, format: str | None, options: ReadOptions) -> Source:
+    """Open a file, a folder or a table in memory. Its reader is that of `format`, or else of the file's ending."""
     _check_encoding(options.encoding)
-    if format and format not in PUBLISHED | _BY_FORMAT:
-        raise InputError(f"There is no format {format!r}. {suggest(format, PUBLISHED | _BY_FORMAT)}")
-    if not isinstance(path, Path):
-        source = memory.read(path, options)
-    elif format and format in PUBLISHED:
-        source = PUBLISHED[format](path, options)
-    elif path.is_dir():
-        source = folders.read(path)
-    elif (kind := format or path.suffix.lower().removeprefix(".")) in _NOT_TEXT:
-        raise InputError(f"{path} can't be read as it is. Unpack it, or save it as CSV, JSON, Parquet or .xlsx.")
-    else:
-        source = _BY_FORMAT.get(kind, delimited.read)(path, options)
+    if format and not _find_reader(format):
+        known = [*PUBLISHED, *_BY_FORMAT, *sorted(entry_points(group=ENTRY_POINTS).names)]
+        raise InputError(f"There is no format {format!r}. {suggest(format, known)}")
+    source = _read_path(path, format, options) if isinstance(path, Path) else memory.read(path, options)
     source.split = split
     return source
+
+
+def _read_path(path: Path, format: str | None, options: ReadOptions) -> Source:
+    if path.is_dir() and (not format or format in _BY_FORMAT):
+        return folders.read(path)
+    kind = format or path.suffix.lower().removeprefix(".")
+    if reader := _find_reader(kind):
+        return reader(path, options)
+    if kind in _NOT_TEXT:
+        raise InputError(f"{path} can't be read as it is. Unpack it, or save it as CSV, JSON, Parquet or .xlsx.")
+    return delimited.read(path, options)
+
+
+def _find_reader(format: str) -> Reader | None:
+    """A format's reader. Ours come first, so that installing a package never changes how a CSV file is read."""
+    if reader := (PUBLISHED | _BY_FORMAT).get(format):
+        return reader
+    entries = {entry.value: entry for entry in entry_points(group=ENTRY_POINTS, name=format)}
+    if len(entries) > 1:
+        raise InputError(f"Several packages read {format!r}: {', '.join(sorted(entries))}. Uninstall all but one.")
+    if not entries:
+        return None
+    [entry] = entries.values()
+    try:
+        return entry.load()
+    except Exception as error:  # importing another package can raise anything
+        raise InputError(
+            f"The reader of {format!r}, {entry.value}, can't be loaded: {reason_of(error)}. Reinstall its package."
+        ) from error
 
 
 def _paths(paths: Any) -> Iterator[Path | pa.Table]:

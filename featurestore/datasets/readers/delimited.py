@@ -1,10 +1,12 @@
 """CSV and TSV, with any common separator."""
 
-import csv
+import importlib.util
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 
 from featurestore.datasets import limits
 from featurestore.datasets.readers.header import SAMPLE, Record, find_header, from_grid, known_names, not_blank
@@ -57,10 +59,21 @@ def _head(path: Path, options: ReadOptions, separator: str) -> list[Record]:
     return head
 
 
+@cache
+def _own_csv() -> ModuleType:
+    """A private instance of the standard CSV parser. Its limit on a cell is module state, which the host shares."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(limits.CELL_CHARACTERS)
+    return parser
+
+
 def _records(
     path: Path, options: ReadOptions, separator: str, *, spaced: bool = False, strict: bool = True
 ) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
+    csv = _own_csv()
     quote = '"' if options.quotes else None
     reader = csv.reader(
         lines(path, options), delimiter=separator, quotechar=quote, skipinitialspace=spaced, strict=strict

@@ -38,7 +38,7 @@ def _all_rows(root: Path, options: ReadOptions) -> Iterator[Row]:
 
 
 def _held_out(labels: list[str]) -> list[int]:
-    """Drawn before any row is left out, so that the split doesn't depend on which links still work."""
+    """The rows of train that become val. They are drawn before any is skipped, so dead links don't change them."""
     from sklearn.model_selection import train_test_split
 
     classes = set(labels)

@@ -21,7 +21,7 @@ def read(folder: Path) -> Source:
         )
     _refuse_published(folder, files)
     if others := [parts for parts in files if not parts[-1].lower().endswith(IMAGE_ENDINGS)]:
-        warn(f"Left out {len(others):,} files that are not named as images, such as {'/'.join(others[0])!r}.")
+        warn(f"Skipped {len(others):,} files that are not named as images, such as {'/'.join(others[0])!r}.")
     if not _has_splits(folder, images):
         return Source(folder, ["id", "label", "image"], (_row(parts, parts) for parts in images))
     rows = ([parts[0], *_row(parts, parts[1:])] for parts in images)
@@ -29,7 +29,7 @@ def read(folder: Path) -> Source:
 
 
 def _refuse_published(folder: Path, files: list[tuple[str, ...]]) -> None:
-    """Their image folders would pass for classes."""
+    """Refuse Mocheg and Factify2, whose image folders would pass for classes."""
     names = {parts[-1] for parts in files}
     if "Corpus2.csv" in names:
         raise InputError(f"{folder} looks like Mocheg, not like class folders. Give --format mocheg.")

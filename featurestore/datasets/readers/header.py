@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import dropwhile, islice, tee
 from pathlib import Path
 
-from featurestore.datasets.readers.source import ReadOptions, Source, column_names, is_filled
+from featurestore.datasets.readers.source import ReadOptions, Source, is_filled
 from featurestore.errors import InputError, warn
 from featurestore.util.names import LONGEST, slug
 
@@ -54,14 +54,12 @@ def from_grid(path: Path, records: Iterable[Record], options: ReadOptions) -> So
     if not options.header_row and not known_names(header, options.expected):
         _check_is_header(path, head[index], head[index + 1 :])
     if index:
-        warn(f"{path}: the header is on line {line}, and what stands above it is left out.")
+        warn(f"{path}: the header is on line {line}, and what stands above it is skipped.")
     named = max(column for column, cell in enumerate(header, 1) if cell.strip())
     rest = dropwhile(lambda record: record[0] <= line, records)
-    below = _without_last_blank_lines(rest) if options.keep_empty_rows else not_blank(rest)
-    if not options.keep_empty_rows:
-        below = _without_total(path, below)
+    below = _without_last_blank_lines(rest) if options.keep_empty_rows else _without_total(path, not_blank(rest))
     rows = _rows(path, header, named, below, options.keep_empty_rows)
-    return Source(path, column_names(path, header), rows)
+    return Source(path, header, rows)
 
 
 def _check_is_header(path: Path, header: Record, below: Sequence[Record]) -> None:
@@ -99,7 +97,7 @@ def _without_total(path: Path, records: Iterator[Record]) -> Iterator[Record]:
     line, cells = last
     filled = [cell.strip() for cell in cells if cell.strip()]
     if 1 < len(filled) < len(cells) and _TOTAL.fullmatch(" ".join(filled)):
-        warn(f"{path}, line {line} is a row of totals, and is left out.")
+        warn(f"{path}, line {line} is a row of totals, and is skipped.")
     else:
         yield last
 
@@ -119,9 +117,10 @@ def _rows(
         elif not is_filled(cells) or (len(cells) >= named and not is_filled(cells[width:])):
             yield [*cells, *[""] * width][:width]
         else:
+            noun = "cells" if len(cells) > 1 else "cell"
             raise InputError(
-                f"{path}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {named}.\n"
-                "Mend that line: a cell with a separator or a line break needs double quotes. "
+                f"{path}, line {line} has {len(cells)} {noun}, but the header has {named}.\n"
+                "Repair that line: a cell with a separator or a line break needs double quotes. "
                 "If the file is misread, give --separator or --header-row."
             )
     if repeats:

@@ -58,7 +58,7 @@ def _document_objects(path: Path, document: Any) -> list[Object]:
         if len(tables) == 1:
             (key,) = tables
             if len(document) > 1:
-                warn(f"{path}: the rows are those under {key!r}, and its other keys are left out.")
+                warn(f"{path}: the rows are those under {key!r}, and its other keys are skipped.")
             return tables[key]
         if not tables and (rows := _from_columns(document)):
             return rows
@@ -81,7 +81,7 @@ def _is_rows(value: Any) -> bool:
 
 
 def _source(path: Path, objects: Callable[[], Iterable[Object]], options: ReadOptions) -> Source:
-    """Two passes, since any row may bring a new key."""
+    """The table of some objects. It takes two passes, since any row may bring a new key."""
     names_of = lru_cache(lambda keys: column_names(path, keys))
     columns = list(dict.fromkeys(slug(key) for key in dict.fromkeys(key for row in objects() for key in row)))
     columns = list(filter(None, columns))
@@ -100,13 +100,13 @@ def _source(path: Path, objects: Callable[[], Iterable[Object]], options: ReadOp
 
 
 def _whole(path: Path, number: int, cell: str | bytes) -> str | bytes:
-    """JSON can hold half of a surrogate pair, as when a text was cut inside an emoji; UTF-8 can't."""
+    """Replace half of a surrogate pair, as in a text truncated inside an emoji. JSON can hold one; UTF-8 can't."""
     if isinstance(cell, bytes) or cell.isascii():
         return cell
-    mended = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if mended != cell:
+    repaired = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if repaired != cell:
         warn(f"{path}, row {number} holds half a character, which is read as \ufffd.")
-    return mended
+    return repaired
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> Object:
@@ -132,7 +132,7 @@ def _parse(path: Path, text: str, first_line: int) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise InputError(f"{path}, {place} is not valid JSON: {error.msg}. Mend it there.") from error
+        raise InputError(f"{path}, {place} is not valid JSON: {error.msg}. Repair it there.") from error
     except (ValueError, RecursionError) as error:
         problem = TooDeep() if isinstance(error, RecursionError) else error
-        raise InputError(f"{path}, from line {first_line}: {problem}. Mend that value.") from error
+        raise InputError(f"{path}, from line {first_line}: {problem}. Repair that value.") from error

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from featurestore.datasets.readers.parquet import rows_of
-from featurestore.datasets.readers.source import BATCH_ROWS, ReadOptions, Source, column_names
-from featurestore.errors import InputError
+from featurestore.datasets.readers.source import BATCH_ROWS, ReadOptions, Source
+from featurestore.errors import InputError, reason_of
 from featurestore.util.names import usual_split
 
 NAME = Path("<table>")  # for messages; its parent is the current folder, where image paths start
@@ -19,7 +19,7 @@ def to_table(data: Any) -> pa.Table:
     try:
         return pa.table(data)
     except (pa.ArrowException, TypeError, ValueError) as error:
-        reason = "; ".join(map(str, error.args)).partition("\n")[0].rstrip(".")
+        reason = reason_of(ValueError("; ".join(map(str, error.args))))  # Arrow names the column in a second argument
         raise InputError(
             f"This {type(data).__name__} can't be read as a table: {reason}.\n"
             "Give a path, or a table whose columns each hold one type."
@@ -35,7 +35,7 @@ def holds_columns(given: Mapping[str, Any]) -> bool:
 
 def read(table: pa.Table, options: ReadOptions) -> Source:
     rows = rows_of(NAME, table.schema, table.to_batches(BATCH_ROWS), options)
-    return Source(NAME, column_names(NAME, table.column_names), rows)
+    return Source(NAME, table.column_names, rows)
 
 
 def _is_column(value: Any) -> bool:

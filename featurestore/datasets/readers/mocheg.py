@@ -25,8 +25,8 @@ class _Claim:
 def read(folder: Path, options: ReadOptions) -> Source:
     root = find_root(folder, "*/Corpus2.csv", "Mocheg")
     found = {usual_split(corpus.parent.name): corpus.parent for corpus in root.glob("*/Corpus2.csv")}
-    if absent := [split for split in SPLIT_ORDER if split not in found]:
-        warn(f"{root} has no Corpus2.csv for {' or '.join(absent)}.")
+    if missing := [split for split in SPLIT_ORDER if split not in found]:
+        warn(f"{root} has no Corpus2.csv for {' or '.join(missing)}.")
     images = {split: _first_images(found[split], options) for split in SPLIT_ORDER if split in found}
     rows = (row for split in images for row in _rows(found[split], split, images[split], options))
     if any(images.values()):
@@ -37,7 +37,8 @@ def read(folder: Path, options: ReadOptions) -> Source:
 
 def _rows(folder: Path, split: str, images: dict[int, str], options: ReadOptions) -> Iterator[Row]:
     # Only these columns are read: Origin and ruling_outline give the verdict away.
-    path, columns = folder / "Corpus2.csv", ("claim_id", "claim", "cleaned_truthfulness", "evidence")
+    path = folder / "Corpus2.csv"
+    columns = ("claim_id", "claim", "cleaned_truthfulness", "evidence")
     claims: dict[int, _Claim] = {}
     for claim_id, text, typed_label, evidence in named_cells(path, columns, options):
         label = paper_label(path, typed_label, _LABELS)
@@ -67,5 +68,5 @@ def _first_images(folder: Path, options: ReadOptions) -> dict[int, str]:
 
 def _claim_number(path: Path, typed: str) -> int:
     if not (digits := re.fullmatch(r"\s*(\d{1,18})(\.0)?\s*", typed)):
-        raise InputError(f"{path} has the claim id {typed[:80]!r}, which is not a whole number. Mend that row.")
+        raise InputError(f"{path} has the claim id {typed[:80]!r}, which is not a whole number. Repair that row.")
     return int(digits[1])

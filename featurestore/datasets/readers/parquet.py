@@ -15,17 +15,16 @@ from featurestore.datasets.readers.source import (
     ReadOptions,
     Row,
     Source,
-    column_names,
     is_filled,
 )
 from featurestore.datasets.readers.values import TooDeep, as_cell
-from featurestore.errors import InputError
+from featurestore.errors import InputError, reason_of
 
 
 def read(path: Path, options: ReadOptions) -> Source:
     try:
         file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
-        return Source(path, column_names(path, file.schema_arrow.names), _rows(path, file, options))
+        return Source(path, file.schema_arrow.names, _rows(path, file, options))
     except (pa.ArrowException, OSError) as error:
         raise _unreadable(path, error) from error
 
@@ -58,5 +57,4 @@ def _cell_reader(schema: pa.Schema, column: str) -> Callable[[Any], str | bytes]
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
-    reason = str(error).partition("\n")[0].rstrip(".")
-    return InputError(f"{path} can't be read as Parquet: {reason}.\nSave or download it again.")
+    return InputError(f"{path} can't be read as Parquet: {reason_of(error)}.\nSave or download it again.")

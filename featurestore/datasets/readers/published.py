@@ -22,7 +22,7 @@ def find_root(folder: Path, marker: str, format: str) -> Path:
 
 
 def named_cells(path: Path, columns: Sequence[str], options: ReadOptions) -> Iterator[list[str]]:
-    """The rows of a text table, cut down to some columns."""
+    """The rows of a text table, with only some columns."""
     source = delimited.read(path, options)
     for column in columns:
         if column not in source.columns:

@@ -37,14 +37,18 @@ def is_filled(row: Row) -> bool:
 
 
 class Source:
-    """One table. `head` is its first rows; `batches` goes through all of them, once."""
+    """One table, as a reader returns it. `head` is its first rows; `batches` goes through all of them, once.
+
+    Each row has a cell per column: text, with "" for an empty cell, or an image's bytes.
+    """
 
     def __init__(self, path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
         if len(columns) > limits.COLUMNS:
             raise InputError(
                 f"{path} is over the limit of {limits.COLUMNS:,} columns. Remove those that aren't needed."
             )
-        self.path, self.columns = path, list(columns)
+        self.path = path
+        self.columns = column_names(path, columns)
         self.split: str | None = None
         self.folder = path if path.is_dir() else path.parent
         self.rows_read = 0
@@ -70,7 +74,8 @@ class Source:
             total += size
             if len(batch) == BATCH_ROWS or total > BATCH_BYTES:
                 yield batch
-                batch, total = [], 0
+                batch = []
+                total = 0
         if batch:
             yield batch
 

@@ -14,7 +14,7 @@ from featurestore.datasets import limits
 from featurestore.datasets.readers.header import SAMPLE, Record, from_grid, known_names, not_blank
 from featurestore.datasets.readers.source import ReadOptions, Source
 from featurestore.datasets.readers.values import as_text
-from featurestore.errors import InputError, suggest, warn
+from featurestore.errors import InputError, reason_of, suggest, warn
 
 _FILLED_CELL = re.compile(rb"""c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*(?<!/)>""")
 
@@ -25,7 +25,9 @@ def read(path: Path, options: ReadOptions) -> Source:
         with CalamineWorkbook.from_path(path) as workbook:
             grid = _grid(workbook, _sheet_name(path, workbook, options))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} can't be read as a workbook: {error}. Save it again as a plain .xlsx.") from error
+        raise InputError(
+            f"{path} can't be read as a workbook: {reason_of(error)}. Save it again as a plain .xlsx."
+        ) from error
     return from_grid(path, _records(grid), options)
 
 
@@ -53,7 +55,8 @@ def _sheet_name(path: Path, workbook: CalamineWorkbook, options: ReadOptions) ->
     heads = {name: list(not_blank(_records(_grid(workbook, name, SAMPLE)))) for name in names}
     filled = [name for name in names if heads[name]] or names[:1]
     familiar = [name for name in filled if any(known_names(cells, options.expected) > 1 for _, cells in heads[name])]
-    if len(tables := familiar or filled) != 1:
+    tables = familiar or filled
+    if len(tables) != 1:
         raise InputError(f"{path} has {len(tables)} tables. Name one with --sheet: {', '.join(tables)}.")
     if len(filled) > 1:
         warn(f"{path}: only the sheet {tables[0]!r} is read. --sheet names another.")
@@ -61,7 +64,7 @@ def _sheet_name(path: Path, workbook: CalamineWorkbook, options: ReadOptions) ->
 
 
 def _check_size(path: Path) -> None:
-    """Calamine holds a sheet as one dense grid, so a single stray cell in a far corner would take all memory."""
+    """Refuse a huge workbook. Calamine holds a sheet as a dense grid, so one stray cell could take all memory."""
     with zipfile.ZipFile(path) as archive:
         parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
         if sum(part.file_size for part in parts) > limits.DOCUMENT_BYTES:
@@ -75,7 +78,8 @@ def _check_size(path: Path) -> None:
 
 
 def _grid_cells(xml: bytes) -> int:
-    columns, rows = set(), 0
+    columns = set()
+    rows = 0
     for cell in _FILLED_CELL.finditer(xml):
         columns.add(cell[1])
         rows = max(rows, int(cell[2]))

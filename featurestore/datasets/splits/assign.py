@@ -26,12 +26,12 @@ class History:
     last_rows: int = 0  # the first so many placements are the last version's
     last_group: str | None = None
     automatic: bool | None = True  # as `Dataset.automatic_split`
-    lost: str | None = None  # a damaged version that may have placed other rows
+    damaged: str | None = None  # a damaged version that may have placed other rows
     read_rows: int | None = None  # the size of the table that the last version is a sample of
 
 
 def with_splits(table: Table, roles: Roles, history: History) -> tuple[Table, bool | None]:
-    """Give each row that has no split one: stratified, with related rows together and old rows where they were.
+    """Give each row that has no split one: stratified, with linked rows together and old rows where they were.
 
     An old row moves only when a change links it to a row of another split. Also returns whether the split is automatic.
     """
@@ -46,28 +46,28 @@ def with_splits(table: Table, roles: Roles, history: History) -> tuple[Table, bo
     rows = Placements.of(table, roles)
     changed = np.ones(len(table), bool)
     if earlier:
-        twins = rows.twins_in(earlier)
-        splits = np.where(unsplit & (twins >= 0), _renumbered(*factorize(earlier.splits), names)[twins], splits)
-        changed = ~rows.same_as(earlier, twins) | (twins >= history.last_rows)
-        if 2 * (twins >= 0).sum() < min(history.last_rows, len(table)):
+        old_rows = rows.positions_in(earlier)
+        splits = np.where(unsplit & (old_rows >= 0), _renumbered(*factorize(earlier.splits), names)[old_rows], splits)
+        changed = ~rows.same_as(earlier, old_rows) | (old_rows >= history.last_rows)
+        if 2 * (old_rows >= 0).sum() < min(history.last_rows, len(table)):
             automatic = True  # another table under the old name
     if roles.group != history.last_group and (count := _divided_groups(rows.groups, splits, unsplit)):
         warn(f"{count:,} groups of {roles.group!r} were in several splits, so the rows are divided again.")
         return with_splits(table, roles, History())
     new = splits == UNSET
-    if history.lost and new.any():
+    if history.damaged and new.any():
         raise DamagedError(
-            f"{history.lost} is damaged, so the split that {new.sum():,} rows may have had is lost.\nRestore it from "
-            "a copy, give the rows a split column, or divide the table anew, with --resplit or under a new name."
+            f"{history.damaged} is damaged, so the split that {new.sum():,} rows may have had is lost.\nRestore it "
+            "from a copy, give the rows a split column, or divide the table anew, with --resplit or under a new name."
         )
     if changed.any():
         # Appended rows come with the old ones' splits filled in, and those that the user gave must stay.
         movable = (splits < len(SHARES)) & (automatic is not False) & (unsplit | bool(automatic))
-        splits, families = _with_relatives(splits, rows.before(earlier), roles, names, changed, movable)
+        splits, groups = _with_linked_rows(splits, rows.before(earlier), roles, names, changed, movable)
         if automatic is False:
             splits[splits == UNSET] = TRAIN
         elif (splits == UNSET).any():
-            splits = stratified(splits, families, _label_codes(table), _lots(rows.ids))
+            splits = stratified(splits, groups, _label_codes(table), _priorities(rows.ids))
     if new.any():
         log.info("%s rows had no split, and went to %s.", f"{new.sum():,}", _shares(splits[new], names))
     if count := _divided_groups(rows.groups, splits, unsplit):
@@ -85,26 +85,26 @@ def sampled(table: Table, size: int, history: History, spared: int = 0) -> Table
         if same.sum() == size:
             return table.keeping(same)
     strata = np.unique(digests.of_rows(splits, labels)[spared:], return_inverse=True)[1]
-    lots = _lots(ids[spared:])
-    order = np.lexsort((strata, lots, _turns(strata, lots)))
+    priorities = _priorities(ids[spared:])
+    order = np.lexsort((strata, priorities, _turns(strata, priorities)))
     if strata.max(initial=0) >= size:
         # There is no room for every class in every split, so at least the splits are in proportion.
         by_split = np.unique(splits[spared:], return_inverse=True)[1]
-        order = np.lexsort((lots, _turns(by_split, np.argsort(order))))
+        order = np.lexsort((priorities, _turns(by_split, np.argsort(order))))
     wanted = np.arange(len(table)) < spared
     wanted[spared + order[:size]] = True
     return table.keeping(wanted)
 
 
-def _turns(strata: np.ndarray, lots: np.ndarray) -> np.ndarray:
-    """How far through its stratum each row stands in the order of `lots`, from 0 for the first to nearly 1."""
+def _turns(strata: np.ndarray, priorities: np.ndarray) -> np.ndarray:
+    """How far through its stratum each row stands in the order of `priorities`, from 0 for the first to nearly 1."""
     sizes = np.bincount(strata)
     ranks = np.empty(len(strata))
-    ranks[np.lexsort((lots, strata))] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    ranks[np.lexsort((priorities, strata))] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return np.where(ranks == 0, 0, (ranks + 0.5) / sizes[strata])
 
 
-def _lots(ids: np.ndarray) -> np.ndarray:
+def _priorities(ids: np.ndarray) -> np.ndarray:
     """A number per row that looks random and never changes."""
     return np.ascontiguousarray(ids).view("<u8")[::2]
 
@@ -126,45 +126,45 @@ def _shares(splits: np.ndarray, names: list[str]) -> str:
     )
 
 
-def _with_relatives(
+def _with_linked_rows(
     splits: np.ndarray, ever: Placements, roles: Roles, names: list[str], changed: np.ndarray, movable: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The table's splits, with rows beside their relatives or else unset, and its families.
+    """The table's splits, with each row in its group's split or else unset, and each row's group.
 
-    `ever` starts with the table's rows. Those that have left it count as relatives too, since they may come back.
+    `ever` starts with the table's rows. Those that have left it link rows too, since they may come back.
     """
-    ever_families = find_groups(ever.groups, ever.cells, {*roles.image, *vocabulary.TEXT}, min(SHARES.values()))
-    families = ever_families[: len(splits)]
-    touched = np.isin(families, families[changed])
-    divided = touched & _divided(splits, families)
-    # A changed row goes to its new relatives. If those are divided too, the family is placed anew.
+    ever_groups = find_groups(ever.groups, ever.cells, {*roles.image, *vocabulary.TEXT}, min(SHARES.values()))
+    groups = ever_groups[: len(splits)]
+    touched = np.isin(groups, groups[changed])
+    divided = touched & _divided(splits, groups)
+    # A changed row goes to the rows that it is now linked to. If those are divided too, the group is placed anew.
     result = np.where(divided & movable & changed, UNSET, splits)
-    result[divided & movable & _divided(result, families)] = UNSET
-    result = _joined(result, families)
-    absent = _renumbered(*factorize(ever.splits), names)[len(splits) :]
-    with_absent = _joined(np.concatenate([result, absent]), ever_families)[: len(splits)]
-    result = np.where(divided, result, with_absent)
-    if count := int((changed & _divided(result, families)).sum()):
+    result[divided & movable & _divided(result, groups)] = UNSET
+    result = _joined(result, groups)
+    missing = _renumbered(*factorize(ever.splits), names)[len(splits) :]
+    with_missing = _joined(np.concatenate([result, missing]), ever_groups)[: len(splits)]
+    result = np.where(divided, result, with_missing)
+    if count := int((changed & _divided(result, groups)).sum()):
         warn(
             f"{count:,} new or changed rows share content with rows of several splits, which stay as they were given. "
             "`fstore audit` shows the overlap."
         )
-    return result, families
+    return result, groups
 
 
-def _joined(splits: np.ndarray, families: np.ndarray) -> np.ndarray:
-    """The splits with each unset row where its relatives are; in the first of their splits, if there are several."""
+def _joined(splits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The splits with each unset row where its group is; in the first of its splits, if there are several."""
     placed = splits != UNSET
     none = np.iinfo(splits.dtype).max
-    first = np.full(families.max() + 1, none)
-    np.minimum.at(first, families[placed], splits[placed])
-    return np.where(placed | (first[families] == none), splits, first[families])
+    first = np.full(groups.max() + 1, none)
+    np.minimum.at(first, groups[placed], splits[placed])
+    return np.where(placed | (first[groups] == none), splits, first[groups])
 
 
-def _divided(splits: np.ndarray, families: np.ndarray) -> np.ndarray:
-    """Whether each row's family has rows in more than one of train, val and test."""
-    present = [np.bincount(families, splits == split) > 0 for split in range(len(SHARES))]
-    return np.sum(present, axis=0)[families] > 1
+def _divided(splits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Whether each row's group has rows in more than one of train, val and test."""
+    present = [np.bincount(groups, splits == split) > 0 for split in range(len(SHARES))]
+    return np.sum(present, axis=0)[groups] > 1
 
 
 def _divided_groups(groups: np.ndarray, splits: np.ndarray, among: np.ndarray) -> int:

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featurestore.datasets import digests
-from featurestore.datasets.identity import cell_keys, lookup
+from featurestore.datasets.identity import cell_keys
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, factorize, to_arrow
 from featurestore.errors import warn
+from featurestore.util.joins import positions_of
 
 _CELL = "digest:"
 
@@ -35,7 +36,8 @@ class Placements:
         table = pq.ParquetFile(file).read(use_threads=False)
         names = [name for name in table.column_names if name != "split"]
         keys = {name: np.frombuffer(table[name].combine_chunks().buffers()[1], "S16", len(table)) for name in names}
-        ids, groups = keys.pop("id"), keys.pop("group")
+        ids = keys.pop("id")
+        groups = keys.pop("group")
         cells = {name.removeprefix(_CELL): column for name, column in keys.items()}
         return cls(table["split"].combine_chunks(), ids, groups, cells)
 
@@ -49,40 +51,42 @@ class Placements:
         if older is None:
             return self
         now, then = self._contents(older)
-        gone = np.flatnonzero(~np.isin(_pairs(older.ids, then), _pairs(self.ids, now)))
+        removed = np.flatnonzero(~np.isin(_pairs(older.ids, then), _pairs(self.ids, now)))
         blank = np.zeros(len(older.ids), "S16")
         return Placements(
-            pa.concat_arrays([self.splits, older.splits.take(gone)]),
-            np.concatenate([self.ids, older.ids[gone]]),
-            np.concatenate([self.groups, older.groups[gone]]),
-            {name: np.concatenate([ours, older.cells.get(name, blank)[gone]]) for name, ours in self.cells.items()},
+            pa.concat_arrays([self.splits, older.splits.take(removed)]),
+            np.concatenate([self.ids, older.ids[removed]]),
+            np.concatenate([self.groups, older.groups[removed]]),
+            {name: np.concatenate([ours, older.cells.get(name, blank)[removed]]) for name, ours in self.cells.items()},
         )
 
-    def twins_in(self, older: "Placements") -> np.ndarray:
+    def positions_in(self, older: "Placements") -> np.ndarray:
         """Each row's older row or -1. Content counts for more than the id, as ids may have been renumbered."""
         now, then = self._contents(older)
-        same = lookup(_pairs(self.ids, now), _pairs(older.ids, then))
-        by_content = np.where(now == b"", -1, lookup(now, then))
-        return np.select([same >= 0, by_content >= 0], [same, by_content], lookup(self.ids, older.ids))
+        same = positions_of(_pairs(self.ids, now), _pairs(older.ids, then))
+        by_content = np.where(now == b"", -1, positions_of(now, then))
+        return np.select([same >= 0, by_content >= 0], [same, by_content], positions_of(self.ids, older.ids))
 
-    def same_as(self, older: "Placements", twins: np.ndarray) -> np.ndarray:
+    def same_as(self, older: "Placements", old_rows: np.ndarray) -> np.ndarray:
         """Whether each row has the group and the cells that its older row had."""
         if not self.cells.keys() <= older.cells.keys():
-            return np.zeros(len(twins), bool)
-        same = [ours == older.cells[name][twins] for name, ours in self.cells.items()]
-        return np.logical_and.reduce([twins >= 0, self.groups == older.groups[twins], *same])
+            return np.zeros(len(old_rows), bool)
+        same = [ours == older.cells[name][old_rows] for name, ours in self.cells.items()]
+        return np.logical_and.reduce([old_rows >= 0, self.groups == older.groups[old_rows], *same])
 
     def warn_of_moves(self, older: "Placements") -> None:
         now, then = self._contents(older)
-        known = (now != b"") & (lookup(now, then) >= 0)
+        known = (now != b"") & (positions_of(now, then) >= 0)
         moved = np.where(known, self._moved(older, now, then), self._moved(older, self.ids, older.ids))
         if count := int(moved.sum()):
             warn(f"{count:,} rows changed split, so scores from before and after don't compare.")
 
     def _moved(self, older: "Placements", now: np.ndarray, then: np.ndarray) -> np.ndarray:
         """A key may stand in several splits: it moved if it is new to this split and has left its old one."""
-        here, there, twins = _pairs(now, self.split_keys()), _pairs(then, older.split_keys()), lookup(now, then)
-        return (twins >= 0) & ~np.isin(here, there) & ~np.isin(there[twins], here)
+        here = _pairs(now, self.split_keys())
+        there = _pairs(then, older.split_keys())
+        old_rows = positions_of(now, then)
+        return (old_rows >= 0) & ~np.isin(here, there) & ~np.isin(there[old_rows], here)
 
     def split_keys(self) -> np.ndarray:
         """A digest of each row's split."""
@@ -91,7 +95,8 @@ class Placements:
 
     def _contents(self, older: "Placements") -> list[np.ndarray]:
         """For these rows and the older, a digest of the columns that both have; blank if those are all empty."""
-        shared, found = [name for name in self.cells if name in older.cells], []
+        shared = [name for name in self.cells if name in older.cells]
+        found = []
         for rows in (self, older):
             cells = [rows.cells[name] for name in shared] or [np.zeros_like(rows.ids)]
             found.append(np.where(np.logical_or.reduce([each != b"" for each in cells]), digests.of_rows(*cells), b""))

@@ -1,1 +1,1 @@
-"""What the store keeps beside vectors: tables, tags, runs and model settings."""
+"""What names versions of datasets and features: refs, tags, runs, the log and model settings."""

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from featurestore.store.catalog.tables import table_path
-from featurestore.store.io.publishing import Claim, RemovedError
+from featurestore.store.io.publishing import RemovedError, Reservation
 from featurestore.store.io.storage import Storage
+from featurestore.store.tables.versions import table_path
 
 
-def claim_at(storage: Storage, path: str) -> Claim:
-    """The claim of a version that is known to have been published."""
+def reservation_at(storage: Storage, path: str) -> Reservation:
+    """The reservation of a version that is known to have been published."""
     line, _, name = path.rpartition("/v")
-    return Claim(storage, line, int(name)).as_published()
+    return Reservation(storage, line, int(name)).as_published()
 
 
 def pinned_paths(record: dict) -> list[str]:
@@ -18,10 +18,13 @@ def pinned_paths(record: dict) -> list[str]:
 
 
 def first_removed(storage: Storage, paths: Iterable[str]) -> RemovedError | None:
-    """Called after a pin is written. Removal marks first and then reads the pins, so one sees the other."""
+    """The error for the first of some versions that has been removed, if any has.
+
+    Call it after writing a pin. Removal marks first and then reads the pins, so one of the two notices the other.
+    """
     try:
         for path in paths:
-            claim_at(storage, path).check_present()
+            reservation_at(storage, path).check_present()
     except RemovedError as error:
         return error
     return None

@@ -17,16 +17,18 @@ from featurestore.store.io.documents import (
     seal,
     well_formed,
 )
-from featurestore.store.io.storage import TEMPORARY, Storage
+from featurestore.store.io.storage import Storage
+from featurestore.util.files import TEMPORARY
 from featurestore.util.names import check_name
 
-RUNS, DRAFTS = "_fstore/runs", "_fstore/drafts"
+RUNS = "_fstore/runs"
+DRAFTS = "_fstore/drafts"
 RECORD = "run.json"
 Names = list[str]  # within `Runs`, `list` is a method
 
 
 class Runs:
-    """A run is a record and some files. The record is written last, so a run without one doesn't exist."""
+    """Saves and loads runs. Each is a record and some files. It exists once the record, written last, does."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -93,10 +95,11 @@ class Runs:
 
 
 class Draft:
-    """Named pieces of an unfinished run. A damaged piece counts as absent, so that it is made again."""
+    """Named pieces of an unfinished run. A damaged piece counts as missing, so that it is made again."""
 
     def __init__(self, storage: Storage, folder: str) -> None:
-        self._storage, self._folder = storage, folder
+        self._storage = storage
+        self._folder = folder
 
     def put(self, name: str, data: bytes) -> None:
         self._storage.write(f"{self._folder}/{name}", _header(name, data) + data)

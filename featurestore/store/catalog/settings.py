@@ -1,4 +1,4 @@
-"""The settings that each model was last run with, so that a flag left out changes nothing."""
+"""The settings that each model was last run with, so that an omitted flag changes nothing."""
 
 import json
 
@@ -16,10 +16,10 @@ def settings_path(dataset: str, model: str) -> str:
 
 
 def model_settings(storage: Storage, dataset: str, model: str) -> Document | None:
-    """This dataset's, or else the newest under that name in any other."""
+    """A model's saved settings: this dataset's, or else the newest under that name in any other."""
     if saved := _read(storage, settings_path(dataset, model)):
         return saved[1]
-    # If the file is lost, the manifests still know.
+    # If the file is missing, the manifests still know.
     known = [(v.created, v.settings) for v in list_versions(storage, f"{dataset}/{model}") if v.settings]
     others = (entry.path for entry in storage.walk(f"{MODELS}/{model}") if entry.path.endswith(".json"))
     known = known or list(filter(None, (_read(storage, path) for path in others)))
@@ -27,7 +27,7 @@ def model_settings(storage: Storage, dataset: str, model: str) -> Document | Non
 
 
 def all_model_settings(storage: Storage) -> list[Document]:
-    """Those of every model and dataset, newest first."""
+    """The settings of every model and dataset, newest first."""
     paths = [entry.path for entry in storage.walk(MODELS) if entry.path.endswith(".json")]
     saved = filter(None, storage.map_small(lambda path: _read(storage, path), paths))
     return [settings for _, settings in sorted(saved, key=lambda dated: dated[0], reverse=True)]

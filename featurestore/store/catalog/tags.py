@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError, NotFoundError, suggest, warn
-from featurestore.store.catalog.pins import claim_at, first_removed, pinned_paths
+from featurestore.store.catalog.pins import first_removed, pinned_paths, reservation_at
 from featurestore.store.features.current import list_features
 from featurestore.store.features.versions import Version, published
 from featurestore.store.io.documents import DamagedFileError, now, read_document, seal, well_formed
@@ -17,6 +17,16 @@ TAGS = "_fstore/tags"
 
 @dataclass(frozen=True)
 class Tag:
+    """A name for one version of a dataset and of each of its features.
+
+    Attributes:
+        name: The name, without its @.
+        dataset: The dataset's name.
+        dataset_version: The version of the dataset that it pins.
+        versions: The paths of the features' versions that it pins.
+        created: When it was made, in ISO 8601 and UTC.
+    """
+
     name: str
     dataset: str
     dataset_version: int
@@ -26,8 +36,8 @@ class Tag:
     def load(self, storage: Storage, folder: str) -> list[Version]:
         """Its versions below a folder."""
         with well_formed(tag_path(self.dataset, self.name)):
-            claims = [claim_at(storage, path) for path in self.versions if path.rsplit("/", 2)[0] == folder]
-        return [version.checked() for version in published(claims)]
+            reservations = [reservation_at(storage, path) for path in self.versions if path.rsplit("/", 2)[0] == folder]
+        return [version.checked() for version in published(reservations)]
 
 
 def tag_path(dataset: str, name: str) -> str:
@@ -69,7 +79,7 @@ def make_tag(storage: Storage, dataset: Dataset, name: str) -> Tag:
     versions = []
     for feature in list_features(storage, dataset):
         if feature.stale or any(version.damaged for version in feature.splits.values()):
-            warn(f"{feature.name} is left out of the tag. {feature.stale or 'It is damaged.'}")
+            warn(f"{feature.name} is skipped, and not in the tag. {feature.stale or 'It is damaged.'}")
         else:
             versions += [version.path for version in feature.splits.values()]
     tag = Tag(name, dataset.name, dataset.version, versions, now())

@@ -10,7 +10,7 @@ from featurestore.datasets.dataset import Dataset
 from featurestore.errors import NotFoundError, StaleError, suggest
 from featurestore.store.features.imported import is_up_to_date, stopped_import
 from featurestore.store.features.versions import Version, published, version_reservations
-from featurestore.store.io.publishing import Claim
+from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import FeatureName
 from featurestore.util.names import in_split_order
@@ -18,7 +18,18 @@ from featurestore.util.names import in_split_order
 
 @dataclass(frozen=True)
 class FeatureInfo:
-    """On each split, the version that a read takes; or else the newest, with what is wrong in `problems`."""
+    """A stored feature, as `Store.features` lists it.
+
+    Attributes:
+        name: MODEL:INPUT.
+        dataset: The dataset's name.
+        model: The model's name in the store.
+        input: The input that was embedded.
+        splits: On each split, the version that a read takes, or else the newest.
+        problems: For each split that a read would refuse, why.
+        views: The width of each view that every split has.
+        default_view: The view that a read takes if it names none.
+    """
 
     dataset: str
     model: str
@@ -33,7 +44,7 @@ class FeatureInfo:
     @property
     def views(self) -> dict[str, int]:
         """The width of each view that every split has."""
-        versions = [version for version in self.splits.values() if not version.lost]
+        versions = [version for version in self.splits.values() if not version.manifest_damaged]
         shared = [view for view in self.newest.views if all(view in version.views for version in versions)]
         return {view: max(version.views[view] for version in versions) for view in shared}
 
@@ -52,7 +63,7 @@ class FeatureInfo:
 
     def version(self, split: str) -> Version:
         if split not in self.splits:
-            raise NotFoundError(f"{self.name} is not stored for {split}. Run `{mend_command(self.newest, split)}`.")
+            raise NotFoundError(f"{self.name} is not stored for {split}. Run `{repair_command(self.newest, split)}`.")
         if split in self.problems:
             self.splits[split].checked()
             raise StaleError(self.problems[split])
@@ -70,12 +81,12 @@ class FeatureInfo:
 
 
 def list_features(storage: Storage, dataset: Dataset, folder: str = "") -> list[FeatureInfo]:
-    lines: defaultdict[str, list[Claim]] = defaultdict(list)
-    for claim in version_reservations(storage, folder or dataset.name):
-        if claim.line.rpartition("/")[2] in dataset.splits:
-            lines[claim.line].append(claim)
+    lines: defaultdict[str, list[Reservation]] = defaultdict(list)
+    for reservation in version_reservations(storage, folder or dataset.name):
+        if reservation.line.rpartition("/")[2] in dataset.splits:
+            lines[reservation.line].append(reservation)
     features: defaultdict[tuple[str, str], dict[str, tuple[Version, bool]]] = defaultdict(dict)
-    for choice in storage.map_small(lambda claims: _choose(published(claims), dataset), lines.values()):
+    for choice in storage.map_small(lambda reservations: _choose(published(reservations), dataset), lines.values()):
         if choice:
             key = choice[0].key
             features[key.model, key.input][key.split] = choice
@@ -93,7 +104,7 @@ def find_feature(storage: Storage, dataset: Dataset, name: FeatureName) -> Featu
     )
 
 
-def mend_command(version: Version, split: str | None = None) -> str:
+def repair_command(version: Version, split: str | None = None) -> str:
     key = version.key
     where = f"--dataset {key.dataset}" + (f" --split {split}" if split else "")
     if version.imported:
@@ -105,7 +116,7 @@ def _choose(newest_first: Iterable[Version], dataset: Dataset) -> tuple[Version,
     """A split's version, and whether it matches the table.
 
     An older one stands in for the newest only if it has the same recipe. An import holds all that is left of the
-    earlier ones, and a version whose manifest is lost might have matched, so nothing stands in for those.
+    earlier ones, and a version whose manifest is damaged might have matched, so nothing stands in for those.
     """
     versions = iter(newest_first)
     if (newest := next(versions, None)) is None:
@@ -113,7 +124,7 @@ def _choose(newest_first: Iterable[Version], dataset: Dataset) -> tuple[Version,
     if newest.imported:
         return newest, is_up_to_date(newest, dataset)
     for version in chain([newest], versions):
-        if version.lost:
+        if version.manifest_damaged:
             return version, False
         if version.fingerprint == newest.fingerprint and _matches(version, dataset):
             return version, True
@@ -134,11 +145,11 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
     splits = {split: choices[split][0] for split in in_split_order(choices)}
     matching = [version for version, matches in choices.values() if matches]
     newest = max(splits.values(), key=lambda version: version.created)
-    recipes = {_recipe(version) for version in (*matching, newest) if not version.lost}
+    recipes = {_recipe(version) for version in (*matching, newest) if not version.manifest_damaged}
     problems = {}
     for split, version in splits.items():
-        if version.lost:
-            problems[split] = f"{version.path} has lost its manifest."
+        if version.manifest_damaged:
+            problems[split] = f"{version.path} has a missing or damaged manifest."
         elif not choices[split][1]:
             problems[split] = f"The {split} rows have changed since {model}:{input} was made."
         elif len(recipes) > 1:
@@ -147,5 +158,5 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
             problems[split] = f"An import of {model}:{input} has replaced only some of the splits that it covers."
         else:
             continue
-        problems[split] += f" Run `{mend_command(version)}`."
+        problems[split] += f" Run `{repair_command(version)}`."
     return FeatureInfo(dataset, model, input, splits, problems)

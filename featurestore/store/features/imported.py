@@ -9,11 +9,11 @@ import numpy as np
 from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import DamagedError, NotFoundError
-from featurestore.store.catalog.tables import Tables
 from featurestore.store.features.versions import Version, published, version_reservations
 from featurestore.store.io.blocks import Placed, fetch, grouped
 from featurestore.store.io.documents import well_formed
 from featurestore.store.io.storage import Storage
+from featurestore.store.tables.versions import Tables
 from featurestore.util.joins import positions_of
 
 VIEW = "vectors"
@@ -41,13 +41,13 @@ class Matches:
 
 
 def stored_vectors(version: Version, positions: np.ndarray, places: np.ndarray) -> Iterator[Placed]:
-    return fetch(version.claim.storage, version.arrays[version.default_view].pieces(positions, places))
+    return fetch(version.reservation.storage, version.arrays[version.default_view].pieces(positions, places))
 
 
 def newest_versions(storage: Storage, dataset: str, model: str, input: str) -> dict[str, Version]:
     """A feature's newest version on each split, also on those that today's table lacks."""
-    lines = groupby(version_reservations(storage, f"{dataset}/{model}/{input}"), lambda claim: claim.line)
-    newest = [next(published(claims), None) for _, claims in lines]
+    lines = groupby(version_reservations(storage, f"{dataset}/{model}/{input}"), lambda reservation: reservation.line)
+    newest = [next(published(reservations), None) for _, reservations in lines]
     return {version.key.split: version for version in newest if version}
 
 
@@ -70,13 +70,13 @@ def row_digests(dataset: Dataset, input: str, split: str, columns: Sequence[str]
 def recorded_contents(version: Version) -> tuple[list[str], np.ndarray]:
     """The columns that a version's vectors depend on, if it names them, and each row's digest at the time."""
     if "columns" in version.provenance or version.signature:
-        with well_formed(version.claim.manifest_path):
+        with well_formed(version.reservation.manifest_path):
             return list(map(str, version.provenance.get("columns", []))), version.digests()
     # This version of an unknown input has blank digests, so its table is asked.
     name, _, input, split = version.key
     ids = version.ids()
     try:
-        table = Tables(version.claim.storage).get(name, version.dataset_version)
+        table = Tables(version.reservation.storage).get(name, version.dataset_version)
         columns = input_columns(table, input)
         return columns, row_digests(table, input, split, columns)[positions_of(ids, table.rows(split).ids)]
     except (DamagedError, NotFoundError):
@@ -131,8 +131,8 @@ def is_up_to_date(version: Version, dataset: Dataset) -> bool:
     split = version.key.split
     try:
         matches = match_rows(dataset, split, [version])
-        lacking = dataset.rows(split).ids[~matches.found]
-        return not matches.edited.any() and version.skipped().keys() >= set(lacking.tolist())
+        missing = dataset.rows(split).ids[~matches.found]
+        return not matches.edited.any() and version.skipped().keys() >= set(missing.tolist())
     except DamagedError:
         return True  # so that the read fails on the damage, and names it
 
@@ -142,7 +142,7 @@ def stopped_import(versions: Sequence[Version]) -> set[str]:
     splits: set[str] = set()
     for version in versions:
         made = version.provenance if version.imported else {}
-        with well_formed(version.claim.manifest_path):
+        with well_formed(version.reservation.manifest_path):
             if any(each.key.split in made.get("splits", ()) and each.created < made["started"] for each in versions):
                 splits.update(made["splits"])
     return splits
@@ -150,7 +150,7 @@ def stopped_import(versions: Sequence[Version]) -> set[str]:
 
 def unchanged_since(version: Version) -> int:
     """The number of the oldest version of this split whose vectors this one only adds to."""
-    with well_formed(version.claim.manifest_path):
+    with well_formed(version.reservation.manifest_path):
         return int(version.provenance.get("unchanged_since") or version.number)
 
 

@@ -19,35 +19,37 @@ from featurestore.store.io.storage import Entry, Storage
 from featurestore.util.names import check_name
 
 PARTS = "_fstore/parts"
-INDEX, ALIVE = ".json", ".alive"
+INDEX = ".json"
+ALIVE = ".alive"
 FLUSH_SECONDS = 2.0
 PART_BYTES = 16 << 20
 
 
 @dataclass
 class Part:
-    """An index `NAME.json`, written last, and one file of float32 rows `NAME.VIEW.f32` per view."""
+    """Unpublished vectors: an index `NAME.json`, written last, and a float32 file `NAME.VIEW.f32` per view."""
 
     storage: Storage
     path: str
     modified: float
     digests: np.ndarray
-    cut: np.ndarray
+    truncated: np.ndarray
     views: dict[str, int]
     files: dict[str, str]
     unreadable: dict[str, str]
 
     @classmethod
     def load(cls, storage: Storage, entry: Entry) -> "Part | None":
-        """None if its index is gone or damaged, so that its rows are computed again."""
+        """None if its index is missing or damaged, so that its rows are computed again."""
         with suppress(DamagedError), well_formed(entry.path):
             if index := read_document(storage, entry.path):
                 digests = digests_from_hex(index["digests"])
-                cut = np.zeros(len(digests), bool)
-                cut[index["cut"]] = True
+                truncated = np.zeros(len(digests), bool)
+                truncated[index["cut"]] = True
                 views = {view: int(width) for view, width in index["views"].items()}
-                path, files = entry.path.removesuffix(INDEX), {view: index["files"][view] for view in views}
-                return cls(storage, path, entry.modified, digests, cut, views, files, dict(index["unreadable"]))
+                path = entry.path.removesuffix(INDEX)
+                files = {view: index["files"][view] for view in views}
+                return cls(storage, path, entry.modified, digests, truncated, views, files, dict(index["unreadable"]))
         return None
 
     @property
@@ -84,14 +86,15 @@ class Part:
 class _Batch(NamedTuple):
     digests: np.ndarray
     vectors: dict[str, np.ndarray]
-    cut: np.ndarray
+    truncated: np.ndarray
 
 
 class PartWriter:
     """Takes finished batches, and writes them as parts every few seconds and when its `with` block ends."""
 
     def __init__(self, storage: Storage, folder: str) -> None:
-        self._storage, self._folder = storage, folder
+        self._storage = storage
+        self._folder = folder
         self._batches: defaultdict[frozenset[tuple[str, int]], list[_Batch]] = defaultdict(list)
         self._unreadable: dict[str, str] = {}
         self._bytes = 0
@@ -109,11 +112,11 @@ class PartWriter:
     def __exit__(self, *error: object) -> None:
         self._stack.close()
 
-    def add(self, digests: np.ndarray, vectors: Mapping[str, np.ndarray], cut: np.ndarray) -> None:
+    def add(self, digests: np.ndarray, vectors: Mapping[str, np.ndarray], truncated: np.ndarray) -> None:
         copies = {check_name("view", view): np.array(rows, "<f4", order="C") for view, rows in vectors.items()}
-        batch = _Batch(np.array(digests, "S16"), copies, np.array(cut, bool))
-        if any(len(rows) != len(batch.digests) for rows in (batch.cut, *copies.values())):
-            raise ValueError("Each digest needs one vector per view, and one cut flag.")
+        batch = _Batch(np.array(digests, "S16"), copies, np.array(truncated, bool))
+        if any(len(rows) != len(batch.digests) for rows in (batch.truncated, *copies.values())):
+            raise ValueError("Each digest needs one vector per view, and one flag for truncation.")
         if not all(np.isfinite(rows).all() for rows in copies.values()):
             raise ModelError("The model gave NaN or infinity, which is never stored. Try --precision fp32.")
         if not len(batch.digests):
@@ -138,20 +141,24 @@ class PartWriter:
                 del self._batches[views]
             if self._unreadable:
                 self._write([_Batch(np.empty(0, "S16"), {}, np.empty(0, bool))], self._unreadable)
-            self._unreadable, self._bytes, self._failing = {}, 0, False
+            self._unreadable = {}
+            self._bytes = 0
+            self._failing = False
 
     def _write(self, batches: list[_Batch], unreadable: dict[str, str]) -> None:
         path = f"{self._folder}/{secrets.token_hex(12)}"
-        views, files = {}, {}
+        views = {}
+        files = {}
         for view in batches[0].vectors:
             rows = np.concatenate([batch.vectors[view] for batch in batches])
             self._storage.write(_view_path(path, view), rows.data.cast("B"))
-            views[view], files[view] = rows.shape[1], digest(rows.data)
+            views[view] = rows.shape[1]
+            files[view] = digest(rows.data)
         index = {
             "views": views,
             "files": files,
             "digests": b"".join(batch.digests.tobytes() for batch in batches).hex(),
-            "cut": np.flatnonzero(np.concatenate([batch.cut for batch in batches])).tolist(),
+            "cut": np.flatnonzero(np.concatenate([batch.truncated for batch in batches])).tolist(),
             "unreadable": unreadable,
         }
         self._storage.write(path + INDEX, seal(path + INDEX, index))

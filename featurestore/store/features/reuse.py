@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 
 class ReusableVectors:
-    """The sound versions and the unpublished parts of a fingerprint. A `fresh` pool ignores those that exist now.
+    """The intact versions and the unpublished parts of a fingerprint.
 
-    It also finds what the pool `beside` holds, which may be in another store.
+    With `fresh`, those that exist now are ignored. It also finds what `beside` holds, which may be in another store.
     """
 
     def __init__(
@@ -32,7 +32,8 @@ class ReusableVectors:
     ) -> None:
         self._beside = beside
         self.fingerprint = check_name("fingerprint", fingerprint)
-        self._storage, self._folder = storage, f"{PARTS}/{fingerprint}"
+        self._storage = storage
+        self._folder = f"{PARTS}/{fingerprint}"
         self._parts: dict[str, Part | None] = {}
         self._foreign: set[str] = set()  # versions with other fingerprints
         self._ignored: set[str] = set()
@@ -111,30 +112,35 @@ class ReusableVectors:
         times = np.array([*(version.modified for version in versions), -np.inf])  # the last is for the owner -1
         published = {view: times[search.owners(view)] for view in views}
         unreadable = {name for version in versions for name in version.unreadable}
-        spent, end = [], 0
+        spent = []
+        end = 0
         for part in parts:
-            rows = slice(end, end := end + len(part.digests))
+            rows = slice(end, end + len(part.digests))
+            end = rows.stop
             superseded = all((published[view][rows] >= part.modified).all() for view in part.views)
             if superseded and unreadable.issuperset(part.unreadable):
                 spent.append(part)
         return spent
 
     def _search(self, digests: np.ndarray, views: Sequence[str]) -> Search:
-        """For contents that have all been embedded."""
+        """Find contents that have all been embedded, and refuse if some are missing."""
         search = Search(self._sources(), digests, views)
-        if lost := int(search.missing().sum()):
-            raise DamagedError(f"{lost:,} vectors are gone from the store. Run the command again to compute them.")
+        if count := int(search.missing().sum()):
+            raise DamagedError(f"{count:,} vectors are missing from the store. Run the command again to compute them.")
         return search
 
     def _rows(self, search: Search, contents: "Contents", views: Sequence[str]) -> NewRows:
         found = search.found()
-        chosen, skipped, unreadable = np.flatnonzero(found), dict(contents.skipped), {}
+        chosen = np.flatnonzero(found)
+        skipped = dict(contents.skipped)
+        unreadable = {}
         for index in np.flatnonzero(~found).tolist():
             name = contents.digests[index : index + 1].tobytes().hex()
-            skipped[str(contents.ids[index])] = unreadable[name] = search.reason(index)
+            unreadable[name] = search.reason(index)
+            skipped[str(contents.ids[index])] = unreadable[name]
         vectors = {view: (search.width(view), fetch(self._storage, search.pieces(view, chosen))) for view in views}
-        cut = np.flatnonzero(search.cut()[chosen]).tolist()
-        return NewRows(contents.ids[chosen], contents.digests[chosen], vectors, skipped, unreadable, cut)
+        truncated = np.flatnonzero(search.truncated()[chosen]).tolist()
+        return NewRows(contents.ids[chosen], contents.digests[chosen], vectors, skipped, unreadable, truncated)
 
     def _sources(self) -> list[Source]:
         # Parts are listed first: one that is released meanwhile then shows up as a version.
@@ -151,8 +157,10 @@ class ReusableVectors:
         return list(filter(None, self._parts.values()))
 
     def _list_versions(self) -> list[Published]:
-        claims = [claim for claim in version_reservations(self._storage) if claim.path not in self._foreign]
-        versions = list(filter(None, self._storage.map_small(load_version, claims)))
+        reservations = [
+            reservation for reservation in version_reservations(self._storage) if reservation.path not in self._foreign
+        ]
+        versions = list(filter(None, self._storage.map_small(load_version, reservations)))
         self._foreign.update(version.path for version in versions if version.fingerprint != self.fingerprint)
         return [Published(version) for version in versions if version.fingerprint == self.fingerprint]
 

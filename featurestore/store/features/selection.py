@@ -10,7 +10,7 @@ from featurestore.datasets.dataset import Dataset, Positions
 from featurestore.errors import InputError, NotFoundError
 from featurestore.store.features.versions import Version
 from featurestore.store.io.arrays import Array
-from featurestore.store.io.blocks import block_rows, fetch, grouped, recut, reorder
+from featurestore.store.io.blocks import block_rows, fetch, grouped, rebatch, reorder
 from featurestore.util.joins import examples, positions_of
 from featurestore.util.strings import as_objects, for_caller
 
@@ -43,7 +43,19 @@ class _Rows:
 
 @dataclass(frozen=True, eq=False)
 class Features(_Rows):
-    """Vectors with their rows' ids and labels. An unlabelled row has the label ""."""
+    """Vectors with their rows' ids and labels, as `Store.read` returns them.
+
+    Attributes:
+        vectors: A float32 array of shape (rows, width).
+        ids: Each row's id.
+        labels: Each row's label, or "" if it has none.
+        groups: Each row's group, or None if the dataset has no groups.
+        splits: Each row's split.
+        digests: Each row's content digest.
+        view: The view that was read.
+        dataset: The version of the dataset that the labels come from.
+        versions: The version that was read on each split. `version` is the first.
+    """
 
     vectors: np.ndarray
     digests: np.ndarray = field(repr=False)
@@ -51,7 +63,18 @@ class Features(_Rows):
 
 @dataclass(frozen=True, eq=False)
 class Selection(_Rows):
-    """The same rows as `Features`, with the vectors still in the store."""
+    """The rows of a read, with the vectors still in the store, as `Store.resolve` returns them.
+
+    Attributes:
+        ids: Each row's id.
+        labels: Each row's label, or "" if it has none.
+        groups: Each row's group, or None if the dataset has no groups.
+        splits: Each row's split.
+        width: The length of each vector.
+        view: The view that will be read.
+        dataset: The version of the dataset that the labels come from.
+        versions: The version that will be read on each split. `version` is the first.
+    """
 
     _positions: np.ndarray = field(repr=False)  # within the row's version
 
@@ -75,6 +98,7 @@ class Selection(_Rows):
         return vectors
 
     def read(self) -> Features:
+        """Load all the vectors."""
         return self._features(slice(None), self.take(slice(None)))
 
     def batches(self, rows: int | None = None) -> Iterator[Features]:
@@ -82,30 +106,30 @@ class Selection(_Rows):
         if rows is not None and rows < 1:
             raise InputError(f"A batch needs at least one row, not {rows}.")
         size = rows or block_rows(self.width)
-        for number, vectors in enumerate(recut(self.blocks(size), size)):
+        for number, vectors in enumerate(rebatch(self.blocks(size), size)):
             yield self._features(slice(number * size, (number + 1) * size), vectors)
 
     def blocks(self, multiple: int = 1) -> Iterator[np.ndarray]:
         """The vectors in order, with each chunk read about once however the rows are ordered."""
-        parts = list(self._by_array(slice(None)))
-        if all((np.diff(rows) >= 0).all() for _, rows, _ in parts):
+        arrays = list(self._by_array(slice(None)))
+        if all((np.diff(rows) >= 0).all() for _, rows, _ in arrays):
             size = multiple * max(1, block_rows(self.width) // multiple)
             spans = (slice(start, start + size) for start in range(0, len(self), size))
-            return self.version.claim.storage.map(self.take, spans, threads=1)  # a block ahead of the caller
-        pieces = (piece for array, rows, places in parts for piece in array.pieces(rows, places))
-        return reorder(fetch(self.version.claim.storage, pieces), len(self), self.width)
+            return self.version.reservation.storage.map(self.take, spans, threads=1)  # a block ahead of the caller
+        pieces = (piece for array, rows, places in arrays for piece in array.pieces(rows, places))
+        return reorder(fetch(self.version.reservation.storage, pieces), len(self), self.width)
 
     def subset(self, chosen: np.ndarray) -> "Selection":
         return replace(self, **self._columns(chosen), _positions=self._positions[chosen])
 
     def with_ids(self, ids: Ids) -> "Selection":
-        """Those rows, in that order."""
+        """The rows with these ids, in that order."""
         wanted = as_objects(map(str, [ids] if isinstance(ids, str | int) else ids))
         found = positions_of(wanted, self.ids)
-        if len(absent := wanted[found < 0]):
-            reasons = (version.skipped().get(absent[0]) for version in self.versions)
+        if len(missing := wanted[found < 0]):
+            reasons = (version.skipped().get(missing[0]) for version in self.versions)
             hint = next((f"The first was skipped: {why}." for why in reasons if why), "Check the ids and the split.")
-            raise NotFoundError(f"{self.version.key.feature} has no vector for {examples(absent)}. {hint}")
+            raise NotFoundError(f"{self.version.key.feature} has no vector for {examples(missing)}. {hint}")
         if len(self.versions) > 1:
             first = len(self) - 1 - positions_of(wanted, self.ids[::-1])
             if len(twice := wanted[first != found]):
@@ -147,13 +171,15 @@ def select(dataset: Dataset, versions: list[Version], view: str) -> Selection:
 
 
 def _select_split(dataset: Dataset, version: Version, view: str) -> tuple[Selection, np.ndarray]:
-    """Also the numbers of its rows in the whole table."""
-    rows, numbers = dataset.rows(version.key.split), dataset.table_positions(version.key.split)
+    """One split's selection, and the positions of its rows in the whole table."""
+    rows = dataset.rows(version.key.split)
+    numbers = dataset.table_positions(version.key.split)
     same_order = not version.imported or version.dataset_version == dataset.version
     whole = same_order and version.rows == len(rows.ids) and not version.n_skipped
     positions = np.arange(version.rows) if whole else positions_of(rows.ids, version.ids())
     owners = np.zeros(len(positions), np.int32)
     selection = Selection(rows.ids, rows.labels, rows.groups, view, dataset, (version,), owners, positions)
-    if (held := positions >= 0).all():
+    held = positions >= 0
+    if held.all():
         return selection, numbers
     return selection.subset(held), numbers[held]

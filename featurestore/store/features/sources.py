@@ -11,6 +11,7 @@ from featurestore.store.features.parts import Part, digests_from_hex
 from featurestore.store.features.versions import Version
 from featurestore.store.io.blocks import Piece, grouped
 from featurestore.store.io.documents import well_formed
+from featurestore.util.joins import KeyIndex
 
 log = logging.getLogger(__name__)
 
@@ -19,17 +20,19 @@ class Published:
     """A version as a source of vectors, without the chunks that are known to be damaged."""
 
     def __init__(self, version: Version) -> None:
-        self.version, self.path, self.views = version, version.path, version.views
-        self.modified = version.claim.marks.get("published", version.claim.marks.get("claim", 0.0))
+        self.version = version
+        self.path = version.path
+        self.views = version.views
+        self.modified = version.reservation.marks.get("published", version.reservation.marks.get("claim", 0.0))
 
     @property
     def digests(self) -> np.ndarray:
         return self.version.digests()  # not kept, since a store may have many large versions
 
     @property
-    def cut(self) -> np.ndarray:
+    def truncated(self) -> np.ndarray:
         flags = np.zeros(self.version.rows, bool)
-        flags[self.version.cut_positions()] = True
+        flags[self.version.truncated_positions()] = True
         return flags
 
     @property
@@ -41,8 +44,8 @@ class Published:
 
     def usable(self, view: str) -> np.ndarray:
         array = self.version.arrays[view]
-        sound = [array.chunk_file(index) not in self._damaged_files for index in range(array.chunk_count)]
-        return np.repeat(np.array(sound, bool), array.chunk_rows)[: self.version.rows]
+        intact = [array.chunk_file(index) not in self._damaged_files for index in range(array.chunk_count)]
+        return np.repeat(np.array(intact, bool), array.chunk_rows)[: self.version.rows]
 
     def pieces(self, view: str, positions: np.ndarray, places: np.ndarray) -> Iterable[Piece]:
         return self.version.arrays[view].pieces(positions, places)
@@ -64,14 +67,15 @@ class Search:
     def __init__(self, sources: Sequence[Source], digests: np.ndarray, views: Iterable[str]) -> None:
         self.sources = sources
         self._distinct, self._inverse = np.unique(np.asarray(digests, "S16"), return_inverse=True)
+        self._index = KeyIndex(self._distinct)
         count = len(self._distinct)
         self._owners = {view: np.full(count, -1, np.int32) for view in views}
         self._positions = {view: np.zeros(count, np.int64) for view in self._owners}
-        self._cut = np.zeros(count, bool)
+        self._truncated = np.zeros(count, bool)
         self._reasons: dict[int, str] = {}
-        self._lacking = dict.fromkeys(self._owners, count)
+        self._n_missing = dict.fromkeys(self._owners, count)
         for number, source in enumerate(sources):
-            if not any(self._lacking.values()):
+            if not any(self._n_missing.values()):
                 break
             try:
                 self._look_in(number, source)
@@ -84,13 +88,15 @@ class Search:
 
     def found(self) -> np.ndarray:
         """True where every view has a vector."""
-        return np.all([np.ones_like(self._cut), *(owners >= 0 for owners in self._owners.values())], 0)[self._inverse]
+        return np.all([np.ones_like(self._truncated), *(owners >= 0 for owners in self._owners.values())], 0)[
+            self._inverse
+        ]
 
     def missing(self) -> np.ndarray:
         return ~self.found() & ~np.isin(self._inverse, list(self._reasons))
 
-    def cut(self) -> np.ndarray:
-        return self._cut[self._inverse]
+    def truncated(self) -> np.ndarray:
+        return self._truncated[self._inverse]
 
     def reason(self, index: int) -> str:
         """Why a digest that is neither found nor missing has no vector."""
@@ -115,18 +121,21 @@ class Search:
             reasons = list(source.unreadable.values())
             for position, index in zip(*self._match(digests_from_hex("".join(source.unreadable))), strict=True):
                 self._reasons.setdefault(index, reasons[position])
-        if not (views := [view for view in source.views if self._lacking.get(view)]):
+        views = [view for view in source.views if self._n_missing.get(view)]
+        if not views:
             return
-        (positions, indices), cut = self._match(source.digests), source.cut
+        (positions, indices) = self._match(source.digests)
+        truncated = source.truncated
         for view in views:
             new = (self._owners[view][indices] < 0) & source.usable(view)[positions]
             gained, first = np.unique(indices[new], return_index=True)
-            self._owners[view][gained], self._positions[view][gained] = number, positions[new][first]
-            self._cut[gained] = cut[positions[new][first]]
-            self._lacking[view] -= len(gained)
+            self._owners[view][gained] = number
+            self._positions[view][gained] = positions[new][first]
+            self._truncated[gained] = truncated[positions[new][first]]
+            self._n_missing[view] -= len(gained)
 
     def _match(self, digests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the digests that are wanted, and their indices among the distinct wanted ones."""
-        indices = np.searchsorted(self._distinct, digests).clip(max=len(self._distinct) - 1)
-        positions = np.flatnonzero(self._distinct[indices] == digests)
+        indices = self._index.positions_of(digests)
+        positions = np.flatnonzero(indices >= 0)
         return positions, indices[positions]

@@ -8,14 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from featurestore.errors import DamagedError, InputError
-from featurestore.store.io.arrays import MEND, Array
+from featurestore.store.io.arrays import HOW_TO_REPAIR, Array
 from featurestore.store.io.documents import DamagedFileError, Document, digest, read_document, seal, well_formed
-from featurestore.store.io.publishing import MANIFEST, Claim, list_claims
+from featurestore.store.io.publishing import MANIFEST, Reservation, list_reservations
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
 from featurestore.util.names import check_name
 
-IDS, DIGESTS, NOTES = "ids", "digests", "notes.json"
+IDS = "ids"
+DIGESTS = "digests"
+NOTES = "notes.json"
 MANIFEST_FIELDS = {
     "created": str,
     "fingerprint": str | None,
@@ -34,10 +36,29 @@ MANIFEST_FIELDS = {
 
 @dataclass(eq=False)
 class Version:
-    """All of this comes from the manifest. When that is `lost`, the fields are blank."""
+    """An immutable version of one feature on one split, as its manifest describes it.
 
-    claim: Claim = field(repr=False)
-    lost: bool = False
+    Attributes:
+        path: Where it is in the store: DATASET/MODEL/INPUT/SPLIT/vN.
+        number: The N of its path.
+        created: When it was published, in ISO 8601 and UTC.
+        fingerprint: The hash of its recipe, or None for imported vectors.
+        recipe: All that decides the vectors.
+        settings: What was asked for.
+        provenance: Where and how the vectors were computed, or imported from.
+        views: The width of each view.
+        default_view: The view that a read takes if it names none.
+        rows: How many rows have a vector.
+        n_skipped: How many have none. `skipped()` gives the reasons.
+        n_cut: How many texts were truncated. `cut()` gives their ids.
+        signature: A digest of its rows' ids and contents.
+        dataset_version: The version of the dataset that it was made from.
+        damaged: Whether any of its files is known to be damaged.
+        manifest_damaged: Whether the manifest is missing or damaged, which leaves the other fields blank.
+    """
+
+    reservation: Reservation = field(repr=False)
+    manifest_damaged: bool = False
     created: str = ""
     fingerprint: str | None = None  # None for imported vectors
     recipe: Document = field(default_factory=dict)
@@ -64,23 +85,23 @@ class Version:
 
     @property
     def key(self) -> Key:
-        return Key(*self.claim.line.split("/"))
+        return Key(*self.reservation.line.split("/"))
 
     @property
     def number(self) -> int:
-        return self.claim.number
+        return self.reservation.number
 
     @property
     def path(self) -> str:
-        return self.claim.path
+        return self.reservation.path
 
     @property
     def damaged(self) -> bool:
-        return self.lost or "damaged" in self.claim.marks
+        return self.manifest_damaged or "damaged" in self.reservation.marks
 
     @property
     def imported(self) -> bool:
-        return self.fingerprint is None and not self.lost
+        return self.fingerprint is None and not self.manifest_damaged
 
     @property
     def bytes(self) -> int:
@@ -101,22 +122,24 @@ class Version:
         """The reason for each content digest, in hex, that the model could not be shown."""
         return self._notes["unreadable"] if self.n_skipped else {}
 
-    def cut_positions(self) -> np.ndarray:
+    def truncated_positions(self) -> np.ndarray:
         return self._notes["cut"] if self.n_cut else np.empty(0, np.int64)
 
     def cut(self) -> np.ndarray:
-        """The ids whose text was cut to the length limit."""
-        return self.ids()[self.cut_positions()] if self.n_cut else np.empty(0, object)
+        """The ids whose text was truncated to the length limit."""
+        return self.ids()[self.truncated_positions()] if self.n_cut else np.empty(0, object)
 
     def checked(self) -> "Version":
-        if self.lost:
-            raise DamagedFileError(self.claim.manifest_path, MEND)
+        if self.manifest_damaged:
+            raise DamagedFileError(self.reservation.manifest_path, HOW_TO_REPAIR)
         return self
 
     def damaged_files(self) -> set[str]:
         """What the last check found."""
         try:
-            record = read_document(self.claim.storage, self.claim.mark_path("damaged")) if self.damaged else None
+            record = (
+                read_document(self.reservation.storage, self.reservation.mark_path("damaged")) if self.damaged else None
+            )
             with well_formed(self.path):
                 return set(record["files"]) if record else set()
         except DamagedError:
@@ -127,19 +150,19 @@ class Version:
         expected = dict(self.files)
         for array in self.arrays.values():
             expected.update((array.chunk_file(index), chunk) for index, chunk in enumerate(array.chunks))
-        storage = self.claim.storage
+        storage = self.reservation.storage
         found = storage.map(lambda name: digest(storage.read(f"{self.path}/{name}") or b""), expected)
         names = [name for name, actual in zip(expected, found, strict=True) if actual != expected[name]]
         if names:
-            self.claim.check_present()
-        return [MANIFEST] if self.lost else names
+            self.reservation.check_present()
+        return [MANIFEST] if self.manifest_damaged else names
 
     def record_damage(self, files: list[str]) -> None:
-        path = self.claim.mark_path("damaged")
+        path = self.reservation.mark_path("damaged")
         if files:
-            self.claim.storage.write(path, seal(path, {"files": files}))
-        elif "damaged" in self.claim.marks:
-            self.claim.storage.delete([path])
+            self.reservation.storage.write(path, seal(path, {"files": files}))
+        elif "damaged" in self.reservation.marks:
+            self.reservation.storage.delete([path])
 
     def to_json(self) -> Document:
         facts = {name: getattr(self, name) for name in MANIFEST_FIELDS}
@@ -148,35 +171,35 @@ class Version:
     @cached_property
     def _notes(self) -> Document:
         path = f"{self.path}/{NOTES}"
-        data = self.claim.storage.read(path) or b""
+        data = self.reservation.storage.read(path) or b""
         if digest(data) != self.files.get(NOTES):
-            self.claim.check_present()
-            raise DamagedFileError(path, MEND)
+            self.reservation.check_present()
+            raise DamagedFileError(path, HOW_TO_REPAIR)
         with well_formed(path):
             notes = json.loads(data)
-            cut = np.arange(self.rows)[np.array(notes["cut"], np.int64)]
-            return {"skipped": dict(notes["skipped"]), "unreadable": dict(notes["unreadable"]), "cut": cut}
+            truncated = np.arange(self.rows)[np.array(notes["cut"], np.int64)]
+            return {"skipped": dict(notes["skipped"]), "unreadable": dict(notes["unreadable"]), "cut": truncated}
 
 
-def load_version(claim: Claim) -> Version | None:
-    """None while the claim is unpublished."""
+def load_version(reservation: Reservation) -> Version | None:
+    """None while the reservation is unpublished."""
     try:
-        if (manifest := claim.manifest()) is None:
+        if (manifest := reservation.manifest()) is None:
             return None
-        with well_formed(claim.manifest_path):
-            return _parse(claim, manifest)
+        with well_formed(reservation.manifest_path):
+            return _parse(reservation, manifest)
     except (DamagedError, InputError):
-        return Version(claim, lost=True)
+        return Version(reservation, manifest_damaged=True)
 
 
-def published(claims: Iterable[Claim]) -> Iterator[Version]:
-    """The versions among the claims, loaded one by one as they are needed."""
-    return filter(None, map(load_version, claims))
+def published(reservations: Iterable[Reservation]) -> Iterator[Version]:
+    """The versions among the reservations, loaded one by one as they are needed."""
+    return filter(None, map(load_version, reservations))
 
 
-def version_reservations(storage: Storage, folder: str = "", *, removed: bool = False) -> list[Claim]:
-    claims = list_claims(storage, folder, removed=removed)
-    return [claim for claim in claims if claim.line.count("/") == len(Key._fields) - 1]
+def version_reservations(storage: Storage, folder: str = "", *, removed: bool = False) -> list[Reservation]:
+    reservations = list_reservations(storage, folder, removed=removed)
+    return [reservation for reservation in reservations if reservation.line.count("/") == len(Key._fields) - 1]
 
 
 def list_versions(storage: Storage, folder: str = "") -> list[Version]:
@@ -184,12 +207,12 @@ def list_versions(storage: Storage, folder: str = "") -> list[Version]:
     return list(filter(None, storage.map_small(load_version, version_reservations(storage, folder))))
 
 
-def _parse(claim: Claim, manifest: Document) -> Version:
+def _parse(reservation: Reservation, manifest: Document) -> Version:
     if not all(isinstance(manifest[name], kind) for name, kind in MANIFEST_FIELDS.items()):
         raise TypeError("a field has the wrong type")
-    arrays = {name: Array.described(claim, name, entry) for name, entry in manifest["arrays"].items()}
+    arrays = {name: Array.described(reservation, name, entry) for name, entry in manifest["arrays"].items()}
     fields = {name: manifest[name] for name in MANIFEST_FIELDS}
-    version = Version(claim, arrays=arrays, files=dict(manifest["files"]), **fields)
+    version = Version(reservation, arrays=arrays, files=dict(manifest["files"]), **fields)
     expected = {check_name("view", view): ("float32", (version.rows, width)) for view, width in version.views.items()}
     expected |= {IDS: ("string", (version.rows,)), DIGESTS: ("uint8", (version.rows, 16))}  # type: ignore[dict-item]
     found = {name: (array.data_type, array.shape) for name, array in arrays.items()}

@@ -12,7 +12,7 @@ from featurestore.store.features.versions import DIGESTS, IDS, NOTES, Version, p
 from featurestore.store.io.arrays import Array
 from featurestore.store.io.blocks import Placed, reorder, with_progress
 from featurestore.store.io.documents import Document, digest
-from featurestore.store.io.publishing import Claim, publish
+from featurestore.store.io.publishing import Reservation, publish
 from featurestore.store.io.root import METADATA, group_metadata, parent_groups
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
@@ -28,7 +28,7 @@ class NewRows:
     views: Mapping[str, tuple[int, Iterable[Placed]]]
     skipped: Mapping[str, str]
     unreadable: Mapping[str, str] = field(default_factory=dict)
-    cut: list[int] = field(default_factory=list)
+    truncated: list[int] = field(default_factory=list)
 
 
 def write_version(storage: Storage, key: Key, rows: NewRows, after: int | None = None, **facts: Any) -> Version:
@@ -37,31 +37,32 @@ def write_version(storage: Storage, key: Key, rows: NewRows, after: int | None =
     With `after`, no other version may have come since the one of that number.
     """
     widths = {check_name("view", view): width for view, (width, _) in rows.views.items()}
-    counts = {"rows": len(rows.ids), "n_skipped": len(rows.skipped), "n_cut": len(rows.cut)}
+    counts = {"rows": len(rows.ids), "n_skipped": len(rows.skipped), "n_cut": len(rows.truncated)}
     fields = {**facts, "views": widths, **counts}
-    claim = publish(storage, key.path, lambda claim: fields | _write_files(claim, rows), after)
-    version = next(published([claim]), None)
+    reservation = publish(storage, key.path, lambda reservation: fields | _write_files(reservation, rows), after)
+    version = next(published([reservation]), None)
     if version is None:
-        claim.check_present()
-    return (version or Version(claim, lost=True)).checked()
+        reservation.check_present()
+    return (version or Version(reservation, manifest_damaged=True)).checked()
 
 
-def _write_files(claim: Claim, rows: NewRows) -> Document:
-    storage, count = claim.storage, len(rows.ids)
+def _write_files(reservation: Reservation, rows: NewRows) -> Document:
+    storage = reservation.storage
+    count = len(rows.ids)
     arrays = []
     for view, (width, placed) in rows.views.items():
-        blocks = with_progress(f"Writing {claim.path}", reorder(placed, count, width, storage.scratch), count)
+        blocks = with_progress(f"Writing {reservation.path}", reorder(placed, count, width, storage.scratch), count)
         with closing(blocks):  # so that a failed write frees the scratch file at once
-            arrays.append(Array.write(claim, view, "float32", (count, width), blocks))
+            arrays.append(Array.write(reservation, view, "float32", (count, width), blocks))
     digests = np.ascontiguousarray(rows.digests, "S16").view(np.uint8).reshape(count, 16)
-    arrays.append(Array.write(claim, IDS, "string", (count,), [rows.ids]))
-    arrays.append(Array.write(claim, DIGESTS, "uint8", digests.shape, [digests]))
+    arrays.append(Array.write(reservation, IDS, "string", (count,), [rows.ids]))
+    arrays.append(Array.write(reservation, DIGESTS, "uint8", digests.shape, [digests]))
 
-    notes = {"skipped": rows.skipped, "unreadable": rows.unreadable, "cut": rows.cut}
+    notes = {"skipped": rows.skipped, "unreadable": rows.unreadable, "cut": rows.truncated}
     files = dict(array.metadata_file() for array in arrays)
     files |= {METADATA: group_metadata(), NOTES: json.dumps(notes).encode()}
-    everything = {f"{claim.path}/{name}": data for name, data in files.items()}
-    everything |= {path: group_metadata() for path in parent_groups(claim.path) if not storage.read(path)}
+    everything = {f"{reservation.path}/{name}": data for name, data in files.items()}
+    everything |= {path: group_metadata() for path in parent_groups(reservation.path) if not storage.read(path)}
     storage.each(lambda file: storage.write(*file), everything.items())
     return {
         "files": {name: digest(data) for name, data in files.items()},

@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.store.io.blocks import Piece, grouped, recut
+from featurestore.store.io.blocks import Piece, grouped, rebatch
 from featurestore.store.io.documents import DamagedFileError, Document, digest, well_formed
-from featurestore.store.io.publishing import Claim
+from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.root import METADATA
 from featurestore.store.io.storage import Data
 
 CHUNK_BYTES = 1 << 20
 STRING_BYTES = 32  # a guess, only used to size the chunks of ids
-MEND = "Run `fstore verify`, then `fstore materialize` or `fstore import` to mend it."
+HOW_TO_REPAIR = "Run `fstore verify`, then `fstore materialize` or `fstore import` to repair it."
 _NUMPY_TYPES = {"float32": "<f4", "uint8": "u1", "string": "O"}
 _FILL_VALUES = {"float32": "NaN", "uint8": 0, "string": ""}
 
 
 @dataclass
 class Array:
-    claim: Claim
+    reservation: Reservation
     name: str
     data_type: str
     shape: tuple[int, ...]
@@ -30,8 +30,8 @@ class Array:
     chunks: list[str]  # their digests
 
     @classmethod
-    def described(cls, claim: Claim, name: str, entry: Document) -> "Array":
-        array = cls(claim, name, entry["data_type"], tuple(entry["shape"]), entry["chunk_rows"], entry["chunks"])
+    def described(cls, reservation: Reservation, name: str, entry: Document) -> "Array":
+        array = cls(reservation, name, entry["data_type"], tuple(entry["shape"]), entry["chunk_rows"], entry["chunks"])
         if not all(type(size) is int and 0 <= size < 1 << 40 for size in (*array.shape, array.chunk_rows)):
             raise ValueError("not a shape")
         if array.chunk_rows * array.row_bytes > 64 * CHUNK_BYTES or len(array.chunks) != array.chunk_count:
@@ -40,14 +40,14 @@ class Array:
 
     @classmethod
     def write(
-        cls, claim: Claim, name: str, data_type: str, shape: tuple[int, ...], blocks: Iterable[np.ndarray]
+        cls, reservation: Reservation, name: str, data_type: str, shape: tuple[int, ...], blocks: Iterable[np.ndarray]
     ) -> "Array":
         """Write the chunks of an array from its rows, which come in order in blocks of any size."""
-        array = cls(claim, name, data_type, shape, 1, [])
+        array = cls(reservation, name, data_type, shape, 1, [])
         array.chunk_rows = max(1, CHUNK_BYTES // max(1, array.row_bytes))
         # Zarr pads the last chunk, so equal chunks waste the least.
         array.chunk_rows = -(-shape[0] // array.chunk_count) if shape[0] else 1
-        array.chunks = list(claim.storage.map(array._write_chunk, enumerate(recut(blocks, array.chunk_rows))))
+        array.chunks = list(reservation.storage.map(array._write_chunk, enumerate(rebatch(blocks, array.chunk_rows))))
         return array
 
     @property
@@ -81,7 +81,7 @@ class Array:
         return f"{self.name}/c.{index}" + ".0" * (len(self.shape) - 1)
 
     def read(self) -> np.ndarray:
-        chunks = self.claim.storage.map_small(self._read_chunk, range(self.chunk_count))
+        chunks = self.reservation.storage.map_small(self._read_chunk, range(self.chunk_count))
         return np.concatenate([self._empty(0), *chunks])[: self.shape[0]]
 
     def read_rows(self, positions: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
@@ -90,13 +90,14 @@ class Array:
 
         def read(group: tuple[int, np.ndarray]) -> None:
             index, members = group
-            rows, targets = positions[members] % self.chunk_rows, places[members]
+            rows = positions[members] % self.chunk_rows
+            targets = places[members]
             if np.array_equal(rows, whole) and targets[-1] - targets[0] == whole[-1]:
                 self._read_chunk(index, out[targets[0] : targets[-1] + 1])
             else:
                 out[targets] = self._read_chunk(index)[rows]
 
-        self.claim.storage.each(read, grouped(positions // self.chunk_rows))
+        self.reservation.storage.each(read, grouped(positions // self.chunk_rows))
 
     def pieces(self, positions: np.ndarray, places: np.ndarray) -> Iterator[Piece]:
         """The same rows as `read_rows`, to be fetched later."""
@@ -107,19 +108,19 @@ class Array:
         return np.empty((rows, *self.shape[1:]), _NUMPY_TYPES[self.data_type])
 
     def _read_chunk(self, index: int, out: np.ndarray | None = None) -> np.ndarray:
-        path = f"{self.claim.path}/{self.chunk_file(index)}"
+        path = f"{self.reservation.path}/{self.chunk_file(index)}"
         if self.data_type == "string":
-            data = self.claim.storage.read(path)
+            data = self.reservation.storage.read(path)
             if data and digest(data) == self.chunks[index]:
                 with well_formed(path):
                     return _string_codec().decode(data, self._empty(self.chunk_rows))
         else:
             out = self._empty(self.chunk_rows) if out is None else out
             buffer = out.data.cast("B")
-            if self.claim.storage.read_into(path, buffer) and digest(buffer) == self.chunks[index]:
+            if self.reservation.storage.read_into(path, buffer) and digest(buffer) == self.chunks[index]:
                 return out
-        self.claim.check_present()
-        raise DamagedFileError(path, MEND)
+        self.reservation.check_present()
+        raise DamagedFileError(path, HOW_TO_REPAIR)
 
     def _write_chunk(self, numbered: tuple[int, np.ndarray]) -> str:
         index, rows = numbered
@@ -129,7 +130,7 @@ class Array:
             padding[:] = _FILL_VALUES[self.data_type]
             chunk = np.concatenate([chunk, padding])
         data: Data = bytes(_string_codec().encode(chunk)) if self.data_type == "string" else chunk.data.cast("B")
-        self.claim.storage.write(f"{self.claim.path}/{self.chunk_file(index)}", data)
+        self.reservation.storage.write(f"{self.reservation.path}/{self.chunk_file(index)}", data)
         return digest(data)
 
 

@@ -36,19 +36,25 @@ def grouped(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
             yield int(values[members[0]]), members
 
 
-def recut(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+def rebatch(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
     """The same rows in blocks of one size, and then the rest."""
     held: list[np.ndarray] = []
     count = 0
     for block in blocks:
         while len(block):
-            head, block = block[: rows - count], block[rows - count :]
+            head = block[: rows - count]
+            block = block[rows - count :]
             held.append(head)
-            if (count := count + len(head)) == rows:
+            count += len(head)
+            if count == rows:
                 yield np.concatenate(held) if len(held) > 1 else head
-                held, count = [], 0
+                held = []
+                count = 0
     if held:
         yield np.concatenate(held)
+
+
+recut = rebatch
 
 
 def with_progress(title: str, blocks: Iterable[np.ndarray], rows: int) -> Generator[np.ndarray, None, None]:
@@ -80,10 +86,10 @@ def reorder(
     size = block_rows(width)
     arrivals = iter(placed)
     with scratch() as file:
-        waiting = _Waiting(file, rows, size, width)
+        spill = _Spill(file, rows, size, width)
         for number, start in enumerate(range(0, rows, size)):
             block = np.empty((min(size, rows - start), width), np.float32)
-            filled = waiting.move_into(block, number)
+            filled = spill.move_into(block, number)
             while filled < len(block):
                 places, vectors = next(arrivals)
                 for target, members in grouped(places // size):
@@ -92,15 +98,17 @@ def reorder(
                         block[places[members] - start] = chosen
                         filled += len(members)
                     else:
-                        waiting.add(target, places[members] % size, chosen)
+                        spill.add(target, places[members] % size, chosen)
             yield block
 
 
-class _Waiting:
+class _Spill:
     """A sparse file with one region per block, each filled in the order of arrival."""
 
     def __init__(self, file: BinaryIO, rows: int, size: int, width: int) -> None:
-        self._file, self._size, self._width = file, size, width
+        self._file = file
+        self._size = size
+        self._width = width
         self._places = np.empty(rows, np.int32)
         self._counts = [0] * -(-rows // size)
 
@@ -116,7 +124,8 @@ class _Waiting:
             raise StorageError(f"Can't write a scratch file: {error.strerror}. Free some disk space.") from error
 
     def move_into(self, block: np.ndarray, number: int) -> int:
-        start, count = number * self._size, self._counts[number]
+        start = number * self._size
+        count = self._counts[number]
         self._file.seek(start * self._width * 4)
         vectors = np.frombuffer(self._file.read(count * self._width * 4), np.float32)
         block[self._places[start : start + count]] = vectors.reshape(count, self._width)

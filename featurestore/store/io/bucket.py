@@ -13,8 +13,9 @@ import numpy as np
 
 from featurestore.errors import InputError, StorageError
 from featurestore.store.io import forked
-from featurestore.store.io.storage import TEMPORARY, Data, Entry, Storage, inside, is_plain
+from featurestore.store.io.storage import Data, Entry, Storage, inside, is_plain
 from featurestore.util import s3
+from featurestore.util.files import TEMPORARY
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -44,7 +45,8 @@ class Bucket(Storage):
         end = 0
         with suppress(FileNotFoundError):
             for piece in self._download(path):
-                start, end = end, end + len(piece)
+                start = end
+                end = end + len(piece)
                 if end > buffer.nbytes:
                     return False
                 # Unlike a slice assignment, this lets other threads run.
@@ -134,12 +136,12 @@ class Bucket(Storage):
         attempts = self._attempts(path)
         while True:
             next(attempts)
-            if self._put_if_absent(path, data):
+            if self._put_if_missing(path, data):
                 return True
             if (found := self.read(path)) is not None:
                 return found == data  # a request that is retried after its answer was lost meets its own first attempt
 
-    def _put_if_absent(self, path: str, data: bytes) -> bool:
+    def _put_if_missing(self, path: str, data: bytes) -> bool:
         # MinIO drops the connection after a refusal, and a conditional write is not retried. So each has its own.
         with self._client(keep_alive=False, upload=True) as client, _unless_conflict():
             client.put(self._key(path), data, mode="create")
@@ -164,7 +166,7 @@ class Bucket(Storage):
     def _try_to_overwrite(self) -> None:
         trial = f"_fstore/{secrets.token_hex(8)}{TEMPORARY}"
         self._create(trial, b"first")
-        overwritten = self._put_if_absent(trial, b"second")
+        overwritten = self._put_if_missing(trial, b"second")
         with suppress(StorageError):  # a writer may lack the right to delete
             self.delete([trial])
         if overwritten:

@@ -18,7 +18,7 @@ _BODY_START = len(_OPENING) + 32
 
 
 class DamagedFileError(DamagedError):
-    def __init__(self, path: str, advice: str = "Run `fstore verify` to see how to mend it.") -> None:
+    def __init__(self, path: str, advice: str = "Run `fstore verify` to see how to repair it.") -> None:
         super().__init__(path, advice)
         self.path = path
 
@@ -51,7 +51,7 @@ def seal(path: str, document: Mapping[str, Any]) -> bytes:
 
 
 def read_document(storage: Storage, path: str) -> Document | None:
-    """None if the file is absent, or still empty."""
+    """None if the file is missing, or still empty."""
     if not (data := storage.read(path)):
         return None
     if data[:_BODY_START] != _OPENING + digest(path.encode() + data[_BODY_START:]).encode():

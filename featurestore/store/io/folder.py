@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import shutil
 import stat
 import tempfile
@@ -12,12 +11,19 @@ from pathlib import Path
 from typing import BinaryIO
 
 from featurestore.errors import StorageError
-from featurestore.store.io.storage import TEMPORARY, Data, Entry, Item, Result, Storage, inside
+from featurestore.store.io.storage import Data, Entry, Item, Result, Storage, inside
+from featurestore.util.files import atomic_path
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
+class _TakenError(Exception):
+    """Another writer has created the file."""
+
+
 class Folder(Storage):
+    """Storage on a local or network file system."""
+
     threads = 4
 
     def __init__(self, location: str) -> None:
@@ -45,17 +51,17 @@ class Folder(Storage):
             return os.fstat(file.fileno()).st_size == buffer.nbytes == file.readinto(buffer)  # type: ignore[attr-defined]
 
     def write(self, path: str, data: Data | BinaryIO) -> None:
-        with self._staged(path, data) as (staged, target):
-            staged.replace(target)
+        with self._writing(path, data):
+            pass
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._staged(path, data) as (staged, target):
+        with suppress(_TakenError), self._writing(path, data) as target:
             try:
                 target.touch(exist_ok=False)
             except FileExistsError:
-                return False
-            staged.replace(target)
+                raise _TakenError from None
             return True
+        return False
 
     def touch(self, path: str, spare: str) -> None:
         target = self._writable(path)
@@ -70,7 +76,8 @@ class Folder(Storage):
             _sync(target.parent, tolerated=_NO_SPACE)
 
     def walk(self, folder: str) -> list[Entry]:
-        entries, pending = [], [inside(folder)]
+        entries = []
+        pending = [inside(folder)]
         while pending:
             parent = pending.pop()
             for child in self._children(parent):
@@ -115,23 +122,20 @@ class Folder(Storage):
         return target
 
     @contextmanager
-    def _staged(self, path: str, data: Data | BinaryIO) -> Iterator[tuple[Path, Path]]:
-        """The data, synced under a temporary name beside its target."""
+    def _writing(self, path: str, data: Data | BinaryIO) -> Iterator[Path]:
+        """Write a file atomically and durably. The block runs once the data is on disk, just before the rename."""
         target = self._writable(path)
-        staged = target.with_name(f".{secrets.token_hex(8)}{TEMPORARY}")
         with self._explained("write to"):
-            try:
-                with _new_file(staged) as file:
+            with atomic_path(target) as temporary:
+                with _new_file(temporary) as file:
                     if isinstance(data, bytes | memoryview):
                         file.write(data)
                     else:
                         shutil.copyfileobj(data, file)
                     file.flush()
                     os.fsync(file.fileno())
-                yield staged, target
-                _sync(target.parent)
-            finally:
-                staged.unlink(missing_ok=True)
+                yield target
+            _sync(target.parent)
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:

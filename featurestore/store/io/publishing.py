@@ -1,4 +1,4 @@
-"""The publish protocol, for tables and vectors alike: claim a number, write, create the manifest, mark the claim."""
+"""The publish protocol, for tables and vectors alike: reserve a number, write, create the manifest, mark it."""
 
 import functools
 import itertools
@@ -13,10 +13,11 @@ from featurestore.errors import NotFoundError, StorageError
 from featurestore.store.io.documents import DamagedFileError, Document, read_document, seal
 from featurestore.store.io.heartbeat import heartbeat
 from featurestore.store.io.root import make_root
-from featurestore.store.io.storage import TEMPORARY, Storage
+from featurestore.store.io.storage import Storage
 from featurestore.store.keys import version_number
+from featurestore.util.files import TEMPORARY
 
-CLAIMS = "_fstore/claims"
+RESERVATIONS = "_fstore/claims"
 MANIFEST = "manifest.json"
 ATTEMPTS = 10
 Mark = Literal["claim", "published", "damaged", "removed"]
@@ -35,8 +36,12 @@ class FencedError(StorageError):
 
 
 @dataclass
-class Claim:
-    """One number in a line of versions. `marks` gives the time of each mark that it had when it was listed."""
+class Reservation:
+    """A version number that a writer has reserved. Its state is a set of marks, which are files.
+
+    `line` is the folder that holds the versions, and `marks` the time of each mark when it was listed.
+    The mark of the reservation itself is stored as `.claim`.
+    """
 
     storage: Storage
     line: str
@@ -70,7 +75,7 @@ class Claim:
             self.storage.touch(self.mark_path("claim"), spare=self.mark_path("removed"))
         self.storage.delete([self.mark_path("removed")])
 
-    def as_published(self) -> "Claim":
+    def as_published(self) -> "Reservation":
         """For a version that is known to exist, even if its writer stopped before the mark."""
         return replace(self, marks={"published": 0.0, **self.marks})
 
@@ -89,47 +94,53 @@ class Claim:
             )
 
     def fence(self) -> bool:
-        """Make sure that this claim's writer never publishes. False if it already has."""
+        """Make sure that this reservation's writer never publishes. False if it already has."""
         if not self.storage.create(self.manifest_path, b""):
             # Its writer may be paused between taking the name and moving the manifest into it.
             self.storage.delete(entry.path for entry in self.storage.walk(self.path) if entry.path.endswith(TEMPORARY))
         return not self.storage.read(self.manifest_path)
 
 
-def list_claims(storage: Storage, folder: str = "", *, removed: bool = False) -> list[Claim]:
-    """The claims below a folder, newest first within each line. The root has those of all vectors."""
-    claims: dict[tuple[str, int], Claim] = {}
+def list_reservations(storage: Storage, folder: str = "", *, removed: bool = False) -> list[Reservation]:
+    """The reservations below a folder, newest first within each line. The root has those of all vectors."""
+    reservations: dict[tuple[str, int], Reservation] = {}
     for entry in storage.walk(_marks_folder(folder)):
         if match := _MARK.fullmatch(entry.path):
-            line, number = match[1].removeprefix(f"{CLAIMS}/"), int(match[2])
-            claims.setdefault((line, -number), Claim(storage, line, number)).marks[match[3]] = entry.modified
-    return [claim for _, claim in sorted(claims.items()) if removed or "removed" not in claim.marks]
+            line = match[1].removeprefix(f"{RESERVATIONS}/")
+            number = int(match[2])
+            reservation = reservations.setdefault((line, -number), Reservation(storage, line, number))
+            reservation.marks[match[3]] = entry.modified
+    return [
+        reservation for _, reservation in sorted(reservations.items()) if removed or "removed" not in reservation.marks
+    ]
 
 
 def publish(
-    storage: Storage, line: str, write: Callable[[Claim], Mapping[str, Any]], after: int | None = None
-) -> Claim:
-    """Publish the next version of a line. `write` puts its files under the claim's path and returns its manifest.
+    storage: Storage, line: str, write: Callable[[Reservation], Mapping[str, Any]], after: int | None = None
+) -> Reservation:
+    """Publish the next version of a line. `write` puts its files under the reservation's path and returns its manifest.
 
     A version that builds on an earlier one gives that number as `after`, and fails if another has come in between.
     """
     make_root(storage)
-    claim = _claim_next(storage, line)
+    reservation = _reserve_next(storage, line)
     try:
-        with heartbeat(storage, claim.mark_path("claim")):
-            manifest = seal(claim.manifest_path, write(claim))
+        with heartbeat(storage, reservation.mark_path("claim")):
+            manifest = seal(reservation.manifest_path, write(reservation))
             if after is not None:
-                _fence_rivals(claim, after)
-            if not storage.create(claim.manifest_path, manifest):
-                raise FencedError(f"Another process overtook {claim.path}, or took it for abandoned. Run this again.")
+                _fence_rivals(reservation, after)
+            if not storage.create(reservation.manifest_path, manifest):
+                raise FencedError(
+                    f"Another process overtook {reservation.path}, or took it for abandoned. Run this again."
+                )
     except BaseException:
         with suppress(StorageError):  # `gc` clears up what is left
-            if not storage.read(claim.manifest_path):
-                storage.erase(claim.path)
-                claim.mark_removed()
+            if not storage.read(reservation.manifest_path):
+                storage.erase(reservation.path)
+                reservation.mark_removed()
         raise
-    claim.mark("published")
-    return claim
+    reservation.mark("published")
+    return reservation
 
 
 def again_if_removed(action: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -145,21 +156,26 @@ def again_if_removed(action: Callable[Arguments, Result]) -> Callable[Arguments,
     return retry
 
 
-def _fence_rivals(claim: Claim, after: int) -> None:
+def _fence_rivals(reservation: Reservation, after: int) -> None:
     """Of two writers that started from one version, only one may publish: the other's rows would be lost."""
-    rivals = [rival for rival in list_claims(claim.storage, claim.line) if after < rival.number < claim.number]
+    rivals = [
+        rival
+        for rival in list_reservations(reservation.storage, reservation.line)
+        if after < rival.number < reservation.number
+    ]
     if not all(rival.fence() for rival in rivals):
-        raise FencedError(f"Another process has just changed {claim.line}. Run this again.")
+        raise FencedError(f"Another process has just changed {reservation.line}. Run this again.")
 
 
-def _claim_next(storage: Storage, line: str) -> Claim:
-    # A folder counts even without a claim, so that a copy which lost its claims is never overwritten.
+def _reserve_next(storage: Storage, line: str) -> Reservation:
+    # A folder counts even without a reservation, so that a copy which lost its reservations is never overwritten.
     taken = [version_number(name) or 0 for name in storage.folders(line)]
-    taken += [claim.number for claim in list_claims(storage, line, removed=True)]
-    candidates = (Claim(storage, line, number) for number in itertools.count(max(taken, default=0) + 1))
-    return next(claim for claim in candidates if storage.create(claim.mark_path("claim"), secrets.token_hex().encode()))
+    taken += [reservation.number for reservation in list_reservations(storage, line, removed=True)]
+    candidates = (Reservation(storage, line, number) for number in itertools.count(max(taken, default=0) + 1))
+    token = secrets.token_hex().encode()
+    return next(candidate for candidate in candidates if storage.create(candidate.mark_path("claim"), token))
 
 
 def _marks_folder(folder: str) -> str:
     """Marks lie beside their versions, except in the Zarr tree, which holds nothing but Zarr."""
-    return folder if folder.startswith("_fstore/") else f"{CLAIMS}/{folder}".rstrip("/")
+    return folder if folder.startswith("_fstore/") else f"{RESERVATIONS}/{folder}".rstrip("/")

@@ -18,7 +18,8 @@ def check_format(storage: Storage) -> bool:
     if (data := storage.read(METADATA)) is None:
         return False
     try:
-        newer = (number := json.loads(data)["attributes"]["fstore_format"]) > FORMAT
+        number = json.loads(data)["attributes"]["fstore_format"]
+        newer = number > FORMAT
     except (LookupError, TypeError, ValueError, RecursionError):
         raise DamagedError(
             f"{storage.location}/{METADATA} is not the root of an fstore. Choose another --store, "

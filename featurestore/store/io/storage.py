@@ -12,8 +12,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Data = bytes | memoryview
 
-TEMPORARY = ".tmp"
-
 
 class Entry(NamedTuple):
     path: str
@@ -29,15 +27,15 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, path: str) -> bytes | None:
-        """The whole file, or None if it is absent."""
+        """The whole file, or None if it is missing."""
 
     @abstractmethod
     def read_into(self, path: str, buffer: memoryview) -> bool:
-        """Fill the buffer. False if the file is absent or has another size."""
+        """Fill the buffer. False if the file is missing or has another size."""
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO | None:
-        """A seekable file on this machine, or None if it is absent."""
+        """A seekable file on this machine, or None if it is missing."""
 
     @abstractmethod
     def write(self, path: str, data: Data | BinaryIO) -> None:
@@ -75,7 +73,8 @@ class Storage(ABC):
         threads = threads or self.threads
         pending: collections.deque[Future[Result]] = collections.deque()
         # The threads end with the call, since a lasting pool would hang in a forked process.
-        executor, abandoned = ThreadPoolExecutor(threads), False
+        executor = ThreadPoolExecutor(threads)
+        abandoned = False
         try:
             for item in items:
                 pending.append(executor.submit(work, item))

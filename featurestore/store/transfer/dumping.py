@@ -1,9 +1,7 @@
 """Writing a feature to a file that other tools read, a block at a time."""
 
-import secrets
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -11,13 +9,24 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from featurestore.errors import InputError, StorageError
+from featurestore.errors import InputError
 from featurestore.store.features.selection import Selection
 from featurestore.store.io.blocks import BLOCK_BYTES, with_progress
+from featurestore.util.files import output_file
 
 
 @dataclass(frozen=True)
 class Dumped:
+    """The result of `Store.dump`.
+
+    Attributes:
+        out: The file of vectors.
+        ids: The file of ids, if they have one of their own.
+        rows: How many vectors were written.
+        width: The length of each.
+        versions: The paths of the versions that were read.
+    """
+
     out: Path
     ids: Path | None
     rows: int
@@ -34,25 +43,12 @@ def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
         raise InputError("--ids and --out name the same file. Give each its own.")
     with ExitStack() as files:
         if ids:
-            _write_ids(selection, files.enter_context(replacing(ids)), as_npy=ids.suffix.lower() == ".npy")
-        writers[suffix](selection, files.enter_context(replacing(out)))
+            _write_ids(selection, files.enter_context(output_file(ids)), as_npy=ids.suffix.lower() == ".npy")
+        writers[suffix](selection, files.enter_context(output_file(out)))
     return Dumped(out, ids, len(selection), selection.width, [version.path for version in selection.versions])
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes its name only once it is whole."""
-    staged = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with staged.open("xb") as file:
-                yield file
-            staged.replace(path)
-        finally:
-            staged.unlink(missing_ok=True)
-    except OSError as error:
-        raise StorageError(f"Can't write {path}: {error.strerror}. Choose another --out.") from error
+replacing = output_file
 
 
 def _write_ids(selection: Selection, file: IO[bytes], as_npy: bool) -> None:
@@ -101,7 +97,8 @@ def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
     with pq.ParquetWriter(file, schema, use_dictionary=["labels", "splits"], compression="none") as writer:
         end = 0
         for block in with_progress("Writing", selection.blocks(), len(selection)):
-            rows = slice(end, end := end + len(block))
+            rows = slice(end, end + len(block))
+            end = rows.stop
             vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), selection.width)
             writer.write_table(
                 pa.table([*(column[rows].tolist() for column in columns.values()), vectors], schema=schema)

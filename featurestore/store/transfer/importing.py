@@ -41,7 +41,7 @@ def import_vectors(
     path = file.path
     if (ids is not None) + table_order + (file.ids is not None) != 1:
         if file.ids is not None:
-            raise InputError(f"{path} has its own ids. Leave out --ids and --table-order.")
+            raise InputError(f"{path} has its own ids. Omit --ids and --table-order.")
         raise InputError(f"{path} has no ids. Give either --ids FILE, or --table-order if it follows the table's rows.")
     if ids is not None:
         file.ids = read_ids(ids)
@@ -106,7 +106,7 @@ def _merges(
 
 
 def _can_be_matched(version: Version) -> bool:
-    """Whether the version's manifest, ids and digests are sound."""
+    """Whether the version's manifest, ids and digests are intact."""
     with suppress(DamagedError):
         version.checked().ids()
         version.digests()
@@ -164,7 +164,7 @@ def _by_id(file: VectorFile, dataset: Dataset, splits: Sequence[str], skip_unkno
     if len(unknown):
         problem = f"{dataset.name} has no row for {examples(unknown)} in {file.path}."
         if not skip_unknown:
-            raise InputError(f"{problem} Correct the ids, or leave those vectors out with --skip-unknown.")
+            raise InputError(f"{problem} Correct the ids, or skip those vectors with --skip-unknown.")
         warn(problem)
     return sources
 
@@ -175,7 +175,8 @@ def _match_split(file: VectorFile, ids: np.ndarray, dataset: Dataset, split: str
         spellings = {typed for typed in set(file.splits) if split_name(typed) == split}
         offered = np.flatnonzero([typed in spellings for typed in file.splits])
     rows = positions_of(ids[offered], dataset.rows(split).ids)
-    offered, rows = offered[rows >= 0], rows[rows >= 0]
+    offered = offered[rows >= 0]
+    rows = rows[rows >= 0]
     if len(repeated := np.flatnonzero(np.bincount(rows) > 1)):
         raise InputError(
             f"{file.path} has several vectors for {examples(dataset.rows(split).ids[repeated])}. "
@@ -195,7 +196,7 @@ def _check_finite(file: VectorFile, sources: dict[str, np.ndarray]) -> None:
         if len(bad := np.flatnonzero(used[span] & ~np.isfinite(vectors).all(1))):
             row = span.start + bad[0]
             which = f"Row {row + 1:,}" if file.ids is None else f"The vector of {examples(file.ids[row : row + 1])}"
-            raise InputError(f"{which} in {file.path} holds NaN or infinity. Correct it or leave it out.")
+            raise InputError(f"{which} in {file.path} holds NaN or infinity. Correct it or remove it.")
 
 
 def _write(

@@ -18,7 +18,10 @@ from featurestore.util.joins import examples, positions_of
 
 
 class Merge:
-    """`sources` has, for each row of the split, its row in the file or -1. `earlier` is the feature as it stands."""
+    """Combines a file's vectors with the stored ones of a split.
+
+    `sources` has, for each row of the split, its row in the file or -1. `earlier` is the feature as it stands.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class Merge:
         same = self._same_vectors(np.flatnonzero(compared))
         self._changed = int((compared & ~same).sum())
         self._continued = bool((same | self.kept).any())
-        self._absent = self._absent_positions()
+        self._outside = self._outside_positions()
 
     @cached_property
     def supersedes(self) -> bool:
@@ -61,7 +64,7 @@ class Merge:
         for other in merges:
             for owner, version in enumerate(other.matches.versions):
                 if version == self._own:
-                    self._absent = np.setdiff1d(self._absent, other.matches.positions[other.matches.owners == owner])
+                    self._outside = np.setdiff1d(self._outside, other.matches.positions[other.matches.owners == owner])
 
     def check(self) -> None:
         """Refuse to put vectors of two widths side by side."""
@@ -76,8 +79,8 @@ class Merge:
     def report(self) -> None:
         """Warn of the rows that get no vector or keep a doubtful one."""
         where = f"In {self._key.split}, {self._file.path}"
-        if len(lacking := self._ids[~self.named & ~self.kept]):
-            warn(f"{where} has no vector for {examples(lacking)}.")
+        if len(missing := self._ids[~self.named & ~self.kept]):
+            warn(f"{where} has no vector for {examples(missing)}.")
         if len(edited := self._ids[self.kept & self.matches.edited]):
             warn(f"{where} has no vector for the edited {examples(edited)}, so {self._key.feature} stays stale.")
         if self._changed and self.kept.any():
@@ -85,25 +88,25 @@ class Merge:
                 f"{where} replaces {self._changed:,} vectors, and {self.kept.sum():,} earlier ones stay. "
                 "If the two come from different models, import it again with --replace."
             )
-        if self.supersedes and len(self._absent):
-            warn(f"{where} replaces the earlier import, so {len(self._absent):,} rows outside the table lose theirs.")
+        if self.supersedes and len(self._outside):
+            warn(f"{where} replaces the earlier import, so {len(self._outside):,} rows outside the table lose theirs.")
 
     def rows(self) -> NewRows:
         """The split's rows in table order, and then the stored ones that the table lacks for now."""
         held = self.named | self.kept
         ids = self._ids[held]
         digests = self._digests()[held]
-        absent = self._kept_absent
-        if self._own and len(absent):
-            ids = np.concatenate([ids, self._own.ids()[absent]])
-            digests = np.concatenate([digests, imported.recorded_contents(self._own)[1][absent]])
+        outside = self._kept_outside
+        if self._own and len(outside):
+            ids = np.concatenate([ids, self._own.ids()[outside]])
+            digests = np.concatenate([digests, imported.recorded_contents(self._own)[1][outside]])
         skipped = dict.fromkeys(self._ids[~held].tolist(), "not in the imported file")
         return NewRows(ids, digests, {imported.VIEW: (self._file.width, self._vectors(held))}, skipped)
 
     def provenance(self, started: str) -> Document:
         """How the version stands to the earlier ones."""
         own = self._own
-        extends = not self._changed and (self._continued or len(self._kept_absent) > 0)
+        extends = not self._changed and (self._continued or len(self._kept_outside) > 0)
         replaced = imported.last_replaced(own) if own else ""
         if self._changed or (own and self.supersedes and not extends):
             replaced = started
@@ -114,8 +117,8 @@ class Merge:
         }
 
     @property
-    def _kept_absent(self) -> np.ndarray:
-        return self._absent[:0] if self.supersedes else self._absent
+    def _kept_outside(self) -> np.ndarray:
+        return self._outside[:0] if self.supersedes else self._outside
 
     @property
     def _moved_rows(self) -> bool:
@@ -123,9 +126,9 @@ class Merge:
         owners = np.unique(self.matches.owners[self.matches.found])
         if any(self.matches.versions[owner] != self._own for owner in owners):
             return True
-        return self._own is not None and self._own.rows != self.matches.found.sum() + len(self._absent)
+        return self._own is not None and self._own.rows != self.matches.found.sum() + len(self._outside)
 
-    def _absent_positions(self) -> np.ndarray:
+    def _outside_positions(self) -> np.ndarray:
         if self._own is None:
             return np.empty(0, np.int64)
         return np.flatnonzero(positions_of(self._own.ids(), self._ids) < 0)
@@ -156,8 +159,8 @@ class Merge:
         try:
             yield from self.matches.vectors(np.flatnonzero(self.kept), places[self.kept])
             if self._own:
-                absent = self._kept_absent
-                yield from imported.stored_vectors(self._own, absent, held.sum() + np.arange(len(absent)))
+                outside = self._kept_outside
+                yield from imported.stored_vectors(self._own, outside, held.sum() + np.arange(len(outside)))
         except DamagedError as error:
             raise cannot_keep(self._key.feature) from error
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 from xxhash import xxh3_64_intdigest
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, reason_of
 from featurestore.store.io.blocks import BLOCK_BYTES, block_rows
 from featurestore.util.strings import as_objects
 
@@ -29,6 +29,8 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 @dataclass
 class VectorFile:
+    """Vectors to import. `read` starts a new pass over them."""
+
     path: Path
     rows: int
     width: int
@@ -43,7 +45,9 @@ class VectorFile:
             for block in self.read():
                 with np.errstate(over="ignore"):
                     vectors = block.astype(np.float32, copy=False)
-                yield slice(end, end := end + len(block)), vectors
+                rows = slice(end, end + len(block))
+                end = rows.stop
+                yield rows, vectors
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -56,7 +60,7 @@ def vector_hashes(vectors: np.ndarray) -> np.ndarray:
 
 
 def open_vectors(source: Any) -> VectorFile:
-    """From a path, or from an array in memory."""
+    """Open the vectors at a path, or in an array."""
     file = _from_path(Path(source)) if isinstance(source, str | os.PathLike) else _from_array(source)
     if not file.rows or not 0 < file.width <= LARGEST_WIDTH:
         raise InputError(
@@ -86,8 +90,7 @@ def readable(path: Path) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"Can't read {path}: {reason}. Save the file again.") from error
+        raise InputError(f"Can't read {path}: {reason_of(error)}. Save the file again.") from error
 
 
 def _from_path(path: Path) -> VectorFile:
@@ -105,7 +108,8 @@ def _from_array(source: Any) -> VectorFile:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"These vectors are no array. Give a NumPy array of shape (rows, width).\n{error}") from error
     _check_matrix(name, array.shape, array.dtype)
-    (rows, width), size = array.shape, block_rows(array.shape[1])
+    (rows, width) = array.shape
+    size = block_rows(array.shape[1])
     return VectorFile(name, rows, width, lambda: (array[top : top + size] for top in range(0, rows, size)))
 
 
@@ -157,7 +161,8 @@ def _matrix(path: Path, open_file: Opener) -> VectorFile:
     with open_file() as file:
         shape, by_columns, dtype = _header(file)
     _check_matrix(path, shape, dtype)
-    (rows, width), size = shape, block_rows(shape[1])
+    (rows, width) = shape
+    size = block_rows(shape[1])
 
     def read_by_rows() -> Iterator[np.ndarray]:
         with open_file() as file:
@@ -193,7 +198,8 @@ def _from_parquet(path: Path) -> VectorFile:
         with open_file() as file:
             for batch in file.iter_batches(size, columns=["vectors"]):
                 try:
-                    numbers, lengths = pc.list_flatten(batch[0]), pc.list_value_length(batch[0])
+                    numbers = pc.list_flatten(batch[0])
+                    lengths = pc.list_value_length(batch[0])
                     if batch[0].null_count or len(pc.unique(lengths)) > 1:
                         raise ValueError("its vectors differ in length")
                     yield numbers.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False).reshape(len(batch), -1)
@@ -215,7 +221,8 @@ def _from_parquet(path: Path) -> VectorFile:
         return as_objects(map(str, values))
 
     with open_file() as file:
-        if "vectors" not in (columns := file.schema_arrow.names):
+        columns = file.schema_arrow.names
+        if "vectors" not in columns:
             raise InputError(f"{path} has the columns {', '.join(columns[:9])}. Name them 'ids' and 'vectors'.")
         width = next((block.shape[1] for block in matrices(1)), 0)
         return VectorFile(path, file.metadata.num_rows, width, read, names("ids"), names("splits"))

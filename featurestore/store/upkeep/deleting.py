@@ -9,18 +9,18 @@ from featurestore.store.catalog.pins import pinned_paths
 from featurestore.store.catalog.runs import Runs
 from featurestore.store.catalog.tags import TAGS, read_tag, tag_names
 from featurestore.store.io.documents import Document
-from featurestore.store.io.publishing import Claim
+from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.storage import Entry, Storage
 
 
 @dataclass(frozen=True)
 class Item:
-    """Something to free. It has a claim if it is a version, whole or not."""
+    """Something to free. It has a reservation if it is a version, whole or not."""
 
     path: str
     kind: str
     files: list[Entry] = field(repr=False)
-    claim: Claim | None = field(default=None, repr=False)
+    reservation: Reservation | None = field(default=None, repr=False)
 
     @property
     def bytes(self) -> int:
@@ -32,7 +32,14 @@ class Item:
 
 @dataclass(frozen=True)
 class Cleanup:
-    """What was freed, or would be if `done` is false. `kept` says what was spared, and why."""
+    """The result of `Store.rm` or `Store.gc`.
+
+    Attributes:
+        items: What was freed, or would be. Each has a `path`, a `kind` and `bytes`.
+        bytes: Their total size.
+        kept: What was spared, and why.
+        done: False after a dry run, or if `confirm` declined.
+    """
 
     items: list[Item]
     kept: list[str] = field(default_factory=list)
@@ -58,8 +65,9 @@ class Pins:
 
     @classmethod
     def read(cls, storage: Storage, without: Collection[str] = ()) -> "Pins":
-        """`without` has the ids of runs, and the tags as DATASET@NAME, that don't count."""
-        runs, tags = Runs(storage), [(d, name) for d in storage.folders(TAGS) for name in tag_names(storage, d)]
+        """Read all tags and runs, except those in `without`: runs by id, and tags as DATASET@NAME."""
+        runs = Runs(storage)
+        tags = [(d, name) for d in storage.folders(TAGS) for name in tag_names(storage, d)]
         loaders: dict[str, Callable[[str], Document]] = dict.fromkeys(runs.ids(), runs.load)
         loaders |= {f"{d}@{name}": lambda pin: asdict(read_tag(storage, *pin.split("@"))) for d, name in tags}
 
@@ -81,8 +89,12 @@ class Pins:
         return cls(dict(pins.tags), dict(pins.runs))
 
 
-def version_items(storage: Storage, claims: Iterable[Claim], kind: str) -> list[Item]:
-    return list(storage.map_small(lambda claim: Item(claim.path, kind, storage.walk(claim.path), claim), claims))
+def version_items(storage: Storage, reservations: Iterable[Reservation], kind: str) -> list[Item]:
+    return list(
+        storage.map_small(
+            lambda reservation: Item(reservation.path, kind, storage.walk(reservation.path), reservation), reservations
+        )
+    )
 
 
 def carry_out(
@@ -96,34 +108,39 @@ def carry_out(
         agreed = {item.path for item in cleanup.items}
         cleanup = replace(cleanup, items=[item for item in plan().items if item.path in agreed])
 
-    loose = [item for item in cleanup.items if not item.claim]
+    loose = [item for item in cleanup.items if not item.reservation]
     storage.delete(file.path for item in loose for file in item.files)
-    claims = [item.claim for item in cleanup.items if item.claim]
+    reservations = [item.reservation for item in cleanup.items if item.reservation]
     freed: set[str] = set()
     # Fencing an unfinished version makes a file, for which a full disk has room only once the others are freed.
-    for batch in ([claim for claim in claims if not claim.is_open], [claim for claim in claims if claim.is_open]):
+    for batch in (
+        [reservation for reservation in reservations if not reservation.is_open],
+        [reservation for reservation in reservations if reservation.is_open],
+    ):
         withdrawn = _withdraw(storage, batch, runs_count)
         storage.each(_erase, withdrawn)
-        freed.update(claim.path for claim in withdrawn)
-    return replace(cleanup, items=[item for item in cleanup.items if not item.claim or item.path in freed], done=True)
+        freed.update(reservation.path for reservation in withdrawn)
+    return replace(
+        cleanup, items=[item for item in cleanup.items if not item.reservation or item.path in freed], done=True
+    )
 
 
-def _withdraw(storage: Storage, claims: list[Claim], runs_count: bool) -> list[Claim]:
-    """Mark the claims as removed, except those that were published or pinned since the plan was made."""
-    claims = [claim for claim in claims if not claim.is_open or claim.fence()]
-    fresh = [claim for claim in claims if "removed" not in claim.marks]
-    spared = {claim.path for claim in fresh}
+def _withdraw(storage: Storage, reservations: list[Reservation], runs_count: bool) -> list[Reservation]:
+    """Mark the reservations as removed, except those that were published or pinned since the plan was made."""
+    reservations = [reservation for reservation in reservations if not reservation.is_open or reservation.fence()]
+    fresh = [reservation for reservation in reservations if "removed" not in reservation.marks]
+    spared = {reservation.path for reservation in fresh}
     try:
-        storage.each(Claim.mark_removed, fresh)
+        storage.each(Reservation.mark_removed, fresh)
         pins = Pins.read(storage) if fresh else Pins({}, {})
         spared &= {*pins.tags, *(path for path in pins.runs if runs_count or path.startswith("_fstore/"))}
     finally:
-        storage.each(Claim.unmark_removed, [claim for claim in fresh if claim.path in spared])
-    return [claim for claim in claims if claim.path not in spared]
+        storage.each(Reservation.unmark_removed, [reservation for reservation in fresh if reservation.path in spared])
+    return [reservation for reservation in reservations if reservation.path not in spared]
 
 
-def _erase(claim: Claim) -> None:
-    # The empty manifest of a claim that was never published stays, as the fence against its writer.
-    fence = None if "published" in claim.marks else claim.manifest_path
-    files = [entry.path for entry in claim.storage.walk(claim.path) if entry.size or entry.path != fence]
-    claim.storage.delete([*files, claim.mark_path("damaged")])
+def _erase(reservation: Reservation) -> None:
+    # The empty manifest of a reservation that was never published stays, as the fence against its writer.
+    fence = None if "published" in reservation.marks else reservation.manifest_path
+    files = [entry.path for entry in reservation.storage.walk(reservation.path) if entry.size or entry.path != fence]
+    reservation.storage.delete([*files, reservation.mark_path("damaged")])

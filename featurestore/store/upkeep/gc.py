@@ -6,26 +6,31 @@ from itertools import groupby
 
 from featurestore.errors import InputError
 from featurestore.store.catalog.runs import DRAFTS, RECORD, RUNS
-from featurestore.store.catalog.tables import TABLES, Tables, table_path
 from featurestore.store.features.current import list_features
 from featurestore.store.features.parts import ALIVE, INDEX, PARTS
 from featurestore.store.features.reuse import ReusableVectors
 from featurestore.store.features.versions import Version, list_versions, version_reservations
 from featurestore.store.io.heartbeat import expired
-from featurestore.store.io.publishing import Claim, list_claims
-from featurestore.store.io.storage import TEMPORARY, Entry, Storage
+from featurestore.store.io.publishing import Reservation, list_reservations
+from featurestore.store.io.storage import Entry, Storage
+from featurestore.store.tables.versions import TABLES, Tables, table_path
 from featurestore.store.upkeep.deleting import Cleanup, Item, Pins, version_items
+from featurestore.util.files import TEMPORARY
 
 
 def plan_gc(storage: Storage, tables: Tables, dataset: str | None, keep_last: int | None, parts: bool) -> Cleanup:
+    """List what `gc` would free and what it would keep. Nothing is deleted."""
     if keep_last is not None and keep_last < 1:
         raise InputError("--keep-last takes 1 or more. To delete a whole feature, use `fstore rm`.")
-    pins, files = Pins.read(storage), storage.walk("_fstore")
-    claims = version_reservations(storage, removed=True) + list_claims(storage, TABLES, removed=True)
+    pins = Pins.read(storage)
+    files = storage.walk("_fstore")
+    reservations = version_reservations(storage, removed=True) + list_reservations(storage, TABLES, removed=True)
     busy = {_folder(entry) for entry in files if entry.path.endswith(ALIVE) and not expired(entry.modified)}
-    writing = busy or any(claim.is_open and not _is_idle(claim) for claim in claims)
-    strays, keep = list(_strays(files)), keep_last or 1
-    items, kept = _unfinished(storage, claims) + strays, []
+    writing = busy or any(reservation.is_open and not _is_idle(reservation) for reservation in reservations)
+    strays = list(_strays(files))
+    keep = keep_last or 1
+    items = _unfinished(storage, reservations) + strays
+    kept = []
 
     for name in [dataset] if dataset else tables.names():
         versions = list_versions(storage, name)
@@ -34,11 +39,15 @@ def plan_gc(storage: Storage, tables: Tables, dataset: str | None, keep_last: in
         reasons = {version: _why_kept(version, pins, busy, runs_count=keep_last is None) for version in old}
         kept += [f"{version.path}: {reason}" for version, reason in reasons.items() if reason]
         freed = [version for version in old if not reasons[version]]
-        items += version_items(storage, [version.claim.as_published() for version in freed], "old version")
+        items += version_items(storage, [version.reservation.as_published() for version in freed], "old version")
         if not writing:  # a writer may be embedding an older table
             needed = {table_path(name, version.dataset_version) for version in set(versions).difference(freed)}
             needed.update(pins.tags, pins.runs)
-            unused = [claim.as_published() for claim in tables.claims(name)[keep:] if claim.path not in needed]
+            unused = [
+                reservation.as_published()
+                for reservation in tables.reservations(name)[keep:]
+                if reservation.path not in needed
+            ]
             items += version_items(storage, unused, "old table")
 
     taken = {item.path for item in strays}
@@ -51,8 +60,8 @@ def plan_gc(storage: Storage, tables: Tables, dataset: str | None, keep_last: in
 
 
 def _superseded(versions: list[Version], keep: int) -> Iterator[Version]:
-    """Those older than each key's last `keep` sound versions."""
-    for _, line in groupby(versions, lambda version: version.claim.line):
+    """The versions older than each key's last `keep` intact versions."""
+    for _, line in groupby(versions, lambda version: version.reservation.line):
         newer = 0
         for version in line:
             if newer >= keep:
@@ -68,14 +77,18 @@ def _why_kept(version: Version, pins: Pins, busy: set[str], runs_count: bool) ->
     return "a running writer may reuse it" if f"{PARTS}/{version.fingerprint}" in busy else None
 
 
-def _is_idle(claim: Claim) -> bool:
-    return expired(max(claim.marks.values()))
+def _is_idle(reservation: Reservation) -> bool:
+    return expired(max(reservation.marks.values()))
 
 
-def _unfinished(storage: Storage, claims: list[Claim]) -> list[Item]:
-    idle = [claim for claim in claims if _is_idle(claim)]
-    abandoned = [claim for claim in idle if claim.is_open and not storage.read(claim.manifest_path)]
-    remains = version_items(storage, [claim for claim in idle if "removed" in claim.marks], "remains of a version")
+def _unfinished(storage: Storage, reservations: list[Reservation]) -> list[Item]:
+    idle = [reservation for reservation in reservations if _is_idle(reservation)]
+    abandoned = [
+        reservation for reservation in idle if reservation.is_open and not storage.read(reservation.manifest_path)
+    ]
+    remains = version_items(
+        storage, [reservation for reservation in idle if "removed" in reservation.marks], "remains of a version"
+    )
     return version_items(storage, abandoned, "unfinished version") + [item for item in remains if item.bytes]
 
 

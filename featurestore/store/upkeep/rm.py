@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from featurestore.errors import InputError, NotFoundError, suggest
 from featurestore.store.catalog.runs import RECORD, Runs, run_folder
 from featurestore.store.catalog.settings import settings_path
-from featurestore.store.catalog.tables import TABLES, Tables
 from featurestore.store.catalog.tags import TAGS, tag_names, tag_path
 from featurestore.store.features.versions import list_versions, version_reservations
-from featurestore.store.io.publishing import Claim
+from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.root import METADATA, parent_groups
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import parse_feature, version_number
+from featurestore.store.tables.versions import TABLES, Tables
 from featurestore.store.upkeep.deleting import Cleanup, Item, Pins, version_items
 from featurestore.util.names import in_split_order, split_name
 
@@ -20,26 +20,30 @@ class Removal:
     """Gathers what some targets name."""
 
     def __init__(self, storage: Storage, tables: Tables, dataset: str | None, split: str | None) -> None:
-        self._storage, self._tables, self._dataset, self._split = storage, tables, dataset, split and split_name(split)
-        self._claims: dict[str, Claim] = {}
+        self._storage = storage
+        self._tables = tables
+        self._dataset = dataset
+        self._split = split and split_name(split)
+        self._reservations: dict[str, Reservation] = {}
         self._pins: dict[str, Item] = {}
 
     def plan(self, targets: Sequence[str], with_runs: bool) -> Cleanup:
         for target in targets:
             self._add(target)
         pins = Pins.read(self._storage, without=self._pins)
-        for path in self._claims:
+        for path in self._reservations:
             if tags := pins.tags.get(path):
                 tag = "@" + tags[0].partition("@")[2]
                 raise InputError(f"The tag {tag} needs {path}. To delete both, name {tag} as well.")
-            if (runs := pins.runs.get(path, [])) and not with_runs:
-                more = f" and {len(runs) - 1} more" * (len(runs) > 1)
+            runs = pins.runs.get(path, [])
+            if runs and not with_runs:
+                more = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
                 raise InputError(f"The run {runs[-1]}{more} read {path}. To delete those runs as well, add --runs.")
             for run in runs:
                 self._add_run(run)
-        claims = [claim.as_published() for claim in self._claims.values()]
-        versions = version_items(self._storage, [c for c in claims if not c.path.startswith(TABLES)], "version")
-        tables = version_items(self._storage, [c for c in claims if c.path.startswith(TABLES)], "table")
+        reservations = [reservation.as_published() for reservation in self._reservations.values()]
+        versions = version_items(self._storage, [c for c in reservations if not c.path.startswith(TABLES)], "version")
+        tables = version_items(self._storage, [c for c in reservations if c.path.startswith(TABLES)], "table")
         return Cleanup([*self._pins.values(), *versions, *tables])
 
     def _add(self, target: str) -> None:
@@ -47,7 +51,8 @@ class Removal:
             return self._add_tag(target[1:])
         if ":" in target:
             return self._add_feature(target)
-        runs, datasets = Runs(self._storage).ids(), self._tables.names()
+        runs = Runs(self._storage).ids()
+        datasets = self._tables.names()
         if target in runs:
             return self._add_run(target)
         # With --dataset, a bare name is first of all a model of that dataset.
@@ -66,7 +71,10 @@ class Removal:
 
     def _models(self, dataset: str) -> list[str]:
         return sorted(
-            {claim.line.split("/")[1] for claim in version_reservations(self._storage, self._tables.pick(dataset))}
+            {
+                reservation.line.split("/")[1]
+                for reservation in version_reservations(self._storage, self._tables.pick(dataset))
+            }
         )
 
     def _add_tag(self, name: str) -> None:
@@ -99,13 +107,13 @@ class Removal:
         if number is not None and len(chosen) > 1:
             splits = ", ".join(in_split_order(version.key.split for version in chosen))
             raise InputError(f"@v{number} is a version of one split. Name it with --split ({splits}).")
-        self._claims.update((version.path, version.claim) for version in chosen)
+        self._reservations.update((version.path, version.reservation) for version in chosen)
 
     def _add_dataset(self, name: str) -> None:
         if self._split:
             raise InputError("A dataset is deleted whole. To drop a split, add the dataset again without it.")
-        self._claims.update((version.path, version.claim) for version in list_versions(self._storage, name))
-        self._claims.update((claim.path, claim) for claim in self._tables.claims(name))
+        self._reservations.update((version.path, version.reservation) for version in list_versions(self._storage, name))
+        self._reservations.update((reservation.path, reservation) for reservation in self._tables.reservations(name))
 
 
 def tidy(storage: Storage, cleanup: Cleanup) -> None:
@@ -114,4 +122,6 @@ def tidy(storage: Storage, cleanup: Cleanup) -> None:
     for group in {group for path in paths for group in parent_groups(path)}:
         folder = group.removesuffix(f"/{METADATA}")
         if not version_reservations(storage, folder):
-            storage.delete([group, *([settings_path(*folder.split("/"))] if folder.count("/") == 1 else [])])
+            storage.delete([group])
+            if folder.count("/") == 1:  # DATASET/MODEL
+                storage.delete([settings_path(*folder.split("/"))])

@@ -1,4 +1,4 @@
-"""Checking every digest in a store, and recording damage for the next run to mend."""
+"""Checking every digest in a store, and recording damage for the next run to repair."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -7,21 +7,28 @@ from functools import partial
 
 from featurestore.errors import DamagedError, FstoreError, StorageError, warn
 from featurestore.store.catalog.runs import Runs, run_folder
-from featurestore.store.catalog.table_files import name_of
-from featurestore.store.catalog.tables import Tables
 from featurestore.store.catalog.tags import read_tag, tag_names, tag_path
-from featurestore.store.features.current import list_features, mend_command
+from featurestore.store.features.current import list_features, repair_command
 from featurestore.store.features.parts import INDEX, PARTS, Part
 from featurestore.store.features.versions import Version, list_versions
 from featurestore.store.io.documents import DamagedFileError, Document
 from featurestore.store.io.publishing import RemovedError
 from featurestore.store.io.storage import Storage
+from featurestore.store.tables.files import name_of
+from featurestore.store.tables.versions import Tables
 from featurestore.store.upkeep.deleting import Pins
 
 
 @dataclass(frozen=True)
 class Damage:
-    """`needed` is false when nothing reads the damaged thing any longer."""
+    """A damaged version, tag, run or part.
+
+    Attributes:
+        path: Where it is in the store.
+        files: Its damaged files.
+        advice: How to repair it.
+        needed: False if nothing reads it any longer.
+    """
 
     path: str
     files: list[str]
@@ -31,6 +38,14 @@ class Damage:
 
 @dataclass
 class Verification:
+    """The result of `Store.verify`.
+
+    Attributes:
+        ok: Whether all that is in use is intact.
+        checked: How many versions, tables, tags, runs and parts were checked.
+        damaged: What was found.
+    """
+
     checked: dict[str, int] = field(default_factory=dict)
     damaged: list[Damage] = field(default_factory=list)
 
@@ -43,11 +58,15 @@ class Verification:
 
 
 class Verifier:
+    """Checks a store's files against their digests."""
+
     def __init__(self, storage: Storage, tables: Tables) -> None:
-        self._storage, self._tables, self._result = storage, tables, Verification()
+        self._storage = storage
+        self._tables = tables
+        self._result = Verification()
 
     def verify(self, dataset: str | None, folders: list[str]) -> Verification:
-        """Everything, or one dataset, or only the versions below some folders."""
+        """Check everything, or one dataset, or only the versions below some folders."""
         names = [dataset] if dataset else self._tables.names()
         versions = [v for folder in folders or [dataset or ""] for v in list_versions(self._storage, folder)]
         self._check_versions(versions)
@@ -75,22 +94,23 @@ class Verifier:
             self._result.damaged.append(Damage(version.path, files, *self._advice(version)))
 
     def _advice(self, version: Version) -> tuple[str, bool]:
-        key, mend = version.key, f"Run `{mend_command(version, version.key.split)}`."
+        key = version.key
+        repair = f"Run `{repair_command(version, version.key.split)}`."
         try:
-            features = list_features(self._storage, self._tables.get(key.dataset), version.claim.line)
+            features = list_features(self._storage, self._tables.get(key.dataset), version.reservation.line)
             if any(version.path == current.path for feature in features for current in feature.splits.values()):
-                return mend, True
+                return repair, True
             if tags := Pins.read(self._storage).tags.get(version.path):
                 return f"The tag @{tags[0].partition('@')[2]} needs it. Restore these files from a copy.", True
         except FstoreError:
-            return mend, True
+            return repair, True
         return "Another version has taken its place. `fstore gc --keep-last 1` frees it.", False
 
     def _check_dataset(self, name: str) -> None:
-        for age, claim in enumerate(self._tables.claims(name)):
-            advice = f"Run `fstore dataset add {name_of(claim)} FILE`." if age == 0 else "Restore it from a copy."
-            needed = age == 0 or self._is_tagged(claim.path)
-            self._check("tables", claim.path, partial(self._tables.check, claim), advice, needed)
+        for age, reservation in enumerate(self._tables.reservations(name)):
+            advice = f"Run `fstore dataset add {name_of(reservation)} FILE`." if age == 0 else "Restore it from a copy."
+            needed = age == 0 or self._is_tagged(reservation.path)
+            self._check("tables", reservation.path, partial(self._tables.check, reservation), advice, needed)
         for tag in tag_names(self._storage, name):
             advice = f"Restore it from a copy, or run `fstore rm @{tag}`."
             self._check("tags", tag_path(name, tag), partial(read_tag, self._storage, name, tag), advice)

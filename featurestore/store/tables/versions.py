@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import DamagedError, InputError, NotFoundError, StaleError, suggest, warn
-from featurestore.store.catalog.table_files import (
+from featurestore.store.io.documents import Document
+from featurestore.store.io.publishing import (
+    ATTEMPTS,
+    FencedError,
+    Reservation,
+    again_if_removed,
+    list_reservations,
+    publish,
+)
+from featurestore.store.io.storage import Storage
+from featurestore.store.tables.files import (
     check_files,
     name_of,
     open_dataset,
@@ -17,9 +27,6 @@ from featurestore.store.catalog.table_files import (
     recall,
     write_files,
 )
-from featurestore.store.io.documents import Document
-from featurestore.store.io.publishing import ATTEMPTS, Claim, FencedError, again_if_removed, list_claims, publish
-from featurestore.store.io.storage import Storage
 from featurestore.util.names import check_name
 
 if TYPE_CHECKING:
@@ -31,23 +38,37 @@ TABLES = "_fstore/tables"
 
 @dataclass(frozen=True)
 class DatasetAdded:
+    """The result of `Store.add_dataset`.
+
+    Attributes:
+        dataset: The dataset's newest version.
+        change: How many rows were `added`, `changed` and `removed` since the version before.
+        new_version: False if the table equals the one that the store had.
+    """
+
     dataset: Dataset
     change: "Change"
     new_version: bool
 
 
 class Tables:
+    """Lists, opens and publishes the versions of a store's datasets."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._last: tuple[Document, Dataset] | None = None  # kept for the rows that it has loaded
 
-    def claims(self, name: str | None = None) -> list[Claim]:
+    def reservations(self, name: str | None = None) -> list[Reservation]:
         """The published versions, newest first within each dataset."""
-        claims = list_claims(self._storage, _line(name) if name else TABLES)
-        return [claim for claim in claims if "published" in claim.marks or self._storage.read(claim.manifest_path)]
+        reservations = list_reservations(self._storage, _line(name) if name else TABLES)
+        return [
+            reservation
+            for reservation in reservations
+            if "published" in reservation.marks or self._storage.read(reservation.manifest_path)
+        ]
 
     def names(self) -> list[str]:
-        return sorted({name_of(claim) for claim in self.claims()})
+        return sorted({name_of(reservation) for reservation in self.reservations()})
 
     def pick(self, name: str | None) -> str:
         """The dataset that a command means."""
@@ -65,37 +86,50 @@ class Tables:
 
     @again_if_removed
     def get(self, name: str, number: int | None = None) -> Dataset:
-        claims = self.claims(name)
-        for claim in claims:
-            if number in (None, claim.number):
-                return self.load(claim)
-        known = ", ".join(f"v{claim.number}" for claim in claims) or "none"
+        reservations = self.reservations(name)
+        for reservation in reservations:
+            if number in (None, reservation.number):
+                return self.load(reservation)
+        known = ", ".join(f"v{reservation.number}" for reservation in reservations) or "none"
         raise NotFoundError(f"The store has no v{number} of the dataset {name!r}. It has: {known}.")
 
-    def load(self, claim: Claim) -> Dataset:
-        manifest = read_manifest(claim)
-        if (last := self._last) is None or last[0] != manifest:
-            last = self._last = manifest, open_dataset(claim, manifest)
+    def load(self, reservation: Reservation) -> Dataset:
+        manifest = read_manifest(reservation)
+        last = self._last  # read once, since another thread may replace it
+        if last is None or last[0] != manifest:
+            last = (manifest, open_dataset(reservation, manifest))
+            self._last = last
         return last[1]
 
-    def check(self, claim: Claim) -> None:
-        check_files(claim)
+    def check(self, reservation: Reservation) -> None:
+        check_files(reservation)
 
-    def add(self, name: str, sources: Any, **options: Any) -> DatasetAdded:
+    def add(self, name: str, sources: Any, *, append: bool, **options: Any) -> DatasetAdded:
+        """Read a table with `read_dataset`'s options and publish it. It starts over if another writer comes first."""
         from featurestore.datasets import read_dataset
 
         def attempt() -> DatasetAdded:
-            claims = self.claims(name)
-            newest = claims[0].number if claims else 0
-            if options.get("append") and claims:
-                self.check(claims[0])
-            past = recall(claims)
-            dataset = read_dataset(name, sources, **vars(past), **options)
-            change, saved = _change(past.previous, dataset), self.save(dataset, after=newest)
+            reservations = self.reservations(name)
+            newest = reservations[0].number if reservations else 0
+            if append and reservations:
+                self.check(reservations[0])
+            past = recall(reservations)
+            dataset = read_dataset(
+                name,
+                sources,
+                previous=past.previous,
+                placements=past.placements,
+                damaged=past.damaged,
+                append=append,
+                **options,
+            )
+            change = _change(past.previous, dataset)
+            saved = self.save(dataset, after=newest)
             return DatasetAdded(saved, change, saved.version != newest)
 
         added: DatasetAdded = _retry(again_if_removed(attempt), StaleError)
-        if "train" not in (splits := added.dataset.splits):
+        splits = added.dataset.splits
+        if "train" not in splits:
             warn(f"{name} has no train split, only {', '.join(splits)}. Classifiers are fitted on train.")
         return added
 
@@ -103,25 +137,26 @@ class Tables:
         """Publish the next version, unless it equals the newest. With `after`, no other may have come since that."""
 
         def attempt() -> Dataset:
-            claims = self.claims(dataset.name)
-            if claims and self._holds(claims[0], dataset):
-                return self.load(claims[0])
-            if after is not None and claims and claims[0].number != after:
+            reservations = self.reservations(dataset.name)
+            if reservations and self._holds(reservations[0], dataset):
+                return self.load(reservations[0])
+            if after is not None and reservations and reservations[0].number != after:
                 raise StaleError(f"Another process has just changed the dataset {dataset.name!r}. Run this again.")
-            if (past := recall(claims)).lost:
-                warn(f"{past.lost} is damaged, so the splits of rows that have left the table are forgotten.")
+            past = recall(reservations)
+            if past.damaged:
+                warn(f"{past.damaged} is damaged, so the splits of rows that have left the table are forgotten.")
             write = partial(write_files, dataset=dataset, earlier=past.placements)
             return self.load(publish(self._storage, _line(dataset.name), write, after))
 
         return _retry(again_if_removed(attempt), FencedError)
 
-    def _holds(self, claim: Claim, dataset: Dataset) -> bool:
+    def _holds(self, reservation: Reservation, dataset: Dataset) -> bool:
         try:
-            if self.load(claim).digest != dataset.digest:
+            if self.load(reservation).digest != dataset.digest:
                 return False
-            self.check(claim)
+            self.check(reservation)
         except DamagedError:
-            warn(f"{claim.path} is damaged, so a new version takes its place.")
+            warn(f"{reservation.path} is damaged, so a new version takes its place.")
             return False
         return True
 

@@ -1,0 +1,1 @@
+"""Versions of datasets: publishing and opening their tables."""
