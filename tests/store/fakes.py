@@ -1,15 +1,24 @@
-"""A tiny embedder that drives a store as the engine does, and tables for it to embed."""
+"""A stand-in for a model, which lets `materialize` run without torch, and tables for it to embed."""
 
 import csv
 import hashlib
+import sys
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
-from featurestore.errors import DamagedError
-from featurestore.store import Key
+import featurestore
+from featurestore.engine import materialize
+from featurestore.engine.windows import Encoded
+from featurestore.models.recipe import Recipe
+from featurestore.models.settings import ModelSettings
+from featurestore.models.traits import Tower, Traits
 
 WIDTH = 8
+BATCH_ROWS = 16
 LABELS = ("yes", "no", "maybe")
 SPLITS = ("train", "test", "train", "val")
 
@@ -44,50 +53,61 @@ def add_rows(store, rows, folder, name="news", **options):
     return store.add_dataset(name, path, text=["claim"], **options)
 
 
+class FakeRecipe(Recipe):
+    """A recipe with the fingerprint and the fields that the stores in fixtures/ hold."""
+
+    @property
+    def fingerprint(self):
+        return f"recipe-{self.weights}"
+
+    def to_json(self):
+        return {"precision": self.precision, "weights": self.weights}
+
+
+class FakeSettings(ModelSettings):
+    def to_json(self):
+        return {"weights": self.recipe.weights}
+
+
+@dataclass
+class FakeEncoder:
+    """Stands in for `Encoder`. A text with "broken" in it is unreadable, and one with "long" in it is truncated."""
+
+    settings: ModelSettings
+    width: int
+    on_batch: object
+    computed: list = field(default_factory=list)
+    provenance: dict = field(default_factory=lambda: {"backend": "fake", "device": "cpu"})
+
+    def embed(self, windows, views, rows):
+        for window in windows:
+            for start in range(0, len(window.rows), BATCH_ROWS):
+                batch = {place: text for place, (text,) in enumerate(window.rows[start : start + BATCH_ROWS], start)}
+                yield self.encoded(window, batch, views)
+                self.computed += batch.values()
+                if self.on_batch:
+                    self.on_batch(list(batch.values()))
+
+    def encoded(self, window, batch, views):
+        unreadable = {place: "it is broken" for place, text in batch.items() if "broken" in text}
+        places = [place for place in batch if place not in unreadable]
+        texts = [batch[place] for place in places]
+        made = {view: vectors(texts, self.settings.recipe.weights, view, self.width) for view in views}
+        return Encoded(window, places, made, ["long" in text for text in texts], unreadable)
+
+
 def embed(
     store, model="fake", recipe="a", views=("mean",), width=WIDTH, splits=(), dataset=None, force=False, on_batch=None
 ):
-    """Materialize the input `claim`, and return the texts that were computed.
-
-    A text with "broken" in it is unreadable, and one with "long" in it is cut.
-    """
-    table = store.dataset(dataset)
-    reusable = store.reusable(f"recipe-{recipe}", fresh=force)
-    computed = []
-    for split in splits or table.splits:
-        key = Key(table.name, model, "claim", split)
-        contents = table.contents("claim", split)
-        latest = store.latest(key)
-        same = latest and (latest.fingerprint, latest.signature) == (reusable.fingerprint, contents.signature)
-        if same and not force and not latest.damaged and set(views) <= set(latest.views):
-            continue
-        for attempt in range(3):
-            computed += _compute(reusable, table, split, contents, recipe, views, width, on_batch)
-            facts = {"recipe": {"precision": "fp32", "weights": recipe}, "settings": {"weights": recipe}}
-            try:
-                reusable.publish(key, table, contents, views=views, default_view=views[0], provenance={}, **facts)
-                break
-            except DamagedError:
-                if attempt == 2:
-                    raise
-    reusable.release()
-    return computed
-
-
-def _compute(reusable, table, split, contents, recipe, views, width, on_batch):
-    missing = np.flatnonzero(reusable.missing(contents.digests, views))
-    todo = missing[np.unique(contents.digests[missing], return_index=True)[1]]  # in no useful order, as in the engine
-    computed = []
-    with reusable.writer() as writer:
-        for batch in np.split(todo, range(16, len(todo), 16)):
-            texts = np.array([cells[0] for cells in table.shown("claim", split, contents.positions[batch])], str)
-            broken = np.strings.find(texts, "broken") >= 0
-            for index in batch[broken]:
-                writer.skip(contents.digests[index : index + 1].tobytes(), "it is broken")
-            good = texts[~broken].tolist()
-            made = {view: vectors(good, recipe, view, width) for view in views}
-            writer.add(contents.digests[batch[~broken]], made, np.array(["long" in text for text in good], bool))
-            computed += texts.tolist()
-            if on_batch:
-                on_batch(texts.tolist())
-    return computed
+    """Materialize the input `claim`, and return the texts that were computed. Only the model is fake."""
+    traits = Traits({"text": Tower(width=width, depth=1)}, default_view=views[0])
+    settings = FakeSettings(model, "fake", "fake", FakeRecipe("fake", 1, recipe, "{text}", "fp32", 512), traits)
+    encoder = FakeEncoder(settings, width, on_batch)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(materialize, "model_settings", lambda *_, **__: settings)
+        # The whole module, since importing the real one would load torch.
+        patch.setitem(sys.modules, "featurestore.engine.encoder", SimpleNamespace(Encoder=lambda *_: encoder))
+        featurestore.materialize(
+            store, model, dataset=dataset, splits=splits, inputs="claim", pooling=views, device="cpu", force=force
+        )
+    return encoder.computed
