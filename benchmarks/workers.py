@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 import featurestore
 from benchmarks.generated import WIDTH, write_flat_model, write_table
-from featurestore.engine.pending import PendingVectors
+from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.workers import ray_driver
 from featurestore.engine.workers.worker import Worker
 

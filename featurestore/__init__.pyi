@@ -1,7 +1,7 @@
 from .auditing.audit import audit as audit
 from .engine.diagnosis.doctor import doctor as doctor
 from .engine.materialize import materialize as materialize
-from .engine.onnx.api import export_model as export_model
+from .engine.export import export_model as export_model
 from .errors import FstoreError as FstoreError
 from .errors import FstoreWarning as FstoreWarning
 from .evaluation.api import knn as knn

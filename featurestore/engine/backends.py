@@ -1,26 +1,29 @@
 """Where and on what a model runs. None of this is part of a recipe, but it limits the precisions to choose from."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
 
 from featurestore.engine.onnx import cache
 from featurestore.engine.onnx.plans import INT8_SCHEME, default_precision
-from featurestore.engine.onnx.support import check_exportable
+from featurestore.engine.onnx.support import check_exportable, in_precision
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions, ModelSettings
 
 if TYPE_CHECKING:
     import torch
 
-    from featurestore.engine.plan import Samples
     from featurestore.engine.torch.runners import Runner
+    from featurestore.engine.windows import Samples
     from featurestore.models.base import Model
 
-BACKENDS = ("torch", "onnx", "tensorrt")
+Backend = Literal["torch", "onnx", "tensorrt"]
+BACKENDS = get_args(Backend)
 
 
 @dataclass(frozen=True)
 class Machine:
+    """The backend and the device that a user asks for, and what may run there."""
+
     backend: str | None = None
     device: str | None = None
     trust_remote_code: bool = False
@@ -32,7 +35,7 @@ class Machine:
             raise InputError(f"Unknown backend {self.backend!r}. Choose from: {', '.join(BACKENDS)}.")
 
     def require(self, precision: str) -> None:
-        """Refuse a device or backend that was asked for and is absent, even if stored vectors would do."""
+        """Refuse a device or backend that was asked for and is missing, even if stored vectors would do."""
         if self.backend in ("onnx", "tensorrt"):
             from featurestore.engine.onnx.runtime import providers
 
@@ -60,13 +63,6 @@ def suited(
     return settings
 
 
-def in_precision(settings: ModelSettings, precision: str) -> ModelSettings:
-    """The same model in a floating-point precision, or in ONNX Runtime's int8."""
-    scheme, kept = (INT8_SCHEME, settings.traits.unquantized) if precision == "int8" else (None, [])
-    recipe = replace(settings.recipe, precision=precision, quantization=scheme, unquantized=kept)
-    return replace(settings, recipe=recipe)
-
-
 def make_runner(
     model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device", samples: "Samples"
 ) -> "Runner":
@@ -79,7 +75,7 @@ def make_runner(
     if machine.backend in ("onnx", "tensorrt") or settings.recipe.quantization == INT8_SCHEME:
         from featurestore.engine.onnx.lookup import exported_runner
 
-        return exported_runner(model, settings, machine, samples)
+        return exported_runner(model, settings, samples, machine.backend, machine.device, machine.trust_remote_code)
     if machine.backend is None and cache.has_any(settings.recipe):
         from featurestore.engine.onnx.lookup import faster_runner
 

@@ -14,7 +14,14 @@ SAMPLE = 256
 
 @dataclass(frozen=True)
 class Estimate:
-    tokens: int  # before prefixes are shared; from a sample of the rows
+    """What a dry run expects of the real one.
+
+    Attributes:
+        tokens: To compute, before prefixes are shared. It comes from a sample of the rows.
+        disk_bytes: Of the new versions' vectors.
+    """
+
+    tokens: int
     disk_bytes: int
 
 

@@ -10,18 +10,14 @@ from typing import TYPE_CHECKING, Any
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work, plan, samples
-from featurestore.engine.sink import CountingSink
 from featurestore.engine.targets import Target
-from featurestore.engine.workers.ray_cluster import Workers
-from featurestore.engine.workers.ray_driver import embed_on_workers
+from featurestore.engine.workers.driver import embed_on_workers
+from featurestore.engine.workers.layout import Workers
 from featurestore.errors import DamagedError, warn
 from featurestore.models.settings import ModelSettings
-from featurestore.store import ReusableVectors, Store
+from featurestore.store import PartWriter, ReusableVectors, Store
 from featurestore.util.progress import progress_bar
 from featurestore.version import __version__
-
-if TYPE_CHECKING:
-    pass
 
 if TYPE_CHECKING:
     from featurestore.engine.encoder import Encoder
@@ -31,6 +27,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Job:
+    """One model's run on one dataset, and what it has computed so far."""
+
     store: Store
     stored_dataset: Dataset
     dataset: Dataset  # the same, with any new inputs and changed image files
@@ -93,17 +91,13 @@ class Job:
 
     def _compute(self, works: Sequence[Work], reusable: ReusableVectors) -> None:
         encoder = self._load(works)
-        with progress_bar(self.settings.name, sum(map(len, works))) as bar, reusable.writer() as writer:
-            sink = CountingSink(writer)
-            for work in works:
-                windows = (part.window(self.dataset) for part in work.parts())
-                encoder.embed(windows, work.views, sink, len(work), bar.update)
-        self.computed += sink.computed
+        with reusable.writer() as writer:
+            self.computed += compute(encoder, works, self.dataset, writer)
         self.provenance = encoder.provenance  # the path may have changed on the way
 
     def _distribute(self, works: Sequence[Work], workers: Workers) -> None:
         started = time.perf_counter()
-        self._save_table()
+        self._save_dataset()
         reports = embed_on_workers(workers, self.store, self.dataset, self.settings, self.machine, works)
         with closing(reports), progress_bar(self.settings.name, sum(map(len, works))) as bar:
             for number, report in enumerate(reports):
@@ -115,11 +109,11 @@ class Job:
                 bar.update(report.rows)
 
     def _remember(self) -> None:
-        """Save the table and the settings once the model is known to load, so that a rerun needs no flags."""
-        self._save_table()
+        """Save the dataset and the settings once the model is known to load, so that a rerun needs no flags."""
+        self._save_dataset()
         self.store.save_model_settings(self.dataset.name, self.settings.name, self.settings.to_json())
 
-    def _save_table(self) -> None:
+    def _save_dataset(self) -> None:
         if self.dataset.digest != self.stored_dataset.digest:
             self.stored_dataset = self.store.save_dataset(self.dataset, after=self.stored_dataset.version)
         self.dataset = self.stored_dataset
@@ -137,8 +131,21 @@ class Job:
         )
 
 
+def compute(encoder: "Encoder", works: Sequence[Work], dataset: Dataset, writer: PartWriter) -> int:
+    """Embed works in this process, with a progress bar. Gives the number of contents that got vectors."""
+    computed = 0
+    with progress_bar(encoder.settings.name, sum(map(len, works))) as bar:
+        for work in works:
+            with closing(encoder.embed(work.windows(dataset), work.views, len(work))) as results:
+                for encoded in results:
+                    encoded.write(writer)
+                    computed += len(encoded.places)
+                    bar.update(encoded.rows)
+    return computed
+
+
 def _failed_paths(provenance: dict[str, Any]) -> int:
-    """Of several workers, a version records the one that fell back furthest."""
+    """How many paths failed the check. Of several workers, a version records the one that fell back furthest."""
     return len(provenance.get("check", {}).get("failed", []))
 
 

@@ -10,11 +10,11 @@ from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.estimate import Estimate, estimate
 from featurestore.engine.job import Job
-from featurestore.engine.missing_images import report_absent, wait_for_absent
+from featurestore.engine.missing_images import report_missing, skip_missing
 from featurestore.engine.naming import model_settings
 from featurestore.engine.plan import plan
 from featurestore.engine.targets import Target, find_targets, towers_by_input
-from featurestore.engine.workers.ray_cluster import Workers
+from featurestore.engine.workers.layout import Workers
 from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
@@ -93,10 +93,10 @@ def materialize(
     if not (asked.precision or store.model_settings(table.name, settings.name)):
         machine = replace(machine, precision_is_default=True)
     towers = towers_by_input(table, settings, input_names)
-    table, away = table.with_changed_images(rehash, inputs=list(towers))
-    report_absent(table, away, force)
+    table, missing_files = table.with_changed_images(rehash, inputs=list(towers))
+    report_missing(table, missing_files, force)
     targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
-    wait_for_absent(targets, away, store.reusable(settings.recipe.fingerprint))
+    skip_missing(targets, missing_files, store.reusable(settings.recipe.fingerprint))
     pending = [target for target in targets if force or not target.version]
     if pending and not ray:
         machine.require(settings.recipe.precision)

@@ -1,4 +1,4 @@
-"""Image files that are away for now. Their rows keep the vectors that the store has, and the others wait for them."""
+"""Image files that are missing for now. Their rows keep their stored vectors, or are skipped until they are back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +10,16 @@ from featurestore.engine.targets import Target
 from featurestore.errors import InputError, warn
 from featurestore.store import ReusableVectors
 
-WAITING = "waiting for the file "
+MISSING_FILE = "waiting for the file "  # starts the reason that a version stores
 
-Away = Mapping[str, np.ndarray]  # by column: which rows of the whole table
+MissingFiles = Mapping[str, np.ndarray]  # by column: which rows of the whole table
 
 
-def report_absent(dataset: Dataset, away: Away, force: bool) -> None:
-    if not away:
+def report_missing(dataset: Dataset, missing_files: MissingFiles, force: bool) -> None:
+    """Warn of missing files; or refuse to go on if their rows were to be computed again."""
+    if not missing_files:
         return
-    paths = {path for column, rows in away.items() for path in _paths(dataset, column, np.flatnonzero(rows))}
+    paths = {path for column, rows in missing_files.items() for path in _paths(dataset, column, np.flatnonzero(rows))}
     problem = f"{len(paths):,} image files are missing, such as {min(paths)!r}."
     fix = f"If they moved or are gone for good, run `fstore dataset add {dataset.name}` again."
     if force:
@@ -26,45 +27,47 @@ def report_absent(dataset: Dataset, away: Away, force: bool) -> None:
     warn(f"{problem} Their rows keep any stored vectors, and are otherwise skipped until they are back. {fix}")
 
 
-def wait_for_absent(targets: Sequence[Target], away: Away, reusable: ReusableVectors) -> None:
-    """Skip the rows that can't be computed now, and reopen the versions whose awaited files are back."""
+def skip_missing(targets: Sequence[Target], missing_files: MissingFiles, reusable: ReusableVectors) -> None:
+    """Skip the rows that can't be computed now, and reopen the versions whose missing files are back."""
     for target in targets:
-        awaited = _awaited(target)
-        if target.version and not awaited:
+        before = _skipped_before(target)
+        if target.version and not before:
             continue
-        if (waiting := _waiting(target, away, reusable)) != awaited:
+        skipped = _skipped_now(target, missing_files, reusable)
+        if skipped != before:
             target.version = None
-        if waiting:
+        if skipped:
             contents = target.contents
-            kept = np.array([row not in waiting for row in contents.ids], bool)
+            kept = np.array([row not in skipped for row in contents.ids], bool)
             rows = {name: getattr(contents, name)[kept] for name in ("ids", "positions", "digests")}
-            target.contents = replace(contents, **rows, skipped=contents.skipped | waiting)
-    if away:
+            target.contents = replace(contents, **rows, skipped=contents.skipped | skipped)
+    if missing_files:
         _check_some_left(targets)
 
 
-def _awaited(target: Target) -> dict[str, str]:
-    """The rows that the target's version went without."""
+def _skipped_before(target: Target) -> dict[str, str]:
+    """The rows that the target's version skipped for a missing file."""
     dataset = target.dataset
     (_, _, input, split) = target.key
     version = target.version
     if not version or version.rows == dataset.usable(input, split):
         return {}
-    return {row: reason for row, reason in version.skipped().items() if reason.startswith(WAITING)}
+    return {row: reason for row, reason in version.skipped().items() if reason.startswith(MISSING_FILE)}
 
 
-def _waiting(target: Target, away: Away, reusable: ReusableVectors) -> dict[str, str]:
+def _skipped_now(target: Target, missing_files: MissingFiles, reusable: ReusableVectors) -> dict[str, str]:
     """The rows that have neither a vector nor their file, each with the reason."""
     dataset = target.dataset
-    waiting = dict[str, str]()
-    for column in (column for column in dataset.columns(target.key.input) if column in away):
+    skipped: dict[str, str] = {}
+    for column in (column for column in dataset.columns(target.key.input) if column in missing_files):
         contents = target.contents
         rows = dataset.table_positions(target.key.split)[contents.positions]
-        if len(absent := np.flatnonzero(away[column][rows])):
-            lacking = absent[reusable.missing(contents.digests[absent], target.views)]
-            reasons = (WAITING + path for path in _paths(dataset, column, rows[lacking]))
-            waiting.update(zip(contents.ids[lacking].tolist(), reasons, strict=True))
-    return waiting
+        no_file = np.flatnonzero(missing_files[column][rows])
+        if len(no_file):
+            no_vector = no_file[reusable.missing(contents.digests[no_file], target.views)]
+            reasons = (MISSING_FILE + path for path in _paths(dataset, column, rows[no_vector]))
+            skipped.update(zip(contents.ids[no_vector].tolist(), reasons, strict=True))
+    return skipped
 
 
 def _check_some_left(targets: Sequence[Target]) -> None:
@@ -72,7 +75,7 @@ def _check_some_left(targets: Sequence[Target]) -> None:
         splits = [target for target in targets if target.key.input == input]
         if any(target.version or len(target.contents.ids) for target in splits):
             continue
-        if any(reason.startswith(WAITING) for target in splits for reason in target.contents.skipped.values()):
+        if any(reason.startswith(MISSING_FILE) for target in splits for reason in target.contents.skipped.values()):
             raise InputError(
                 f"Every image of {input!r} is gone. If the folder moved, run "
                 f"`fstore dataset add {splits[0].key.dataset}` on the table in its new place."

@@ -1,14 +1,21 @@
-"""From what a user calls a model to the settings that it runs with."""
+"""Finding the settings that a model runs with: from what a user calls it, or from a recipe whose folder has moved."""
 
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from featurestore.engine.backends import suited
-from featurestore.errors import warn
-from featurestore.models.checkpoint import resolve_source
+from featurestore.errors import ModelError, warn
+from featurestore.models.adapters import adapter_identity
+from featurestore.models.checkpoint import Checkpoint, resolve_source
 from featurestore.models.presets import Preset, presets
 from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings
 from featurestore.store import Store
 from featurestore.util.names import check_name, slug
+
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def model_settings(
@@ -21,7 +28,7 @@ def model_settings(
     rehash: bool = False,
     backend: str | None = None,
 ) -> ModelSettings:
-    """`model` is a preset, a name that the store knows, a folder or a hub id. A changed field is a warning."""
+    """Resolve a preset, a name that the store knows, a folder or a hub id. It warns when the recipe changes."""
     preset = presets().get(str(model)) or Preset("", str(model))
     own_name = preset.name or _default_name(preset.source)
     known = None if preset.name or own_name != str(model) or Path(model).is_dir() else _stored(store, dataset, own_name)
@@ -43,3 +50,35 @@ def _default_name(source: str) -> str:
 def _stored(store: Store, dataset: str, name: str) -> ModelSettings | None:
     document = store.model_settings(dataset, name)
     return ModelSettings.from_json(document) if document else None
+
+
+def with_current_folders(store: Store, settings: ModelSettings, weights: Folders) -> ModelSettings:
+    """The same recipe, with the folders that hold its weights and adapter today.
+
+    A folder is known by its files' digest. They are looked
+    for among `weights`, in the recipe's own places, and where the store's models were last found.
+    """
+    named = [weights] if isinstance(weights, str | os.PathLike) else weights
+    given = [str(Path(folder).expanduser().resolve()) for folder in named]
+    known = store.all_model_settings()
+    recipe = settings.recipe
+    source = settings.source
+    adapter = settings.adapter
+    if Checkpoint(source).is_local:
+        others = [each["source"] for each in known if each.get("recipe", {}).get("weights") == recipe.weights]
+        source = _find(source, given, others, recipe.weights, lambda folder: Checkpoint(folder).identity())
+    if adapter and recipe.adapter:
+        others = [each["adapter"] for each in known if each.get("recipe", {}).get("adapter") == recipe.adapter]
+        adapter = _find(adapter, given, others, recipe.adapter, adapter_identity)
+    return replace(settings, source=source, adapter=adapter)
+
+
+def _find(own: str, given: list[str], others: list[str], wanted: str, identity: Callable[[str], str]) -> str:
+    for folder in dict.fromkeys([*given, own, *others]):
+        with suppress(ModelError):
+            if identity(folder) == wanted:
+                return folder
+    problem = f"The files in {own} have changed." if Path(own).is_dir() else f"There is no model folder {own}."
+    if given:
+        problem += f" The recipe's files are not in {' or '.join(given)} either."
+    raise ModelError(f"{problem} Name the folder that now holds the model with --weights DIR.")

@@ -1,29 +1,18 @@
-"""Step 1: the distinct contents that the store lacks, ordered so that those which share work lie together."""
+"""Step 1: find the distinct contents that have no vector, and put those that share work together."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from featurestore.datasets import Cell, Dataset
 from featurestore.engine.targets import Target
+from featurestore.engine.windows import Samples, Window
 from featurestore.store import ReusableVectors
 
 WINDOW = 4096  # texts that are prepared and sorted together
 IMAGE_WEIGHT = 32  # a prepared image takes the room of this many texts
-
-
-class Window(NamedTuple):
-    """Rows that are prepared together."""
-
-    digests: np.ndarray
-    rows: list[tuple[Cell, ...]]
-    names: list[str]  # for messages
-
-
-Samples = dict[str, tuple[Window, list[str]]]  # by tower: some of the rows to come, and the views wanted of them
 
 
 @dataclass
@@ -42,12 +31,15 @@ class Work:
     def __len__(self) -> int:
         return len(self.digests)
 
-    def parts(self, count: int = 1) -> Iterator["Work"]:
-        """One for each window: `count` of them or more, as far as that parts no cluster."""
+    def divided(self, count: int = 1) -> Iterator["Work"]:
+        """Divide the work into windows' worth: `count` or more, as far as that divides no cluster."""
         weights = self.weights[self.source]
         starts = _window_starts(weights, self.clusters, min(WINDOW, weights.sum() / count))
         for start, end in pairwise([*starts, len(self)]):
             yield self.subset(np.arange(start, end))
+
+    def windows(self, dataset: Dataset) -> Iterator[Window]:
+        return (piece.window(dataset) for piece in self.divided())
 
     def subset(self, chosen: np.ndarray) -> "Work":
         arrays = (self.source[chosen], self.positions[chosen], self.digests[chosen])
@@ -57,6 +49,7 @@ class Work:
         return self.subset(np.random.default_rng(0).choice(len(self), min(size, len(self)), replace=False))
 
     def window(self, dataset: Dataset) -> Window:
+        """Read the rows' cells from the dataset."""
         order = np.lexsort((self.positions, self.source))
         rows: list[tuple[Cell, ...]] = []
         names: list[str] = []
@@ -70,22 +63,25 @@ class Work:
 
 
 def samples(works: Sequence[Work], dataset: Dataset, size: int = 64) -> Samples:
+    """A few rows of each work, for checking a model on."""
     return {work.tower: (work.sample(size).window(dataset), work.views) for work in works}
 
 
 def plan(targets: Sequence[Target], reusable: ReusableVectors) -> list[Work]:
+    """What must be computed for the targets: one work for each tower that has any."""
     towers = dict.fromkeys(target.tower for target in targets)
     works = (_plan_tower([target for target in targets if target.tower == tower], reusable) for tower in towers)
     return [work for work in works if work is not None]
 
 
 def _plan_tower(targets: Sequence[Target], reusable: ReusableVectors) -> Work | None:
-    lacking = [(target, reusable.missing(target.contents.digests, target.views)) for target in targets]
-    if not (lacking := [(target, missing) for target, missing in lacking if missing.any()]):
+    gaps = [(target, reusable.missing(target.contents.digests, target.views)) for target in targets]
+    gaps = [(target, missing) for target, missing in gaps if missing.any()]
+    if not gaps:
         return None
-    targets = [target for target, _ in lacking]
-    digests = np.concatenate([target.contents.digests[missing] for target, missing in lacking])
-    by_target = [target.contents.positions[missing] for target, missing in lacking]
+    targets = [target for target, _ in gaps]
+    digests = np.concatenate([target.contents.digests[missing] for target, missing in gaps])
+    by_target = [target.contents.positions[missing] for target, missing in gaps]
     distinct = np.unique(digests, return_index=True)[1]
     source = np.repeat(np.arange(len(targets)), [len(positions) for positions in by_target])[distinct]
     positions = np.concatenate(by_target)[distinct]

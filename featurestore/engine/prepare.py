@@ -1,15 +1,16 @@
 """Step 2: decode, resize and tokenize on threads, a little ahead of the model."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
-from featurestore.engine.plan import Window
+from featurestore.engine.windows import Window
 from featurestore.models.base import Model, Picture, Prompt
 from featurestore.util.switches import Switch
 
@@ -24,7 +25,7 @@ class Prepared(NamedTuple):
 
 
 class Preparer:
-    """Prepares windows in order. An image that two windows in a row show is prepared, and so seen, once."""
+    """Prepares windows in order. An image that two windows in a row show is prepared once."""
 
     def __init__(self, model: Model, threads: Executor) -> None:
         self.model = model
@@ -36,15 +37,15 @@ class Preparer:
         self.pictures = {
             image: self.pictures.get(image) or self.threads.submit(prepare_image, self.model, image) for image in images
         }
-        looked = {image: picture.result() for image, picture in self.pictures.items()}
-        problems = {image: reason for image, reason in looked.items() if isinstance(reason, str)}
+        outcomes = {image: picture.result() for image, picture in self.pictures.items()}
+        problems = {image: reason for image, reason in outcomes.items() if isinstance(reason, str)}
         rows = {}
         unreadable = {}
         for place, row in enumerate(window.rows):
             if problems and (bad := [problems[cell] for cell in row if cell in problems]):
                 unreadable[place] = bad[0]
             else:
-                rows[place] = [cell if isinstance(cell, str) else looked[cell] for cell in row]
+                rows[place] = [cell if isinstance(cell, str) else outcomes[cell] for cell in row]
         prompts = self.model.prompts(list(rows.values())) if rows else []
         return Prepared(window, dict(zip(prompts, rows, strict=True)), unreadable)
 
@@ -67,7 +68,7 @@ def prepare_image(model: Model, image: ImageRef) -> Picture | str:
 @Switch
 @contextmanager
 def _keeping_thread_count(_: int) -> Iterator[None]:
-    """Setting one thread's count also sets that of every thread that starts later."""
+    """Restore torch's thread count, since setting one thread's also sets that of every thread that starts later."""
     before = torch.get_num_threads()
     try:
         yield
@@ -75,28 +76,49 @@ def _keeping_thread_count(_: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-@contextmanager
-def threads(count: int, torch_threads: int = 1) -> Iterator[Executor]:
-    """A pool whose threads each use `torch_threads` cores, and that drops what is queued when it closes."""
+def thread_pool(count: int, torch_threads: int = 1) -> ThreadPoolExecutor:
+    """Start threads that each use `torch_threads` cores. They end when the pool is shut down or collected."""
+    all_started = threading.Barrier(count)
 
     def limit_cores() -> None:
         torch.get_num_threads()  # sets this thread up from the shared count now, so that nothing resets it later
         torch.set_num_threads(torch_threads)
+        all_started.wait()  # so that each thread gets one of these tasks
 
+    pool = ThreadPoolExecutor(count)
     with _keeping_thread_count():
-        pool = ThreadPoolExecutor(count, initializer=limit_cores)
         try:
-            yield pool
+            for started in [pool.submit(limit_cores) for _ in range(count)]:
+                started.result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            all_started.abort()
+    return pool
 
 
-def ahead(pool: Executor, task: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:
-    """`map`, with at most `depth` tasks running or waiting beyond the result that is handed out."""
+@contextmanager
+def threads(count: int, torch_threads: int = 1) -> Iterator[Executor]:
+    """A `thread_pool` that drops what is queued when it closes."""
+    pool = thread_pool(count, torch_threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def ahead(
+    pool: Executor, task: Callable[[Item], Result], items: Iterable[Item], depth: int
+) -> Generator[Result, None, None]:
+    """`map`, with at most `depth` tasks running or waiting beyond the result that is handed out.
+
+    Closing it drops the tasks that wait, and waits for those that run.
+    """
     queue: deque[Future[Any]] = deque()
-    for item in items:
-        queue.append(pool.submit(task, item))
-        if len(queue) > depth:
+    try:
+        for item in items:
+            queue.append(pool.submit(task, item))
+            if len(queue) > depth:
+                yield queue.popleft().result()
+        while queue:
             yield queue.popleft().result()
-    while queue:
-        yield queue.popleft().result()
+    finally:
+        wait([future for future in queue if not future.cancel()])

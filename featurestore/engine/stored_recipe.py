@@ -5,18 +5,24 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from featurestore.datasets import Dataset
+from featurestore.datasets import Cell, Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.moved_models import Folders, with_current_folders
-from featurestore.engine.plan import Work, plan, samples
+from featurestore.engine.job import compute
+from featurestore.engine.naming import Folders, with_current_folders
+from featurestore.engine.plan import plan, samples
 from featurestore.engine.targets import Target, towers_by_input
+from featurestore.engine.windows import Samples, Window, kinds_of
 from featurestore.errors import StorageError
 from featurestore.models.settings import ModelSettings
 from featurestore.store import Key, PartWriter, ReusableVectors, Store
-from featurestore.util.progress import progress_bar
+from featurestore.store.io.publishing import again_if_removed
+
+if TYPE_CHECKING:
+    from featurestore.engine.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +45,10 @@ def embed(
     views: Mapping[str, Sequence[str]],
     machine: Machine,
     weights: Folders,
-    keep: bool = True,
 ) -> Iterator[dict[tuple[str, str], Embedded]]:
     """Some views of some inputs, by (input, view). The model is loaded only for content that the store lacks.
 
-    With `keep`, new vectors stay in the store as unpublished parts, where any later job finds them by content.
+    New vectors stay in the store as unpublished parts, where any later job finds them by content.
     `weights` are folders that the model may have moved to.
     """
     towers = towers_by_input(dataset, settings, list(views))
@@ -53,16 +58,17 @@ def embed(
         return [Target(key, table, towers[key.input], list(views[key.input]), None) for key in keys]
 
     with tempfile.TemporaryDirectory() as scratch:
-        spare = Store(scratch).reusable(settings.recipe.fingerprint)  # takes what the store can't or shouldn't keep
+        spare = Store(scratch).reusable(settings.recipe.fingerprint)  # takes what the store can't keep
         reusable = ReusableVectors(store.storage, spare.fingerprint, beside=spare)
         targets = targets_in(dataset)
         if works := plan(targets, reusable):  # image files matter only if something is to be computed
             dataset = dataset.with_fresh_images(inputs=list(views))
-            works = plan(targets := targets_in(dataset), reusable)
+            targets = targets_in(dataset)
+            works = plan(targets, reusable)
         if works:
-            settings = with_current_folders(store, settings, weights)
+            encoder = _load(store, settings, machine, weights, samples(works, dataset))
             with ExitStack() as stack:
-                _compute(works, dataset, settings, machine, _open_writer(stack, reusable if keep else spare, spare))
+                compute(encoder, works, dataset, _open_writer(stack, reusable, spare))
         yield {
             (target.key.input, view): _embedded(reusable, target, view) for target in targets for view in target.views
         }
@@ -86,13 +92,27 @@ def _embedded(reusable: ReusableVectors, target: Target, view: str) -> Embedded:
     )
 
 
-def _compute(
-    works: Sequence[Work], dataset: Dataset, settings: ModelSettings, machine: Machine, writer: PartWriter
-) -> None:
+def embed_row(
+    store: Store, settings: ModelSettings, cells: Sequence[Cell], view: str, machine: Machine, weights: Folders
+) -> np.ndarray:
+    """One row's vector: the store's if it has that content, and else a new one, which is not kept."""
+    window = Window.of([cells])
+    stored = _stored_vector(store.reusable(settings.recipe.fingerprint), window.digests, view)
+    if stored is not None:
+        return stored
+    tower = settings.traits.tower_for(kinds_of(cells))
+    assert tower is not None
+    return _load(store, settings, machine, weights, {tower: (window, [view])}).encode([cells], view)[0]
+
+
+@again_if_removed
+def _stored_vector(reusable: ReusableVectors, digests: np.ndarray, view: str) -> np.ndarray | None:
+    if reusable.missing(digests, [view]).any() or reusable.unreadable(digests, view):
+        return None
+    return np.concatenate(list(reusable.blocks(digests, view)))[0]
+
+
+def _load(store: Store, settings: ModelSettings, machine: Machine, weights: Folders, rows: Samples) -> "Encoder":
     from featurestore.engine.encoder import Encoder
 
-    encoder = Encoder(settings, machine, samples(works, dataset))
-    with progress_bar(settings.name, sum(map(len, works))) as bar:
-        for work in works:
-            windows = (part.window(dataset) for part in work.parts())
-            encoder.embed(windows, work.views, writer, len(work), bar.update)
+    return Encoder(with_current_folders(store, settings, weights), machine, rows)

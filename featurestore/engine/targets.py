@@ -15,6 +15,8 @@ SHAPES = {"text": "text", "image": "one image"}
 
 @dataclass
 class Target:
+    """One input on one split, with the views that it must have."""
+
     key: Key
     dataset: Dataset
     tower: str
@@ -35,7 +37,7 @@ def find_targets(
     poolings: Sequence[str],
     layers: Sequence[int],
 ) -> list[Target]:
-    """Compares digests only: it reads no rows and no vectors."""
+    """A target for each input and split. It compares digests only, and reads no rows and no vectors."""
     traits = settings.traits
     targets = []
     for name, tower in towers.items():

@@ -1,19 +1,15 @@
 """The rows of a feature that are nearest to one of its rows, to a text or to an image."""
 
-import json
 import logging
-import os
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from featurestore.datasets import Dataset, ImageRef, image_ref, read_dataset
+from featurestore.datasets import Cell, Dataset, ImageRef
 from featurestore.engine.backends import Machine
-from featurestore.engine.moved_models import Folders
-from featurestore.engine.stored_recipe import embed
+from featurestore.engine.naming import Folders
+from featurestore.engine.stored_recipe import embed_row
+from featurestore.engine.windows import ImageSource, as_image
 from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.evaluation.runs.run import Location
 from featurestore.models.settings import ModelSettings
@@ -21,7 +17,6 @@ from featurestore.probes.neighbours import METRICS
 from featurestore.retrieval.nearest import Neighbour, nearest_rows
 from featurestore.store import Selection, Store, parse_feature
 from featurestore.store import open as open_store
-from featurestore.store.io.publishing import again_if_removed
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +34,7 @@ def search(
     *,
     id: str | None = None,
     text: str | None = None,
-    image: str | os.PathLike[str] | None = None,
+    image: "str | ImageSource | None" = None,
     k: int = 10,
     metric: str | None = None,
     split: str | None = None,
@@ -75,11 +70,16 @@ def search(
     return [Hit(**vars(row), cells=_cells(rows.dataset, row)) for row in near]
 
 
-def _query(text: str | None, image: str | os.PathLike[str] | None) -> dict[str, str]:
+def _query(text: str | None, image: "str | ImageSource | None") -> dict[str, Cell]:
     """The query's cells by kind."""
     if text is not None and not text.strip():
         raise InputError("The text to search for is empty. Give --text some words.")
-    return ({} if image is None else {"image": image_ref(image).location}) | ({} if text is None else {"text": text})
+    cells: dict[str, Cell] = {}
+    if image is not None:
+        cells["image"] = as_image(image)
+    if text is not None:
+        cells["text"] = text
+    return cells
 
 
 def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
@@ -110,21 +110,12 @@ def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
 
 
 def _embedded(
-    store: Store, rows: Selection, query: dict[str, str], view: str, machine: Machine, weights: Folders
+    store: Store, rows: Selection, query: dict[str, Cell], view: str, machine: Machine, weights: Folders
 ) -> np.ndarray:
-    """The query goes through a table of one row, so that it is read exactly as the stored rows were."""
+    """The query's vector, with its cells in the order of the stored rows' own."""
     shown = rows.dataset.kinds(rows.version.key.input)
-    order = [kind for kind in dict.fromkeys([*shown, *query]) if kind in query]
-    roles: dict[str, Any] = {kind: kind * (kind in query) for kind in ("text", "image")}
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder) / "query.jsonl").write_text(json.dumps(query))
-        table = read_dataset("query", {"test": file}, **roles).with_inputs({"query": order})
-    settings = ModelSettings.from_json(rows.version.settings)
-    with embed(store, settings, table, "test", {"query": [view]}, machine, weights, keep=False) as features:
-        made = features["query", view]
-        for reason in made.skipped.values():
-            raise InputError(f"The query can't be embedded: {reason}. Try another.")
-        return again_if_removed(lambda: np.concatenate([*made.blocks(made.positions)])[0])()
+    cells = [query[kind] for kind in dict.fromkeys([*shown, *query]) if kind in query]
+    return embed_row(store, ModelSettings.from_json(rows.version.settings), cells, view, machine, weights)
 
 
 def _cells(dataset: Dataset, row: Neighbour) -> dict[str, str | None]:

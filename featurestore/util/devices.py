@@ -1,14 +1,17 @@
 """Choosing the device that torch computes on, how much room it has, and which of its kernels may run."""
 
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from featurestore.errors import InputError, ModelError
+from featurestore.errors import InputError, ModelError, reason_of
+from featurestore.util import torch_compat
 from featurestore.util.host import available_memory
 from featurestore.util.switches import Switch
 
@@ -16,7 +19,7 @@ FIRST_DRIVER = {"12": 525, "13": 580}  # NVIDIA's first driver for each major re
 
 
 def choose_device(asked: str | None = None) -> torch.device:
-    """CUDA, else Apple's MPS, else the CPU. A device that is asked for and absent, or can't start, is an error."""
+    """CUDA, else Apple's MPS, else the CPU. A device that is asked for and missing, or can't start, is an error."""
     if asked == "cpu":
         return torch.device(asked)
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
@@ -56,6 +59,16 @@ def _check_card(device: torch.device) -> None:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def processor_name() -> str:
+    """The CPU's model, and the instructions that torch uses on it."""
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = next(line for line in lines if line.startswith("model name")).partition(": ")[2]
+    vnni = ", VNNI" if torch_compat.cpu_has("avx512_vnni") else ""
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}{vnni})"
 
 
 def free_memory(device: torch.device) -> int:
@@ -129,4 +142,5 @@ def _no_cudnn_attention(_: int) -> Iterator[None]:
 
 
 def _first_sentence(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    """Why CUDA failed, without the advice that torch adds."""
+    return reason_of(error).partition(". ")[0]

@@ -10,9 +10,9 @@ from PIL import Image
 
 from featurestore import FstoreError, FstoreWarning, materialize
 from featurestore.engine import encoder
-from featurestore.engine.pace import Pace
 from featurestore.engine.torch import attention, checked_runner, cpu_kernels
 from featurestore.engine.torch import backend as torch_backend
+from featurestore.engine.torch.pace import Pace
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner
 from tests.engine import reference
 from tests.engine.flash import use_flash

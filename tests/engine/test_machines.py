@@ -16,8 +16,8 @@ from scipy.spatial.distance import cdist
 
 import featurestore
 from featurestore import FstoreError, FstoreWarning, materialize
-from featurestore.engine import advice
 from featurestore.engine.onnx.runtime import providers
+from featurestore.engine.torch import advice
 from featurestore.engine.torch.runners import PackedRunner
 from featurestore.models import precision
 from featurestore.probes import faiss_gpu, neighbours

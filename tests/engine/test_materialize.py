@@ -192,15 +192,16 @@ def test_nan_names_the_row_and_publishes_nothing(store, monkeypatch, unchecked):
 
 def test_ctrl_c_keeps_finished_work(store, cli, monkeypatch):
     monkeypatch.setattr(torch_backend, "CPU_TOKENS", 1)
-    recorded, record = [], encoder.Encoder._record
+    recorded, record = [], encoder.Encoder._finish
 
     def interrupted(self, *arguments):
         if len(recorded) == 3:
             recorded.append("stopped")
             raise KeyboardInterrupt
         recorded.append(record(self, *arguments))
+        return recorded[-1]
 
-    monkeypatch.setattr(encoder.Encoder, "_record", interrupted)
+    monkeypatch.setattr(encoder.Encoder, "_finish", interrupted)
     command = ["materialize", "--model", checkpoint("llama"), "--input", "evidence"]
     assert "run the same command again" in cli(*command, "--precision", "fp32", fails=True)
     resumed = cli(*command, "--json")

@@ -5,7 +5,7 @@ import warnings
 import torch
 import transformers as tf
 
-from featurestore.engine.onnx.graph.build import Part, write_graph
+from featurestore.engine.onnx.graph.build import ExportSpec, write_graph
 from featurestore.engine.onnx.plans import read_plan
 from tests.engine.tiny import TEXT, builder, checkpoint, opened, tokenizer
 
@@ -56,4 +56,4 @@ def foreign_graph(name, file, damage=lambda run, mask: run(mask), dynamic=True):
 def half_graph(name, part, provider, folder):
     """What the A100's plan makes of a tiny model. Gives the model, the plan and the graph's file."""
     model, plan = opened(name, precision="fp16"), read_plan("a100").changed(provider)
-    return model, plan, write_graph(model, Part(*part), plan, 64, folder)
+    return model, plan, write_graph(model, ExportSpec(*part), plan, 64, folder)

@@ -33,9 +33,9 @@ def computed(monkeypatch):
 
     jobs, embed = [], Encoder.embed
 
-    def counting(self, windows, views, sink, rows, advance):
+    def counting(self, windows, views, rows):
         jobs.append(rows)
-        embed(self, windows, views, sink, rows, advance)
+        return embed(self, windows, views, rows)
 
     monkeypatch.setattr(Encoder, "embed", counting)
     return jobs

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from featurestore.datasets import Dataset
@@ -36,12 +35,6 @@ class ModelTrial:
     check: dict[str, Any]  # as in a version's provenance
     rates: dict[str, float]  # rows a second, by kind of row
     peak_bytes: int  # on the card, or else of this process
-
-
-class _Discard:
-    def add(self, digests: np.ndarray, vectors: dict[str, np.ndarray], cut: np.ndarray) -> None: ...
-
-    def skip(self, digest: bytes, reason: str) -> None: ...
 
 
 def try_model(model: str | Path, options: ModelOptions, device: str | None) -> ModelTrial:
@@ -92,8 +85,8 @@ def _rows_per_second(encoder: Encoder, work: Work, dataset: Dataset) -> float:
         some = work.sample(count)
         windows = [some.window(dataset)]
         started = time.perf_counter()
-        encoder.embed(windows, work.views, _Discard(), len(some), lambda rows: None)
+        rows = sum(encoded.rows for encoded in encoder.embed(windows, work.views, len(some)))
         seconds = time.perf_counter() - started
         if count > 2 and (seconds > TIMING_SECONDS or count >= len(work)):
-            return len(some) / seconds
+            return rows / seconds
         count *= 4

@@ -15,7 +15,7 @@ from featurestore.engine.onnx.plans import Plan
 from featurestore.models.recipe import Recipe
 from featurestore.util.cache import cache_folder
 
-REVISION = 1  # raise it when graphs or records change, so that old ones are made again
+FORMAT = 1  # raise it when graphs or records change, so that old ones are made again
 RECORD = "export.json"
 
 
@@ -47,11 +47,11 @@ def has_any(recipe: Recipe) -> bool:
         return False
 
 
-class Shelf:
+class ExportCache:
     """The exports of one tower for one provider on one kind of hardware, with one version of its library."""
 
     def __init__(self, recipe: Recipe, tower: str, provider: str, hardware: str) -> None:
-        key = xxhash.xxh3_64_hexdigest(f"{REVISION} {hardware}".encode())
+        key = xxhash.xxh3_64_hexdigest(f"{FORMAT} {hardware}".encode())
         self.folder = _root(recipe) / f"{tower}-{provider}-{key}"
 
     def find(self, views: Sequence[str]) -> Export | None:

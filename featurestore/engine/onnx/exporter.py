@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 
 from featurestore.datasets import Cell
-from featurestore.engine.backends import in_precision
 from featurestore.engine.onnx import gate, trials
-from featurestore.engine.onnx.cache import Export, Shelf
-from featurestore.engine.onnx.graph.build import Part, explained, row_shape, write_graph
+from featurestore.engine.onnx.cache import Export, ExportCache
+from featurestore.engine.onnx.graph.build import ExportSpec, explained, row_shape, write_graph
 from featurestore.engine.onnx.plans import Plan
 from featurestore.engine.onnx.rows import ORDINARY, Row, gate_rows, own_rows
 from featurestore.engine.onnx.runner import Exported, OnnxRunner
 from featurestore.engine.onnx.runtime import providers, trt
-from featurestore.engine.pending import Vectors
+from featurestore.engine.onnx.support import in_precision
 from featurestore.engine.torch.backend import TorchBackend
 from featurestore.engine.torch.runners import Runner
+from featurestore.engine.windows import Vectors
 from featurestore.errors import InputError, ModelError
 from featurestore.models.precision import native_precision
 from featurestore.models.settings import ModelSettings
@@ -27,7 +27,9 @@ from featurestore.models.views import View
 
 log = logging.getLogger(__name__)
 
-TEXTS, IMAGES = 64, 16  # how many of the user's rows the gate takes
+# How many of the user's rows the gate takes.
+TEXTS = 64
+IMAGES = 16
 
 
 @dataclass
@@ -39,32 +41,33 @@ class Exporter:
     device: torch.device
     trust_remote_code: bool = False
 
-    def export(self, part: Part, cells: Sequence[Sequence[Cell]], reuse: bool = False) -> Export:
-        """With `reuse`, what another process made while this one waited its turn is taken as it is."""
+    def export(self, spec: ExportSpec, cells: Sequence[Sequence[Cell]], reuse: bool = False) -> Export:
+        """Build, check and cache an export. With `reuse`, one that another process made meanwhile will do."""
         hardware = providers.hardware(self.plan.provider, self.device)
-        shelf = Shelf(self.settings.recipe, part.tower, self.plan.provider, hardware)
-        with shelf.draft() as folder:
-            if reuse and (found := shelf.find(part.views)):
+        cache = ExportCache(self.settings.recipe, spec.tower, self.plan.provider, hardware)
+        with cache.draft() as folder:
+            if reuse and (found := cache.find(spec.views)):
                 return found
             log.info(
-                "Exporting %s's %s tower in %s, for %s.", self.settings.name, part.tower, self.plan.precision, hardware
+                "Exporting %s's %s tower in %s, for %s.", self.settings.name, spec.tower, self.plan.precision, hardware
             )
-            self.build(part, folder)
-            return shelf.keep(self._tried(part, cells, folder, hardware))
+            self.build(spec, folder)
+            return cache.keep(self._tried(spec, cells, folder, hardware))
 
-    def build(self, part: Part, folder: Path) -> None:
+    def build(self, spec: ExportSpec, folder: Path) -> None:
+        """Write the graph, or TensorRT's engine, into a folder."""
         limit = self.settings.recipe.max_tokens
-        if part.tower == "text" and self.plan.length.max < limit:
+        if spec.tower == "text" and self.plan.length.max < limit:
             raise InputError(
                 f"The plan takes {self.plan.length.max:,} tokens, but {self.settings.name}'s rows may have {limit:,}. "
                 "Raise the plan's length, or lower --max-tokens."
             )
         precision = "fp16" if self.plan.precision == "fp16" else "fp32"
         model = in_precision(self.settings, precision).open(self.trust_remote_code)
-        shape = row_shape(model, part.tower)
-        graph = write_graph(model, part, self.plan, self.settings.traits.towers[part.tower].width, folder)
+        shape = row_shape(model, spec.tower)
+        graph = write_graph(model, spec, self.plan, self.settings.traits.towers[spec.tower].width, folder)
         if self.plan.provider == "tensorrt":
-            [row] = trials.prompts_of(model, gate_rows(part.tower, [], limit)[ORDINARY][:1])
+            [row] = trials.prompts_of(model, gate_rows(spec.tower, [], limit)[ORDINARY][:1])
             shapes = list(trt.profiles(self.plan, shape, row.tokens if shape[0] else limit))
             log.info("Building the TensorRT engine, which can take minutes.")
             with torch.cuda.device(self.device):
@@ -72,20 +75,20 @@ class Exporter:
             for file in folder.glob(f"{graph.name}*"):
                 file.unlink()  # the engine has its own copy of the weights
 
-    def _tried(self, part: Part, cells: Sequence[Sequence[Cell]], folder: Path, hardware: str) -> Export:
-        own = own_rows(part.tower, cells, TEXTS if part.tower == "text" else IMAGES)
-        groups = gate_rows(part.tower, own, self.settings.recipe.max_tokens)
-        views = list(map(View.parse, part.views))
+    def _tried(self, spec: ExportSpec, cells: Sequence[Sequence[Cell]], folder: Path, hardware: str) -> Export:
+        own = own_rows(spec.tower, cells, TEXTS if spec.tower == "text" else IMAGES)
+        groups = gate_rows(spec.tower, own, self.settings.recipe.max_tokens)
+        views = list(map(View.parse, spec.views))
         wanted, may_pad = self._reference(groups, views)
         # Torch's int8 is another recipe, so an int8 export is timed against what torch runs by default.
         rival = native_precision(str(self.device)) if self.plan.precision == "int8" else self.plan.precision
         torch_rate = trials.rows_per_second(self._torch(rival), groups[ORDINARY], views)
         _release()
 
-        failure = f"The export of {self.settings.name}'s {part.tower} tower fails the parity gate"
+        failure = f"The export of {self.settings.name}'s {spec.tower} tower fails the parity gate"
         with explained(failure):
             model = self.settings.open(self.trust_remote_code)
-            runner = OnnxRunner(model, {part.tower: Exported(folder, self.plan, may_pad)}, self.device)
+            runner = OnnxRunner(model, {spec.tower: Exported(folder, self.plan, may_pad)}, self.device)
             verdict = gate.judge(
                 self.plan.precision, dict(trials.cases(runner, groups, wanted, views)), wanted[ORDINARY]
             )
@@ -94,10 +97,10 @@ class Exporter:
             raise ModelError(f"{failure}: {verdict}.\nIt was not kept. {fix}, or use --backend torch.")
         return Export(
             folder=folder,
-            tower=part.tower,
-            views=part.views,
+            tower=spec.tower,
+            views=spec.views,
             plan=self.plan,
-            exporter=str(part.source),
+            exporter=str(spec.source),
             hardware=hardware,
             may_pad=may_pad,
             gate=asdict(verdict) | {"own_rows": len(own)},

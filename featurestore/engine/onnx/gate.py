@@ -31,7 +31,7 @@ class Verdict:
 
 
 def judge(precision: str, cases: Mapping[str, tuple[Vectors, Vectors]], typical: Vectors) -> Verdict:
-    """Each case holds the export's vectors and torch's. `typical` is torch's for ordinary rows: it gives the centre."""
+    """Compare each case's vectors from the export with torch's. `typical`, of ordinary rows, gives the centre."""
     if precision == "fp32":
         errors = {
             name: max(float(_relative_errors(got[view], want[view]).max()) for view in want)

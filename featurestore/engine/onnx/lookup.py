@@ -6,12 +6,11 @@ from contextlib import suppress
 
 import torch
 
-from featurestore.engine.backends import Machine
-from featurestore.engine.onnx.cache import Export, Shelf
+from featurestore.engine.onnx.cache import Export, ExportCache
 from featurestore.engine.onnx.plans import PRECISIONS, read_plan
 from featurestore.engine.onnx.runner import Exported, OnnxRunner
 from featurestore.engine.onnx.runtime import providers
-from featurestore.engine.plan import Samples
+from featurestore.engine.windows import Samples
 from featurestore.errors import FstoreError, InputError
 from featurestore.models.base import Model
 from featurestore.models.settings import ModelSettings
@@ -19,11 +18,18 @@ from featurestore.models.settings import ModelSettings
 log = logging.getLogger(__name__)
 
 
-def exported_runner(model: Model, settings: ModelSettings, machine: Machine, samples: Samples) -> OnnxRunner:
-    """Exports whichever towers the cache lacks."""
+def exported_runner(
+    model: Model,
+    settings: ModelSettings,
+    samples: Samples,
+    backend: str | None,
+    asked_device: str | None,
+    trust_remote_code: bool,
+) -> OnnxRunner:
+    """A runner on the cached exports. Towers that are missing from the cache are exported first."""
     precision = settings.recipe.precision
-    provider = providers.provider_for(machine.backend, machine.device, precision)
-    device = providers.require(provider, machine.device)
+    provider = providers.provider_for(backend, asked_device, precision)
+    device = providers.require(provider, asked_device)
     if precision not in (offered := PRECISIONS[provider]):
         raise InputError(
             f"{settings.name} is set to {precision}, but an export on {provider} runs in {' or '.join(offered)}. "
@@ -32,12 +38,13 @@ def exported_runner(model: Model, settings: ModelSettings, machine: Machine, sam
     exports = _cached(model, provider, device, samples)
     for tower in [tower for tower in samples if tower not in exports]:
         from featurestore.engine.onnx.exporter import Exporter
-        from featurestore.engine.onnx.graph.build import Part
+        from featurestore.engine.onnx.graph.build import ExportSpec
 
         window, views = samples[tower]
         plan = read_plan(providers.usual_plan(provider)).changed(provider, precision)
-        exporter = Exporter(settings, plan, device, machine.trust_remote_code)
-        export = exports[tower] = exporter.export(Part(tower, views), window.rows, reuse=True)
+        exporter = Exporter(settings, plan, device, trust_remote_code)
+        export = exporter.export(ExportSpec(tower, views), window.rows, reuse=True)
+        exports[tower] = export
         log.info(
             "It passed the gate, and runs at %.2f× the speed of torch in %s.", export.speedup, export.torch_precision
         )
@@ -48,7 +55,7 @@ def faster_runner(model: Model, device: torch.device, samples: Samples) -> OnnxR
     """The fastest provider on which every tower of the job was timed faster than torch, if there is one."""
     ready = []
     for provider in {"cpu": ["cpu"], "cuda": ["cuda", "tensorrt"]}.get(device.type, []):
-        with suppress(FstoreError):  # a provider that nobody asked for may be absent
+        with suppress(FstoreError):  # a provider that nobody asked for may be missing
             providers.require(provider, str(device))
             if (exports := _cached(model, provider, device, samples)) and exports.keys() == samples.keys():
                 ready.append((min(export.speedup for export in exports.values()), exports))
@@ -61,7 +68,9 @@ def faster_runner(model: Model, device: torch.device, samples: Samples) -> OnnxR
 
 def _cached(model: Model, provider: str, device: torch.device, samples: Samples) -> dict[str, Export]:
     hardware = providers.hardware(provider, device)
-    found = {tower: Shelf(model.recipe, tower, provider, hardware).find(views) for tower, (_, views) in samples.items()}
+    found = {
+        tower: ExportCache(model.recipe, tower, provider, hardware).find(views) for tower, (_, views) in samples.items()
+    }
     return {tower: export for tower, export in found.items() if export}
 
 

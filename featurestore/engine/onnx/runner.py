@@ -10,7 +10,7 @@ from featurestore.engine.onnx.plans import Plan
 from featurestore.engine.onnx.runtime.feeds import DTYPES, feed
 from featurestore.engine.onnx.runtime.sessions import GRAPH, OrtSession, Session
 from featurestore.engine.onnx.runtime.trt import ENGINE, TrtSession
-from featurestore.engine.pending import PendingVectors
+from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.runners import Runner
 from featurestore.models.base import Prompt, Tensors
 from featurestore.models.views import View
@@ -50,7 +50,7 @@ class OnnxRunner(Runner):
     def launch(self, batch: tuple[Session, Tensors], views: Sequence[View]) -> PendingVectors:
         (session, tensors) = batch
         names = [str(view) for view in views]
-        return PendingVectors.of_parts([dict(zip(names, session.run(tensors, names), strict=True))])
+        return PendingVectors.joined([dict(zip(names, session.run(tensors, names), strict=True))])
 
 
 def _tower(prompt: Prompt) -> str:

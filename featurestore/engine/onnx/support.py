@@ -1,10 +1,14 @@
-"""Which models can be exported."""
+"""Which models can be exported, and their recipes in an export's precisions."""
 
+from dataclasses import replace
+
+from featurestore.engine.onnx.plans import INT8_SCHEME
 from featurestore.errors import ModelError
 from featurestore.models.settings import ModelSettings
 
 
 def check_exportable(settings: ModelSettings) -> None:
+    """Refuse a model that no export can run."""
     if settings.traits.generative or "joint" in settings.traits.towers:
         raise ModelError(
             f"{settings.name} is a generative model, and only encoders run on ONNX Runtime or TensorRT. "
@@ -20,3 +24,10 @@ def check_exportable(settings: ModelSettings) -> None:
         )
     if settings.recipe.family == "any_sentence":
         raise ModelError(f"{settings.name} runs a pipeline of its own, which can't be exported. Use --backend torch.")
+
+
+def in_precision(settings: ModelSettings, precision: str) -> ModelSettings:
+    """The same model in a floating-point precision, or in ONNX Runtime's int8."""
+    scheme, kept = (INT8_SCHEME, settings.traits.unquantized) if precision == "int8" else (None, [])
+    recipe = replace(settings.recipe, precision=precision, quantization=scheme, unquantized=kept)
+    return replace(settings, recipe=recipe)

@@ -9,9 +9,9 @@ import torch
 
 from featurestore.engine.onnx.rows import Row
 from featurestore.engine.onnx.runner import OnnxRunner
-from featurestore.engine.pending import Vectors
 from featurestore.engine.prepare import threads
 from featurestore.engine.torch.runners import Runner
+from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, Prompt
 from featurestore.models.views import View
 from featurestore.util.devices import float32_products
@@ -46,7 +46,7 @@ def cases(
 
 
 def rows_per_second(runner: Runner, rows: Sequence[Row], views: Sequence[View]) -> float:
-    """The better of two timings of prepared rows, repeated until every lane is kept busy for a while."""
+    """The better of two timings of prepared rows, repeated until every stream is kept busy for a while."""
     prompts = prompts_of(runner.model, rows)
     while len(list(runner.batches(prompts))) < 2 * runner.streams:
         prompts *= 2
@@ -64,7 +64,7 @@ def _seconds(runner: Runner, prompts: list[Prompt], views: Sequence[View]) -> fl
 def _run(
     runner: Runner, prompts: list[Prompt], batches: list[list[Prompt]], views: Sequence[View]
 ) -> tuple[np.ndarray, Vectors]:
-    """On the threads that a job would use. Gives each vector's place among `prompts` too."""
+    """Run batches on the threads that a job would use. Gives each vector's place among `prompts` too."""
 
     @torch.inference_mode()
     def embed(batch: list[Prompt]) -> Vectors:

@@ -58,7 +58,7 @@ def packed_attention(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Takes (1, heads, tokens, size) and gives (1, tokens, heads, size). transformers makes no mask for it."""
+    """Attention over a pack, from (1, heads, tokens, size) to (1, tokens, heads, size). It is given no mask."""
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     if isinstance(pack, Varlen):
         return _flash(query, key, value, pack, scaling, sliding_window)[None], None
@@ -103,6 +103,7 @@ def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def varlen(pack: Pack, causal: bool, device: torch.device) -> Varlen:
+    """Describe a pack for flash attention."""
     query_offsets = to_device(np.r_[0, pack.new.cumsum()].astype(np.int32), device)
     key_offsets = to_device(np.r_[0, pack.lengths.cumsum()].astype(np.int32), device)
     keys = to_device(pack.tokens, device) if causal else None
@@ -112,6 +113,7 @@ def varlen(pack: Pack, causal: bool, device: torch.device) -> Varlen:
 
 
 def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
+    """Describe a pack for SDPA, as padded batches of similar length."""
     key_starts = pack.lengths.cumsum() - pack.lengths
     query_starts = pack.new.cumsum() - pack.new
     found = []

@@ -20,7 +20,7 @@ from featurestore.util.devices import free_memory
 from featurestore.util.switches import swap
 
 CPU_TOKENS = 1024  # larger batches fall out of the cache
-CPU_LANES = 2  # two batches on half the cores each keep cores busier than one batch on all
+CPU_STREAMS = 2  # two batches on half the cores each keep cores busier than one batch on all
 GPU_ELEMENTS = 16384 * 4096  # tokens × width; past this, matrix products get no faster
 ACTIVATION_WIDTHS = 48  # a layer's peak working memory for one token, in multiples of the width
 COMPILE_VARIANTS = 32  # of one layer class; past this, its new shapes run uncompiled
@@ -59,7 +59,7 @@ class TorchBackend:
         self.budget = token_budget(device, max(tower.width for tower in traits.towers.values()), model.dtype)
         # bitsandbytes rearranges its weights during the first batch.
         concurrent = device.type == "cpu" and model.thread_safe and model.recipe.precision != "nf4"
-        self.streams = min(CPU_LANES, torch.get_num_threads()) if concurrent else 1
+        self.streams = min(CPU_STREAMS, torch.get_num_threads()) if concurrent else 1
         self._undo = ExitStack()
 
     def paths(self) -> list[ComputePath]:

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 import xxhash
 
-from featurestore.engine.onnx.runtime.providers import processor_name
-from featurestore.engine.pending import PendingVectors, Vectors
 from featurestore.engine.torch.backend import ONE_ROW, ComputePath, TorchBackend, compiler_settings
 from featurestore.engine.torch.check_rows import Case
+from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.runners import Runner
+from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, PackedModel
 from featurestore.util.cache import cache_folder
-from featurestore.util.devices import float32_products, without_cudnn_attention
+from featurestore.util.devices import float32_products, processor_name, without_cudnn_attention
 from featurestore.util.switches import swap
 from featurestore.version import __version__
 
@@ -93,9 +93,9 @@ class PathCheck:
 
 def _vectors(runner: Runner, case: Case) -> Vectors:
     batches = list(runner.batches(case.prompts))
-    parts = [runner.embed(runner.collate(batch), case.views) for batch in batches]
+    pieces = [runner.embed(runner.collate(batch), case.views) for batch in batches]
     order = np.argsort([case.prompts.index(prompt) for batch in batches for prompt in batch])
-    return {view: vectors[order] for view, vectors in PendingVectors.of_parts(parts).result().items()}
+    return {view: vectors[order] for view, vectors in PendingVectors.joined(pieces).result().items()}
 
 
 def _worst_error(got: Vectors, want: Vectors) -> float:

@@ -5,8 +5,8 @@ from itertools import cycle
 from typing import NamedTuple
 
 from featurestore.datasets import Cell, ImageRef
-from featurestore.engine.plan import Samples
 from featurestore.engine.prepare import prepare_image
+from featurestore.engine.windows import Samples
 from featurestore.models.base import Model, Picture, Prompt, Shown
 from featurestore.models.traits import Traits
 from featurestore.models.views import View

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from featurestore.engine.pending import PendingVectors
 from featurestore.engine.torch.backend import DISABLE, ONE_ROW, ComputePath, compiler_settings
 from featurestore.engine.torch.check import PathCheck
+from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.runners import Runner
-from featurestore.errors import FstoreError, ModelError, warn
+from featurestore.errors import FstoreError, ModelError, reason_of, warn
 from featurestore.models.base import Prompt
 from featurestore.models.views import View
 from featurestore.util.batching import is_out_of_memory
@@ -45,7 +45,7 @@ class CheckedRunner(Runner):
         self._seconds = 0.0
         self._compile_seconds = 0.0
         self._may_compile = True
-        self._free_lanes = threading.Semaphore(self.streams)
+        self._free_streams = threading.Semaphore(self.streams)
         self._switching = threading.Lock()
         self._warn(self._take_first_passing(self._backend.paths()))
 
@@ -69,7 +69,7 @@ class CheckedRunner(Runner):
             self.compile()
         problems: list[str] = []
         while True:
-            with self._free_lanes:
+            with self._free_streams:
                 runner = self.current
                 try:
                     pending = self._launch_on(runner, batch, views)
@@ -86,7 +86,7 @@ class CheckedRunner(Runner):
 
     def compile(self) -> None:
         """Compile the layers, where that can help, and keep them if they pass the check."""
-        with self._all_lanes():
+        with self._all_streams():
             self.compile_next = False
             self._may_compile = False
             if compiled := self._backend.compiled(self.path):
@@ -99,8 +99,8 @@ class CheckedRunner(Runner):
             return runner.launch(batch.batch if runner is batch.runner else runner.collate(batch.prompts), views)
 
     def _step_down(self, failed: Runner, problem: str) -> list[str]:
-        """Leave a path that raised in the middle of a job, unless another lane has already left it."""
-        with self._all_lanes():
+        """Leave a path that raised in the middle of a job, unless another stream has already left it."""
+        with self._all_streams():
             if self.current is not failed:
                 return []
             self._failed.append(str(self.path))
@@ -173,11 +173,11 @@ class CheckedRunner(Runner):
             warn(f"Going on with the slower {self.path} path, since on this machine {', and '.join(problems)}.")
 
     @contextmanager
-    def _all_lanes(self) -> Iterator[None]:
+    def _all_streams(self) -> Iterator[None]:
         """Wait until no batch is in the network, and keep all out."""
         with self._switching, ExitStack() as held:
             for _ in range(self.streams):
-                held.enter_context(self._free_lanes)
+                held.enter_context(self._free_streams)
             yield
 
 
@@ -186,5 +186,4 @@ def _raised(path: ComputePath, error: Exception) -> str:
 
 
 def _one_line(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line.rstrip('.')}"
+    return f"{type(error).__name__}: {reason_of(error)}"

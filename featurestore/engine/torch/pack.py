@@ -29,7 +29,7 @@ class Pack:
 
 
 def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Iterator[list[Prompt]]:
-    """Prompts of one regime in batches of about `budget` new tokens, with those that share a prefix side by side."""
+    """Prompts of one batch key in batches of about `budget` new tokens, with those that share a prefix side by side."""
     if model.causal:
         keys, _ = _keys(model, prompts)
         order = sorted(range(len(prompts)), key=lambda index: keys[index].tobytes())
@@ -38,7 +38,8 @@ def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Itera
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index].ids))
         shared = [0] * len(prompts)
     batch: list[Prompt] = []
-    new = total = 0
+    new = 0
+    total = 0
     for index, common in zip(order, shared, strict=True):
         length = len(prompts[index].ids)
         # A new batch computes the prefix again, so a prompt that mostly shares may overstay a little.
@@ -56,6 +57,7 @@ def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Itera
 
 
 def pack(model: PackedModel, prompts: Sequence[Prompt]) -> Pack:
+    """Lay one batch's prompts end to end."""
     keys, pictures = _keys(model, prompts)
     shared = _shared(keys) if model.causal else [0] * len(prompts)
     lengths = np.array([len(key) for key in keys])

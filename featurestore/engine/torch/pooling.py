@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from featurestore.engine.pending import PendingVectors
+from featurestore.engine.torch.pending import PendingVectors
 from featurestore.models.base import Model, States
 from featurestore.models.views import View
 from featurestore.util.devices import to_device
@@ -15,7 +15,7 @@ from featurestore.util.devices import to_device
 def pool(
     model: Model, states: States, views: Sequence[View], tokens: np.ndarray, lengths: np.ndarray
 ) -> PendingVectors:
-    """`tokens` lists every row's positions in turn, as indices into the flattened states."""
+    """Pool states into each view. `tokens` lists every row's positions in turn, in the flattened states."""
     indices = to_device(tokens, model.device)
     ends = to_device(lengths.cumsum(), model.device)
     starts = F.pad(ends[:-1], (1, 0))

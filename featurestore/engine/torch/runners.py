@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from featurestore.engine.pending import PendingVectors, Vectors
 from featurestore.engine.torch import attention, pack
 from featurestore.engine.torch.image_features import features_of
+from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.pooling import pool, real_positions
+from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
 from featurestore.models.views import View
 from featurestore.util.batching import is_out_of_memory as is_out_of_memory
@@ -54,7 +55,7 @@ class Runner(ABC):
         return self.launch(batch, views).result()
 
     def expect(self, seconds: float) -> None:  # noqa: B027 (most runners have no use for it)
-        """Hear how long the model will be busy with the rest of the job."""
+        """Note how long the model will be busy with the rest of the job."""
 
 
 class PaddedRunner(Runner):
@@ -86,7 +87,7 @@ class PackedRunner(Runner):
     def states(
         self, packed: pack.Pack, batch_key: Hashable, layers: Sequence[int], causal: bool, cache: Any = None
     ) -> States:
-        """With a cache, the pack's `tokens` count the cached ones first."""
+        """Run a pack through the text model. With a cache, the pack's `tokens` count the cached ones first."""
         model = self.model
         embeddings = model.text_model.get_input_embeddings()(to_device(packed.ids, model.device))
         embeddings = embeddings.to(model.residual_dtype)
@@ -107,7 +108,7 @@ class OneRowRunner(Runner):
         for prompt in batch:
             states = self._states(prompt, _layers(views))
             rows.append(pool(self.model, states, views, *real_positions(states)).result())
-        return PendingVectors.of_parts(rows)
+        return PendingVectors.joined(rows)
 
     def _states(self, prompt: Prompt, layers: Sequence[int]) -> States:
         model = self.model

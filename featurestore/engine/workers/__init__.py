@@ -1,1 +1,1 @@
-"""Spreading a job over several processes or a Ray cluster."""
+"""Spreading a job over processes on this machine, or over a Ray cluster."""

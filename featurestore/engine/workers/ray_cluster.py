@@ -1,174 +1,154 @@
-"""Reaching Ray: a private instance on this machine, or a running cluster."""
+"""Running workers on a Ray cluster, through Ray Data. fstore joins a cluster, and never starts one."""
 
 import logging
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Any, NamedTuple
-from unittest.mock import patch
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 
-from featurestore.errors import InputError
+from featurestore.engine.workers.layout import Layout, Workers, share_cluster
+from featurestore.engine.workers.worker import IN_FLIGHT, Assignment, Message, Worker, kept_dying
+from featurestore.errors import InputError, ModelError, reason_of
+from featurestore.util.switches import swap
 
 log = logging.getLogger(__name__)
 
-OBJECT_STORE_BYTES = 256 << 20  # it holds row numbers and digests, never vectors
 CONNECT_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Workers:
-    """What a user asks of Ray. With no address, the workers run on this machine."""
-
-    count: int | None
-    address: str | None
-    device: str | None
-    share_credentials: bool = False
-
-    def __post_init__(self) -> None:
-        if self.count is not None and self.count < 1:
-            raise InputError("--workers is a number from 1 up. Leave it out to compute in this process.")
-        if self.device not in (None, "cpu", "cuda"):
-            raise InputError(
-                f"Workers take --device cpu or cuda, not {self.device!r}. Choose their cards with CUDA_VISIBLE_DEVICES."
-            )
-        if not find_spec("ray"):
-            raise InputError(
-                "--workers and --ray need the ray extra. In fstore's checkout, run `pip install '.[ray]'`."
-            )
-
-
-class Layout(NamedTuple):
-    workers: int
-    device: str
-    cores: int  # of each worker
-    reserved: dict[str, int]  # what each worker asks of Ray
+PUBLIC_VARIABLES = (
+    "AWS_ENDPOINT",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ALLOW_HTTP",
+    "AWS_VIRTUAL_HOSTED_STYLE_REQUEST",
+    "AWS_REQUEST_PAYER",
+    "AWS_SKIP_SIGNATURE",
+)
 
 
 @contextmanager
 def connected(workers: Workers) -> Iterator[Layout]:
-    """A program that has called `ray.init` itself keeps that connection."""
+    """Join the cluster, and yield how it is shared out. A program that has called `ray.init` keeps that connection."""
     import ray
 
-    if ray.is_initialized():
-        yield _cluster_layout(workers)
-        return
-    # Ray announces each restarted worker on stdout, where --json promises one document.
-    with patch("ray._private.worker._worker_logs_enabled", False):
-        if workers.address:
-            try:
-                _join(workers.address)
-                yield _cluster_layout(workers)
-            finally:
-                ray.shutdown()
-        else:
-            layout = _local_layout(workers)
-            with local_instance(layout.workers, layout.workers * layout.reserved["num_gpus"]):
-                yield layout
+    with ExitStack() as undo:
+        if not ray.is_initialized():
+            assert workers.address
+            # Ray announces each restarted worker on stdout, where --json promises one document.
+            if hasattr(ray._private.worker, "_worker_logs_enabled"):
+                swap(undo, ray._private.worker, "_worker_logs_enabled", False)
+            undo.callback(ray.shutdown)
+            _join(workers.address)
+        yield _layout(workers)
 
 
-@contextmanager
-def local_instance(cpus: int, gpus: int = 0) -> Iterator[str]:
-    """Run Ray on the loopback interface, contacting nothing outside this machine. Yields its address."""
-    import ray
+def results(
+    worker: type[Worker], assignment: Assignment, tasks: list[Message], layout: Layout, restarts: int
+) -> Generator[Message, None, None]:
+    """Yield each task's result as it arrives. Closing the generator ends the workers."""
+    import ray.data
 
-    variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        patch.dict(os.environ, variables),
-        # Otherwise Ray listens on the interface that leads to a public DNS server, even when given 127.0.0.1.
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # This process asks three clouds' metadata services where it is, even with usage reports and the dashboard off.
-        patch("ray._private.services.start_api_server", return_value=("", None)),
-    ):
+    with _quiet_ray_data():
+        pool = ray.data.ActorPoolStrategy(
+            size=min(layout.workers, len(tasks)),
+            max_tasks_in_flight_per_actor=IN_FLIGHT,
+            max_concurrent_calls_per_actor=IN_FLIGHT,
+            enable_true_multi_threading=True,
+        )
+        windows = ray.data.from_items(tasks, override_num_blocks=len(tasks))
+        context = windows.context  # this dataset's own copy
+        context.enable_progress_bars = False
+        context.print_on_execution_start = False
+        context.execution_no_progress_timeout_s = -1  # a download, or a wait for a free GPU, may take any time
+        reserved = {"num_cpus": 0, "num_gpus": 1} if layout.device == "cuda" else {"num_cpus": layout.cores}
+        mapped = windows.map(
+            worker,
+            fn_constructor_args=(assignment,),
+            compute=pool,
+            max_restarts=restarts,
+            max_task_retries=restarts,
+            **reserved,
+        )
         try:
-            context = _init(
-                "local",
-                num_cpus=cpus,
-                num_gpus=gpus,
-                resources={"TPU": 0},  # describing a TPU takes another metadata request
-                object_store_memory=OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                _skip_env_hook=True,  # under `uv run`, the hook would upload the current folder, store and all
-            )
-            yield context.address_info["gcs_address"]
-        finally:
-            ray.shutdown()
+            # Fetching ahead would hold back the latest result, be it progress or an error.
+            for batch in mapped.iter_batches(batch_size=None, prefetch_batches=0):
+                yield from ({"report": report} for report in batch["report"])
+        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+            if getattr(error, "actor_init_failed", False):
+                raise ModelError(f"A worker could not start: {str(error).strip().splitlines()[-1]}") from error
+            raise kept_dying() from error
 
 
-def _init(address: str, **options: Any) -> Any:
-    """Ray's C++ core writes straight to stderr, even to say that it has been told not to."""
-    import ray
-
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere, patch.dict(os.environ):  # noqa: PTH123
-            os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
-            os.dup2(nowhere.fileno(), 2)
-            return ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+def shared_variables(share_credentials: bool) -> dict[str, str]:
+    """The AWS settings that workers are sent. Ray sends them in the clear unless it has TLS, so keys stay here."""
+    if share_credentials or os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+        names = [name for name in os.environ if name.startswith("AWS_")]
+        # The others point at something on this node.
+        return {name: os.environ[name] for name in names if not (name.endswith("_FILE") or "CONTAINER" in name)}
+    # An address can hold a password, before its @.
+    return {name: os.environ[name] for name in PUBLIC_VARIABLES if "@" not in os.environ.get(name, "@")}
 
 
 def _join(address: str) -> None:
+    import ray
+
     try:
         if address != "auto":
-            _knock(address)
-        _init(address)
+            _check_reachable(address)
+        with _quiet_ray_core():
+            ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
     except (OSError, RuntimeError) as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        reason = reason_of(error.__cause__ or error)
         raise InputError(f"Can't join Ray at {address}: {reason}.\nCheck the cluster with `ray status`.") from None
 
 
-def _knock(address: str) -> None:
-    """Ray itself would try a wrong address for minutes."""
+def _check_reachable(address: str) -> None:
+    """Refuse a wrong address at once. Ray itself would try it for minutes."""
     host, _, port = address.rpartition(":")
     if "/" in address or not (host and port.isdecimal() and int(port) < 1 << 16):
         raise InputError("--ray takes the head node's HOST:PORT, or auto. Run the command on a node of the cluster.")
     socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
 
 
-def _local_layout(workers: Workers) -> Layout:
-    import torch
-
-    from featurestore.util.devices import choose_device
-
-    count = workers.count or 1
-    on_gpus = choose_device(workers.device).type == "cuda"
-    if on_gpus:
-        _check_room(count, torch.cuda.device_count(), "GPU", "this machine")
-    # Ray starts a process for each core that it is told of, so it hears of one for each worker.
-    reserved = {"num_cpus": 1, "num_gpus": int(on_gpus)}
-    return Layout(count, "cuda" if on_gpus else "cpu", max(1, torch.get_num_threads() // count), reserved)
-
-
-def _cluster_layout(workers: Workers) -> Layout:
+def _layout(workers: Workers) -> Layout:
     import ray
 
-    layout = share_out(workers, [node["Resources"] for node in ray.nodes() if node["Alive"]])
-    kind, each = ("GPU", 1) if layout.device == "cuda" else ("CPU", layout.cores)
-    if (free := int(ray.available_resources().get(kind, 0)) // each) < layout.workers:
+    layout = share_cluster(workers, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+    available = ray.available_resources()
+    free = int(available.get("GPU", 0) if layout.device == "cuda" else available.get("CPU", 0) // layout.cores)
+    if free < layout.workers:
         log.info("The cluster has room for %d of %d workers now. The rest start as it frees up.", free, layout.workers)
     return layout
 
 
-def share_out(workers: Workers, nodes: list[dict[str, Any]]) -> Layout:
-    """One worker for each GPU, or else for each node, unless the user gives a count."""
-    with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
-    if workers.device == "cuda" or (with_gpus and not workers.device):
-        gpus = sum(int(node["GPU"]) for node in with_gpus)
-        _check_room(count := workers.count or gpus or 1, gpus, "GPU", "the cluster")
-        cores = min(int(node.get("CPU", 0) // node["GPU"]) for node in with_gpus)
-        return Layout(count, "cuda", max(1, cores), {"num_cpus": 0, "num_gpus": 1})
-    sizes = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
-    _check_room(count := workers.count or len(sizes) or 1, sum(sizes), "core", "the cluster")
-    cores = max(share for share in range(1, max(sizes) + 1) if sum(size // share for size in sizes) >= count)
-    return Layout(count, "cpu", cores, {"num_cpus": cores})
+@contextmanager
+def _quiet_ray_core() -> Iterator[None]:
+    """Silence Ray's C++ core, which writes straight to stderr, and undo what Ray does to the environment."""
+    variables = dict(os.environ)
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables)
 
 
-def _check_room(count: int, room: int, unit: str, place: str) -> None:
-    if count > room:
-        fix = f"Use --workers {room}." if room else "Add a node that has one, or change --device."
-        raise InputError(f"Each worker needs a {unit} of its own, and {place} has {room}. {fix}")
+@contextmanager
+def _quiet_ray_data() -> Iterator[None]:
+    logger = logging.getLogger("ray.data")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the only way to limit restarts
+            yield
+    finally:
+        logger.setLevel(level)

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -18,21 +18,20 @@ import numpy as np
 from featurestore import errors
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
 from featurestore.engine.backends import Machine
-from featurestore.engine.plan import Samples, Work
-from featurestore.engine.sink import CountingSink
+from featurestore.engine.plan import Work
+from featurestore.engine.windows import Samples
 from featurestore.errors import FstoreError, InputError, ModelError, StaleError, StorageError
 from featurestore.models.settings import ModelSettings
 from featurestore.store import Store
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
-    from featurestore.engine.workers.shared_encoder import SharedEncoder
+    from featurestore.engine.encoder import Encoder
 
 IMAGES_TRIED = 8
 ARRAYS = {"source": "<i8", "positions": "<i8", "digests": "S16"}
-Row = dict[str, Any]
+IN_FLIGHT = 2  # tasks on each worker: one computes while the next is prepared
+
+Message = dict[str, Any]  # a task or its result, in the types that a row of Ray Data may hold
 
 
 @dataclass(repr=False)  # Ray logs its tasks' arguments
@@ -52,12 +51,23 @@ class Assignment:
     cores: int
 
 
-def task(number: int, part: Work) -> Row:
-    return {"work": number} | {name: getattr(part, name).astype(kind).tobytes() for name, kind in ARRAYS.items()}
+def kept_dying() -> ModelError:
+    return ModelError(
+        "A worker kept dying, which is most often for lack of memory. "
+        "Finished work is kept: run the command again, with fewer --workers."
+    )
+
+
+def as_task(number: int, piece: Work) -> Message:
+    """A window's worth of the assignment's work of that number."""
+    return {"work": number} | {name: getattr(piece, name).astype(kind).tobytes() for name, kind in ARRAYS.items()}
 
 
 class Worker:
-    """A user's error travels as a result: raised, it would reach the driver inside Ray's traceback."""
+    """Loads the model in a process of its own, and is called with each task.
+
+    A user's error travels as a result: raised, it would reach the driver inside a traceback.
+    """
 
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
@@ -67,6 +77,8 @@ class Worker:
         logging.getLogger("featurestore").addHandler(QueueHandler(self.notes))
         logging.getLogger("featurestore").setLevel(logging.INFO)
         warnings.showwarning = self._note_warning
+        self._for_life = ExitStack()
+        self._for_life.enter_context(errors.on_command_line())  # the driver words messages for their reader
         os.environ.update(assignment.variables)
         try:
             store = self._open_store()
@@ -78,31 +90,36 @@ class Worker:
         except (FstoreError, OSError) as error:
             self.failure = error
 
-    def load(self) -> "SharedEncoder":
-        from featurestore.engine.workers.shared_encoder import SharedEncoder
+    def load(self) -> "Encoder":
+        import torch
 
-        told = self.assignment
-        return SharedEncoder(told.settings, told.machine, told.samples, told.cores)
+        from featurestore.engine.encoder import Encoder
 
-    def __call__(self, row: Row) -> Row:
+        torch.set_num_threads(self.assignment.cores)
+        return Encoder(self.assignment.settings, self.assignment.machine, self.assignment.samples)
+
+    def __call__(self, task: Message) -> Message:
         try:
-            report = _described(self.failure) if self.failure else self._embed(row)
+            report = _described(self.failure) if self.failure else self._embed(task)
         except (FstoreError, OSError) as error:
             report = _described(error)
         return {"report": json.dumps(report | {"notes": self._new_notes()})}
 
-    def _embed(self, row: Row) -> Row:
+    def _embed(self, task: Message) -> Message:
         started = time.perf_counter()
-        arrays = {name: np.frombuffer(row[name], kind) for name, kind in ARRAYS.items()}
-        part = replace(self.assignment.works[row["work"]], **arrays)  # type: ignore[arg-type]
-        # The writer closes before the task ends, so a task that Ray counts as done is safe in the store.
-        with self.reusable.writer() as writer:
-            sink = CountingSink(writer)
-            self.encoder.embed_window(part.window(self.dataset), part.views, sink, self.assignment.shares[row["work"]])
+        arrays = {name: np.frombuffer(task[name], kind) for name, kind in ARRAYS.items()}
+        piece = replace(self.assignment.works[task["work"]], **arrays)  # type: ignore[arg-type]
+        results = self.encoder.embed([piece.window(self.dataset)], piece.views, self.assignment.shares[task["work"]])
+        computed = 0
+        # The writer closes before the task ends, so a task that counts as done is safe in the store.
+        with self.reusable.writer() as writer, closing(results):
+            for encoded in results:
+                encoded.write(writer)
+                computed += len(encoded.places)
         seconds = time.perf_counter() - started
         return {
-            "rows": len(part),
-            "computed": sink.computed,
+            "rows": len(piece),
+            "computed": computed,
             "seconds": seconds,
             "provenance": self.encoder.provenance,
         }
@@ -153,6 +170,6 @@ class Worker:
                 ) from None
 
 
-def _described(error: Exception) -> Row:
+def _described(error: Exception) -> Message:
     public = (kind.__name__ for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
     return {"error": next(public, StorageError.__name__), "message": str(error)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from featurestore.engine.backends import Machine
-from featurestore.engine.moved_models import Folders, with_current_folders
+from featurestore.engine.naming import Folders, with_current_folders
 from featurestore.evaluation.runs.run import Run
 from featurestore.generative.answering import answered
 from featurestore.generative.task import PromptedModel

@@ -11,7 +11,7 @@ import numpy as np
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.moved_models import Folders
+from featurestore.engine.naming import Folders
 from featurestore.engine.stored_recipe import Embedded, embed
 from featurestore.errors import InputError, NotFoundError, StaleError, warn
 from featurestore.evaluation.runs.run import Location, Run, load_run

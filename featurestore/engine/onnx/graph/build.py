@@ -19,7 +19,7 @@ from featurestore.engine.onnx.graph.quantize import quantize
 from featurestore.engine.onnx.graph.tracing import hushed, trace
 from featurestore.engine.onnx.plans import Plan
 from featurestore.engine.onnx.runtime.sessions import GRAPH
-from featurestore.errors import FstoreError, ModelError
+from featurestore.errors import FstoreError, ModelError, reason_of
 from featurestore.models.sentence import SentenceHead
 from featurestore.models.views import View
 
@@ -27,7 +27,7 @@ Shape = Sequence[int | None]  # of one row; None is a length that varies
 
 
 @dataclass(frozen=True)
-class Part:
+class ExportSpec:
     """What to export of a model, and with what: an exporter's name, or the file of a graph to adopt."""
 
     tower: str
@@ -44,18 +44,18 @@ def row_shape(model: Any, tower: str) -> Shape:
     return wide["pixel_values"].shape[1:]
 
 
-def write_graph(model: Any, part: Part, plan: Plan, width: int, folder: Path) -> Path:
+def write_graph(model: Any, spec: ExportSpec, plan: Plan, width: int, folder: Path) -> Path:
     """`model` is unloaded, and in the type that the graph computes in."""
-    views = [View.parse(view) for view in part.views]
-    is_text = part.tower == "text"
-    with explained(f"Can't export {part.source if isinstance(part.source, Path) else model.checkpoint.source}"):
-        graph = _encoder(model, part, plan, folder)
+    views = [View.parse(view) for view in spec.views]
+    is_text = spec.tower == "text"
+    with explained(f"Can't export {spec.source if isinstance(spec.source, Path) else model.checkpoint.source}"):
+        graph = _encoder(model, spec, plan, folder)
         if plan.fuses and not any(node.domain for node in graph.graph):
             _fuse(graph, plan.provider)
         if plan.precision == "int8":
             quantize(graph)
         head = None
-        if "sentence" in part.views:
+        if "sentence" in spec.views:
             head = SentenceHead.of(model.checkpoint, model.tokenizer, model.recipe.template, torch.device("cpu"))
         append_pooling(graph, views, width, head, is_text)
         RemoveUnusedNodesPass()(graph)
@@ -64,15 +64,15 @@ def write_graph(model: Any, part: Part, plan: Plan, width: int, folder: Path) ->
     return folder / GRAPH
 
 
-def _encoder(model: Any, part: Part, plan: Plan, folder: Path) -> ir.Model:
+def _encoder(model: Any, spec: ExportSpec, plan: Plan, folder: Path) -> ir.Model:
     half = plan.precision == "fp16"
-    if isinstance(part.source, Path):
-        return adopt(part.source, half)
-    if part.source == "optimum":
+    if isinstance(spec.source, Path):
+        return adopt(spec.source, half)
+    if spec.source == "optimum":
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            return adopt(export_with_optimum(model.checkpoint, part.tower, plan.fuses, Path(scratch)), half)
-    layers = sorted({layer for view in part.views if (layer := View.parse(view).layer) is not None})
-    return trace(model, part.tower, layers, row_shape(model, part.tower))
+            return adopt(export_with_optimum(model.checkpoint, spec.tower, plan.fuses, Path(scratch)), half)
+    layers = sorted({layer for view in spec.views if (layer := View.parse(view).layer) is not None})
+    return trace(model, spec.tower, layers, row_shape(model, spec.tower))
 
 
 def _fuse(graph: ir.Model, provider: str) -> None:
@@ -90,5 +90,5 @@ def explained(failure: str) -> Iterator[None]:
     except (FstoreError, OSError):
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:300].rstrip(". ")
+        reason = reason_of(error)
         raise ModelError(f"{failure}: {reason}.\nTry another exporter, or use --backend torch.") from error

@@ -2,9 +2,8 @@
 
 import ctypes
 import importlib
-import platform
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
@@ -12,8 +11,7 @@ import torch
 
 from featurestore.engine.onnx.plans import shipped_plans
 from featurestore.errors import InputError, ModelError
-from featurestore.util import torch_compat
-from featurestore.util.devices import choose_device
+from featurestore.util.devices import choose_device, processor_name
 
 DRIVER = "libcuda.so.1"
 # What ONNX Runtime's CUDA provider links; {} is its CUDA release.
@@ -109,12 +107,3 @@ def _load(user: str, library: str) -> None:
         fix = "Run it on a machine with an NVIDIA card and driver"
         fix = fix if library == DRIVER else "Install it: pip install 'onnxruntime-gpu[cuda,cudnn]'"
         raise ModelError(f"{user} needs {library}, which can't be loaded here. {fix}.") from error
-
-
-def processor_name() -> str:
-    name = platform.processor() or platform.machine()
-    with suppress(OSError, StopIteration):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        name = next(line for line in lines if line.startswith("model name")).partition(": ")[2]
-    vnni = ", VNNI" if torch_compat.cpu_has("avx512_vnni") else ""
-    return f"{name} ({torch.backends.cpu.get_cpu_capability()}{vnni})"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-Vectors = dict[str, np.ndarray]
+from featurestore.engine.windows import Vectors
 
 
 class PendingVectors:
@@ -21,9 +21,9 @@ class PendingVectors:
                 self._arrived = torch.cuda.current_stream(tensor.device).record_event()
 
     @classmethod
-    def of_parts(cls, parts: Sequence[Vectors]) -> "PendingVectors":
-        """Vectors that are on the host already, one part after another."""
-        return cls({view: torch.from_numpy(np.concatenate([part[view] for part in parts])) for view in parts[0]})
+    def joined(cls, pieces: Sequence[Vectors]) -> "PendingVectors":
+        """Vectors that are on the host already, one piece after another."""
+        return cls({view: torch.from_numpy(np.concatenate([piece[view] for piece in pieces])) for view in pieces[0]})
 
     def result(self) -> Vectors:
         """Wait for the vectors."""

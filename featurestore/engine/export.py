@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from featurestore.datasets import Cell, Dataset
-from featurestore.engine.backends import in_precision
 from featurestore.engine.naming import model_settings
 from featurestore.engine.onnx.cache import Export
 from featurestore.engine.onnx.exporter import TEXTS, Exporter
 from featurestore.engine.onnx.graph.adopt import graph_file, tower_of_graph
-from featurestore.engine.onnx.graph.build import Part
+from featurestore.engine.onnx.graph.build import ExportSpec
 from featurestore.engine.onnx.plans import read_plan
 from featurestore.engine.onnx.runtime import providers
-from featurestore.engine.onnx.support import check_exportable
+from featurestore.engine.onnx.support import check_exportable, in_precision
 from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.models.views import views_for
@@ -76,8 +75,8 @@ def export_model(
         inputs = [one for one in table.inputs if settings.traits.tower_for(table.kinds(one)) == name] if table else []
         views = views_for(pooling, layers, settings.traits.poolings, settings.traits.towers[name].depth)
         stored = _stored_views(store, table, settings, inputs) if table else []
-        part = Part(name, list(dict.fromkeys([settings.traits.default_view, *views, *stored])), source)
-        exports.append(maker.export(part, _some_rows(table, inputs) if table and inputs else []))
+        spec = ExportSpec(name, list(dict.fromkeys([settings.traits.default_view, *views, *stored])), source)
+        exports.append(maker.export(spec, _some_rows(table, inputs) if table and inputs else []))
     return exports
 
 
