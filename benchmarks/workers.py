@@ -1,4 +1,4 @@
-"""How the rate grows with Ray workers, for a model that takes a fixed time for each row and no CPU."""
+"""How the rate grows with workers, for a model that takes a fixed time for each row and no CPU."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ from tabulate import tabulate
 import featurestore
 from benchmarks.generated import WIDTH, write_flat_model, write_table
 from featurestore.engine.torch.pending import PendingVectors
-from featurestore.engine.workers import ray_driver
+from featurestore.engine.workers import driver
 from featurestore.engine.workers.worker import Worker
 
 LATENCY = 0.01  # seconds a row
@@ -56,7 +56,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     rows, counts = (200, (1, 2)) if parser.parse_args(argv).quick else (8_000, (1, 4))
-    with tempfile.TemporaryDirectory() as name, patch.object(ray_driver, "Worker", FixedLatency):
+    with tempfile.TemporaryDirectory() as name, patch.object(driver, "Worker", FixedLatency):
         write_flat_model(Path(name) / "flat")
         write_table(Path(name) / "rows.csv", rows)
         times = {count: run(Path(name), count) for count in counts}
@@ -69,4 +69,6 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    from benchmarks import workers  # by its own name, under which the workers' processes can import it
+
+    workers.main()

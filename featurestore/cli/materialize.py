@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--backend", type=click.Choice(["torch", "onnx", "tensorrt"]), help="[default: the fastest that is ready]"
 )
-@click.option("--workers", type=int, metavar="N", help="Run N models on Ray: one per GPU, or per share of the cores.")
+@click.option("--workers", type=int, metavar="N", help="Run N processes: one per GPU, or per share of the cores.")
 @click.option("--ray", metavar="ADDRESS", help="Use the running Ray cluster at HOST:PORT, or auto.")
 @click.option("--share-credentials", is_flag=True, help="Send your AWS keys to the cluster, unencrypted without TLS.")
 @click.option("--dry-run", is_flag=True, help="Count rows, tokens and disk, and change nothing.")
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @dataset_option
 @json_option
 def materialize(models: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
-    """Embed a dataset's inputs, computing only what the store lacks."""
+    """Embed a dataset's inputs, computing only what is missing from the store."""
     if len(models) > 1 and (options["name"] or options["weights"]):
         raise featurestore.FstoreError("--as and --weights are about one model. Run one command for each.")
     results = [featurestore.materialize(store, model, **options) for model in models]
@@ -49,9 +49,9 @@ def _report(result: "Materialized") -> str:
         (one.feature, one.split, _version(one.version, one.new), ", ".join(one.views), one.rows, one.skipped, one.cut)
         for one in result.features
     ]
-    lines = [table(["feature", "split", "version", "views", "rows", "skipped", "cut"], rows), _summary(result)]
-    if lost := next((one for one in result.features if one.skipped and one.version), None):
-        lines.append(f"`fstore show {lost.feature}` says why rows were skipped.")
+    lines = [table(["feature", "split", "version", "views", "rows", "skipped", "truncated"], rows), _summary(result)]
+    if incomplete := next((one for one in result.features if one.skipped and one.version), None):
+        lines.append(f"`fstore show {incomplete.feature}` says why rows were skipped.")
     return "\n".join(lines)
 
 

@@ -14,7 +14,9 @@ from featurestore.models.recipe import PRECISIONS
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
     options = [
         click.option("--precision", type=click.Choice(PRECISIONS), help="[default: as stored, else the model's own]"),
-        click.option("--max-tokens", type=int, help="Cut text beyond this.  [default: the model's, at most 8,192]"),
+        click.option(
+            "--max-tokens", type=int, help="Truncate text beyond this.  [default: the model's, at most 8,192]"
+        ),
         click.option("--weights", metavar="DIR", help="Take the model's files from this folder."),
         click.option("--revision", help="Move a hub model to this branch, tag or commit."),
         click.option("--trust-remote-code", is_flag=True, help="Run the code that a checkpoint brings with it."),

@@ -1,4 +1,4 @@
-"""Bring a model's features up to date with a dataset, computing only what the store lacks."""
+"""Bring a model's features up to date with a dataset, computing only what is missing."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -7,28 +7,41 @@ from pathlib import Path
 from typing import Any
 
 from featurestore.datasets import Dataset
-from featurestore.engine.backends import Machine
+from featurestore.engine.backends import Backend, Machine
 from featurestore.engine.estimate import Estimate, estimate
 from featurestore.engine.job import Job
 from featurestore.engine.missing_images import report_missing, skip_missing
 from featurestore.engine.naming import model_settings
 from featurestore.engine.plan import plan
-from featurestore.engine.targets import Target, find_targets, towers_by_input
+from featurestore.engine.targets import Pooling, Target, find_targets, listed, towers_by_input
 from featurestore.engine.workers.layout import Workers
 from featurestore.errors import InputError, suggest
+from featurestore.models.recipe import Precision
 from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.names import split_name
 
 
 @dataclass(frozen=True)
 class Stored:
-    """One split of one feature, after the run."""
+    """One split of one feature, after `materialize`.
+
+    Attributes:
+        feature: Its name, as `MODEL:INPUT`.
+        split: The split's name.
+        version: The version's number. In a dry run, None for a version that is yet to be made.
+        new: Whether this call made the version, or would make it.
+        views: The views that it holds.
+        rows: How many rows have a vector.
+        skipped: How many have none.
+        cut: How many were truncated at the length limit.
+    """
 
     feature: str
     split: str
-    version: int | None  # None in a dry run, for a version that is yet to be made
+    version: int | None
     new: bool
     views: list[str]
     rows: int
@@ -38,19 +51,36 @@ class Stored:
 
 @dataclass(frozen=True)
 class Materialized:
+    """What `materialize` did.
+
+    Attributes:
+        model: The name that the model is stored under.
+        dataset: The dataset's name.
+        precision: That of the model's recipe.
+        computed: How many distinct contents ran through the model.
+        reused: How many other rows got a vector, from the store or from a row of the same content.
+        skipped: How many rows got none, for an empty cell or an unreadable image.
+        features: Each split of each feature.
+        seconds: How long the call took.
+        load_seconds: The share of `seconds` that went into finding and loading the model, if one was loaded.
+        provenance: The backend, device, libraries and path that computed the vectors.
+        estimate: In a dry run, the tokens and the disk that the real one would take.
+    """
+
     model: str
     dataset: str
     precision: str
-    computed: int  # distinct contents that ran through the model
-    reused: int  # rows whose vector the store had, or that repeat a computed content
+    computed: int
+    reused: int
     skipped: int
     features: list[Stored]
     seconds: float
-    load_seconds: float  # the part of `seconds` that went into finding and loading the model, if one was loaded
+    load_seconds: float
     provenance: dict[str, Any] = field(default_factory=dict)
     estimate: Estimate | None = None
 
 
+@public
 def materialize(
     store: Store | str | Path,
     model: str | Path,
@@ -58,10 +88,16 @@ def materialize(
     dataset: str | None = None,
     splits: str | Sequence[str] = (),
     inputs: str | Sequence[str] | Mapping[str, Sequence[str]] = (),
-    pooling: str | Sequence[str] = (),
+    pooling: Pooling | Sequence[Pooling] = (),
     layers: int | Sequence[int] = (),
     name: str | None = None,
-    backend: str | None = None,
+    prompt: str | None = None,
+    precision: Precision | None = None,
+    max_tokens: int | None = None,
+    weights: str | Path | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    backend: Backend | None = None,
     device: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -69,33 +105,63 @@ def materialize(
     dry_run: bool = False,
     force: bool = False,
     rehash: bool = False,
-    **options: Any,
 ) -> Materialized:
-    """Embed a dataset's inputs with a preset, hub id or folder.
+    """Embed a dataset's inputs with a model, computing only the vectors that are missing from the store.
 
-    An input is a name, or "NAME=COL,COL" to define one. `options` are the fields of ModelOptions: weights, revision,
-    precision, prompt, max_tokens and trust_remote_code. What is left out stays as the store has it.
-    `workers` spreads the work over that many processes on this machine, or on the Ray cluster at the address `ray`.
-    `share_credentials` sends this process's AWS keys to a cluster that has no TLS.
+    An option of the recipe that is left out stays as the store has it, or else takes the model's default.
+
+    Args:
+        store: A store, or its folder or `s3://` URL.
+        model: A preset, a hub id, a folder, or a name that the store knows.
+        dataset: Its name, if the store has several.
+        splits: Those to embed. By default, all.
+        inputs: Those to embed. `"NAME=COL,COL"`, or a mapping of names to columns, defines one. By default, all
+            that the model takes.
+        pooling: Views to store beside the model's default one.
+        layers: Layers to store views of. 0 is the embeddings, and -1 the last.
+        name: The name to store the model under.
+        prompt: A template such as `"query: {text}"`, or `"chat"` for the model's chat format.
+        precision: What the model computes in.
+        max_tokens: Longer texts are truncated to this.
+        weights: A folder to take the model's files from.
+        revision: A hub model's branch, tag or commit.
+        trust_remote_code: Whether to run the code that a checkpoint brings with it.
+        backend: By default, the fastest that is ready.
+        device: `"cpu"`, `"mps"`, `"cuda"` or `"cuda:N"`. By default, the best one here.
+        workers: How many processes to spread the work over: one for each GPU, or for each share of the cores.
+        ray: The `"HOST:PORT"` of a Ray cluster to run the workers on, or `"auto"`.
+        share_credentials: Whether to send this process's AWS keys to a cluster that has no TLS.
+        dry_run: Count rows, tokens and disk, and change nothing.
+        force: Compute again what the store already has.
+        rehash: Read every image and weight file again, whatever its dates say.
+
+    Returns:
+        The counts of rows, and each feature's versions.
+
+    Example:
+        ```python
+        done = featurestore.materialize(store, "minilm", inputs="claim")
+        print(done.computed, done.reused, done.skipped)
+        ```
     """
     started = time.perf_counter()
     store = open_store(store)
-    asked = ModelOptions(**options)
+    asked = ModelOptions(weights, revision, precision, prompt, max_tokens, trust_remote_code)
     machine = Machine(backend, device, asked.trust_remote_code)
-    crew = Workers(workers, ray, device, share_credentials) if ray or workers is not None else None
-    stored_table = store.dataset(dataset)
-    table, input_names = _with_inputs(stored_table, inputs)
-    split_names = _splits(table, _listed(splits))
+    asked_workers = Workers(workers, ray, device, share_credentials) if ray or workers is not None else None
+    stored_dataset = store.dataset(dataset)
+    data, input_names = _with_inputs(stored_dataset, inputs)
+    split_names = _splits(data, listed(splits))
     looking = time.perf_counter()
     here = None if ray and device == "cuda" else device  # a cluster's cards needn't be in this machine
-    settings = model_settings(store, table.name, model, asked, name, here, rehash, backend)
+    settings = model_settings(store, data.name, model, asked, name, here, rehash, backend)
     look_seconds = time.perf_counter() - looking
-    if not (asked.precision or store.model_settings(table.name, settings.name)):
+    if not (asked.precision or store.model_settings(data.name, settings.name)):
         machine = replace(machine, precision_is_default=True)
-    towers = towers_by_input(table, settings, input_names)
-    table, missing_files = table.with_changed_images(rehash, inputs=list(towers))
-    report_missing(table, missing_files, force)
-    targets = find_targets(store, table, settings, towers, split_names, _listed(pooling), _listed(layers))
+    towers = towers_by_input(data, settings, input_names)
+    data, missing_files = data.with_changed_images(rehash, inputs=list(towers))
+    report_missing(data, missing_files, force)
+    targets = find_targets(store, data, settings, towers, split_names, listed(pooling), listed(layers))
     skip_missing(targets, missing_files, store.reusable(settings.recipe.fingerprint))
     pending = [target for target in targets if force or not target.version]
     if pending and not ray:
@@ -103,12 +169,12 @@ def materialize(
     for target in pending:
         target.version = None
 
-    job = Job(store, stored_table, table, settings, machine, crew)
+    job = Job(store, stored_dataset, data, settings, machine, asked_workers)
     cost = None
     if dry_run:
         works = plan(pending, store.reusable(settings.recipe.fingerprint, fresh=force)) if pending else []
         job.computed = sum(map(len, works))
-        cost = estimate(settings, machine, table, pending, works)
+        cost = estimate(settings, machine, data, pending, works)
     else:
         job.run(pending, force)
 
@@ -120,11 +186,11 @@ def materialize(
         reasons = first.version.skipped() if first.version else first.contents.skipped
         reason = next(iter(reasons.values()), "the split is empty").rstrip(".")
         raise InputError(
-            f"No row of {table.name!r} can be shown to {settings.name}. The first: {reason}. Mend the table."
+            f"No row of {data.name!r} can be shown to {settings.name}. The first: {reason}. Repair the table."
         )
     return Materialized(
         model=settings.name,
-        dataset=table.name,
+        dataset=data.name,
         precision=settings.recipe.precision,
         computed=job.computed,
         reused=max(0, rows - job.computed),
@@ -137,16 +203,12 @@ def materialize(
     )
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(dict.fromkeys([given] if isinstance(given, str | int) else given))
-
-
 def _with_inputs(
     dataset: Dataset, inputs: str | Sequence[str] | Mapping[str, Sequence[str]]
 ) -> tuple[Dataset, list[str]]:
     if isinstance(inputs, Mapping):
         return dataset.with_inputs(inputs), list(inputs)
-    parsed = [text.partition("=") for text in _listed(inputs)]
+    parsed = [text.partition("=") for text in listed(inputs)]
     defined = {
         name.strip(): [column.strip() for column in columns.split(",")] for name, sign, columns in parsed if sign
     }

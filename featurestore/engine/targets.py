@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 
 from featurestore.datasets import Contents, Dataset
 from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelSettings
 from featurestore.models.views import views_for
 from featurestore.store import Key, Store, Version
+
+Pooling = Literal["mean", "cls", "last", "projected", "sentence"]
 
 SHAPES = {"text": "text", "image": "one image"}
 
@@ -26,6 +29,11 @@ class Target:
     @cached_property
     def contents(self) -> Contents:
         return self.dataset.contents(self.key.input, self.key.split)
+
+
+def listed(given: Any) -> list[Any]:
+    """An option that takes one value or several, as a list without repeats."""
+    return list(dict.fromkeys([given] if isinstance(given, str | int) else given))
 
 
 def find_targets(

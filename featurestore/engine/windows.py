@@ -108,5 +108,10 @@ def _cells(row: Row, name: str) -> tuple[Cell, ...]:
 
 
 def _content_digest(cells: Sequence[Cell]) -> bytes:
-    columns = [digests.of_texts([cell]) if isinstance(cell, str) else digests.as_array([cell.digest]) for cell in cells]
+    try:
+        columns = [
+            digests.of_texts([cell]) if isinstance(cell, str) else digests.as_array([cell.digest]) for cell in cells
+        ]
+    except UnicodeEncodeError as error:
+        raise InputError("A text holds bytes that are not valid Unicode. Give it in UTF-8.") from error
     return digests.of_contents(kinds_of(cells), columns).tobytes()

@@ -1,6 +1,7 @@
 """The rows of a feature that are nearest to a vector or to one of its own rows, in one pass over the store."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -10,17 +11,30 @@ from featurestore.evaluation.runs.run import Location
 from featurestore.probes.neighbours import distances, in_space
 from featurestore.store import Selection
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.matrices import blocks
+
+Metric = Literal["euclidean", "cosine"]
 
 
 @dataclass(frozen=True)
 class Neighbour:
+    """A row that is near a query.
+
+    Attributes:
+        id: The row's id.
+        split: Its split.
+        label: Its label, or `""`.
+        distance: Euclidean, or 1 minus the cosine.
+    """
+
     id: str
     split: str
     label: str
-    distance: float  # Euclidean, or 1 minus the cosine
+    distance: float
 
 
+@public
 def nearest_rows(
     store: Location,
     feature: str,
@@ -29,11 +43,33 @@ def nearest_rows(
     id: str | None = None,
     id_split: str | None = None,
     k: int = 10,
-    metric: str = "euclidean",
+    metric: Metric = "euclidean",
     split: str | None = None,
     dataset: str | Dataset | None = None,
 ) -> list[Neighbour]:
-    """The k nearest rows of a split, or of all. The row `id` (of `id_split`, where ids repeat) is left out."""
+    """Find the rows of a feature that are nearest to a vector, or to one of its own rows. The search is exact.
+
+    Args:
+        store: A store, or its folder or `s3://` URL.
+        feature: Its name, as `MODEL:INPUT`, with a view or a version if wanted.
+        vector: The query, as wide as the feature.
+        id: Or the row to take as the query. It is not among the results.
+        id_split: That row's split, where ids repeat.
+        k: How many rows.
+        metric: The distance.
+        split: Look in this split alone.
+        dataset: Its name, if the store has several.
+
+    Returns:
+        The rows, nearest first.
+
+    Example:
+        ```python
+        vector = store.read("minilm:claim", "test").vectors[0]
+        for row in featurestore.nearest_rows(store, "minilm:claim", vector=vector, split="train", k=3):
+            print(row.id, row.label, row.distance)
+        ```
+    """
     if (vector is None) == (id is None):
         raise InputError("Give one query: a vector or a row's id.")
     if k < 1:
@@ -45,10 +81,10 @@ def nearest_rows(
         row = store.read(feature, id_split, dataset, ids=[id])
         vector = row.vectors[0]
         others = (rows.ids != row.ids[0]) | (rows.splits != row.splits[0])
-    far = _distances(rows, np.asarray(vector, np.float32).reshape(1, -1), metric)
-    order = np.argsort(far, kind="stable")
+    all_distances = _distances(rows, np.asarray(vector, np.float32).reshape(1, -1), metric)
+    order = np.argsort(all_distances, kind="stable")
     best = order[others[order]][:k]
-    columns = (rows.ids, rows.splits, rows.labels, far)
+    columns = (rows.ids, rows.splits, rows.labels, all_distances)
     return [Neighbour(*cells) for cells in zip(*(column[best].tolist() for column in columns), strict=True)]
 
 

@@ -13,10 +13,10 @@ from featurestore.engine.windows import ImageSource, as_image
 from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.evaluation.runs.run import Location
 from featurestore.models.settings import ModelSettings
-from featurestore.probes.neighbours import METRICS
-from featurestore.retrieval.nearest import Neighbour, nearest_rows
+from featurestore.retrieval.nearest import Metric, Neighbour, nearest_rows
 from featurestore.store import Selection, Store, parse_feature
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +25,16 @@ SHARED_VIEWS = ("projected", "sentence")  # trained for cosine, in one space for
 
 @dataclass(frozen=True)
 class Hit(Neighbour):
-    cells: dict[str, str | None]  # an image as its location
+    """A row that `search` found: a `Neighbour` with its content.
+
+    Attributes:
+        cells: The row's texts, and its images' locations, by column.
+    """
+
+    cells: dict[str, str | None]
 
 
+@public
 def search(
     store: Location,
     feature: str,
@@ -36,7 +43,7 @@ def search(
     text: str | None = None,
     image: "str | ImageSource | None" = None,
     k: int = 10,
-    metric: str | None = None,
+    metric: Metric | None = None,
     split: str | None = None,
     id_split: str | None = None,
     dataset: str | None = None,
@@ -44,14 +51,37 @@ def search(
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> list[Hit]:
-    """The k nearest rows, nearest first. A text or an image, or both, is embedded with the feature's own recipe.
+    """Find the rows of a feature that are nearest to one of its rows, to a text or to an image.
 
-    `weights` is the new place of the model's folder, or of its adapter's, if that has moved.
+    A text or an image is embedded with the feature's own recipe, and is not kept.
+
+    Args:
+        store: A store, or its folder or `s3://` URL.
+        feature: Its name, as `MODEL:INPUT`, with a view or a version if wanted.
+        id: The row to take as the query. It is not among the results.
+        text: Or a text.
+        image: Or an image: a path, an `s3://` URL, a file's bytes or a PIL image. A vision-language model takes
+            both a text and an image.
+        k: How many rows.
+        metric: By default, cosine in the views `projected` and `sentence`, and Euclidean in the others.
+        split: Look in this split alone.
+        id_split: The split of `id`, where ids repeat.
+        dataset: Its name, if the store has several.
+        weights: The new place of the model's folder, or of its adapter's, if that has moved.
+        device: `"cpu"`, `"mps"`, `"cuda"` or `"cuda:N"`. By default, the best one here.
+        trust_remote_code: Whether to run the code that a checkpoint brings with it.
+
+    Returns:
+        The rows, nearest first.
+
+    Example:
+        ```python
+        for hit in featurestore.search(store, "minilm:claim", text="a flooded motorway", k=3):
+            print(hit.distance, hit.id, hit.cells["claim"])
+        ```
     """
     if (id is None) == (text is None and image is None):
         raise InputError("Give one query: --id, or else --text, --image or both.")
-    if metric not in (None, *METRICS):
-        raise InputError(f"Unknown metric {metric!r}. Choose from: {', '.join(METRICS)}.")
     store = open_store(store)
     name = parse_feature(feature)
     vector = None
@@ -91,7 +121,8 @@ def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
     traits = ModelSettings.from_json(version.settings).traits
     shown = rows.dataset.kinds(key.input)
     query, held = (" and ".join(sorted(set(each))) for each in (kinds, shown))
-    if not (tower := traits.tower_for(kinds)):
+    tower = traits.tower_for(kinds)
+    if not tower:
         raise InputError(f"{key.model} can't take {query} as a query. Search by {held}, or by --id.")
     if tower == traits.tower_for(shown):
         if query != held:

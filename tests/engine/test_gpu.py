@@ -1,10 +1,12 @@
 """The CUDA path: flash attention, compiled layers and every precision, against the CPU's float32."""
 
+import math
+
 import pytest
 import torch
 
-from benchmarks.race import compiling
 from featurestore import materialize
+from featurestore.engine.torch import checked_runner
 from featurestore.models.precision import obstacle
 from tests.engine import tables
 from tests.engine.tiny import HEAD_SIZES, checkpoint
@@ -21,7 +23,9 @@ def compare_with_the_cpu(store, model, input, precision, compiled=False):
         pytest.skip(problem)
     torch.compiler.reset()
     materialize(store, model, name="cpu", precision="fp32", device="cpu", inputs=input)
-    with compiling(compiled):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checked_runner.CheckedRunner, "compile_next", compiled)
+        patch.setattr(checked_runner, "COMPILE_SECONDS", math.inf)
         done = materialize(store, model, name="card", precision=precision, device="cuda", inputs=input, force=True)
     got, want = (store.read(f"{name}:{input}").vectors for name in ("card", "cpu"))
     assert tables.centred_cosine(got, want) > FLOORS[precision]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial.distance import cdist
 
 import featurestore
@@ -32,6 +33,10 @@ def test_text_finds_images_through_the_shared_space(cli, tmp_path, store, rows):
     np.testing.assert_allclose([hit.distance for hit in hits], want, atol=1e-4)
     assert "share no space" in cli("search", "siglip-base:claim_image:mean", "--text", "a", fails=True)
     assert "r2 " in cli("search", "siglip-base:claim_image", "--image", "2.png", "-k", 1)
+    with Image.open(tmp_path / "2.png") as opened:
+        for image in (opened, (tmp_path / "2.png").read_bytes()):
+            (hit,) = featurestore.search(store, "siglip-base:claim_image", image=image, k=1)
+            assert hit.cells["claim_image"].endswith("2.png")
 
 
 def test_a_rows_own_image_and_text_find_it_with_no_model(tmp_path, store, rows, computed):

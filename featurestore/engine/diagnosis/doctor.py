@@ -9,28 +9,39 @@ from pathlib import Path
 import torch
 
 from featurestore.engine.diagnosis.model_trial import ModelTrial, try_model
-from featurestore.errors import FstoreError, InputError, ModelError
+from featurestore.errors import FstoreError, InputError, ModelError, reason_of
 from featurestore.models.precision import compute_dtype, has_bf16, native_precision, obstacle
 from featurestore.models.quantization.nf4 import import_bitsandbytes
 from featurestore.models.quantization.row_scaled import RowScaledLinear
-from featurestore.models.recipe import PRECISIONS
+from featurestore.models.recipe import PRECISIONS, Precision
 from featurestore.models.settings import ModelOptions
+from featurestore.util.arguments import public
 from featurestore.util.devices import choose_device, free_memory
 
 
 @dataclass(frozen=True)
 class Check:
+    """One line of `doctor`'s answer.
+
+    Attributes:
+        kind: What was tried, such as `"device"`, `"precision"` or `"backend"`.
+        name: Which one.
+        works: Whether it works here.
+        detail: What was found, or why it doesn't work.
+    """
+
     kind: str
     name: str
     works: bool
     detail: str
 
 
+@public
 def doctor(
     device: str | None = None,
     *,
     model: str | Path | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     weights: str | Path | None = None,
     revision: str | None = None,
     max_tokens: int | None = None,
@@ -38,7 +49,23 @@ def doctor(
 ) -> list[Check]:
     """Try each device, precision and backend; or, given a model, check and time that model.
 
-    All is tried on `device`, which defaults to the best one here. The other options are those of `materialize`.
+    Args:
+        device: Where all is tried. By default, the best one here.
+        model: A preset, hub id or folder, whose fast path is checked and timed on made-up rows.
+        precision: As for `materialize`.
+        weights: As for `materialize`.
+        revision: As for `materialize`.
+        max_tokens: As for `materialize`.
+        trust_remote_code: As for `materialize`.
+
+    Returns:
+        What works and what doesn't, with the reasons.
+
+    Example:
+        ```python
+        for check in featurestore.doctor():
+            print(check.kind, check.name, check.works, check.detail)
+        ```
     """
     options = ModelOptions(weights, revision, precision, None, max_tokens, trust_remote_code)
     if model is not None:
@@ -54,8 +81,8 @@ def doctor(
         try:
             checks.append(Check(kind, name, True, trial()))
         except Exception as error:  # any failure is the answer
-            lines = str(error).strip().splitlines()
-            checks.append(Check(kind, name, False, " ".join(lines if isinstance(error, FstoreError) else lines[:1])))
+            reason = " ".join(str(error).splitlines()) if isinstance(error, FstoreError) else reason_of(error)
+            checks.append(Check(kind, name, False, reason))
     return checks
 
 
@@ -114,7 +141,9 @@ def _precision(precision: str, device: torch.device) -> str:
     with torch.inference_mode():
         layer(torch.ones(32, 64, device=device, dtype=dtype))
     emulated = (dtype == torch.bfloat16 and not has_bf16(device)) or (precision, device.type) == ("fp16", "cpu")
-    return "the default" if precision == native_precision(str(device)) else "may be emulated, and slow" * emulated
+    if precision == native_precision(str(device)):
+        return "the default"
+    return "may be emulated, and slow" if emulated else ""
 
 
 def _provider(backend: str) -> str:

@@ -21,7 +21,21 @@ RECORD = "export.json"
 
 @dataclass(frozen=True)
 class Export:
-    """One tower of one recipe, as it was checked and timed on this hardware."""
+    """One tower of one recipe, as it was checked and timed on this hardware.
+
+    Attributes:
+        folder: Where its files are, in the cache.
+        tower: `"text"` or `"image"`.
+        views: Those that the graph puts out.
+        plan: The provider, precision and shapes that it was built for.
+        exporter: What made the graph, or the file that was adopted.
+        hardware: The processor or GPU, and the library's version.
+        may_pad: Whether rows of different lengths may share a batch.
+        gate: How close it came to torch: the `measure`, its `figure`, the `bar`, and each of the `cases`.
+        rows_per_second: Its speed.
+        torch_rows_per_second: torch's, on the same rows.
+        torch_precision: What torch was timed in.
+    """
 
     folder: Path
     tower: str
@@ -29,7 +43,7 @@ class Export:
     plan: Plan
     exporter: str
     hardware: str
-    may_pad: bool  # whether rows of different lengths may share a batch
+    may_pad: bool
     gate: dict[str, Any]
     rows_per_second: float
     torch_rows_per_second: float
@@ -37,10 +51,12 @@ class Export:
 
     @property
     def speedup(self) -> float:
+        """How many times as fast as torch it is."""
         return self.rows_per_second / self.torch_rows_per_second
 
 
 def has_any(recipe: Recipe) -> bool:
+    """Whether the cache has any export of a recipe."""
     try:
         return any(_root(recipe).glob(f"*/*/{RECORD}"))
     except OSError:  # a job on torch needs no cache folder

@@ -1,11 +1,12 @@
 """Export plans: the provider, precision and shapes that a graph is built for."""
 
 import tomllib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from featurestore.errors import InputError, suggest
+from featurestore.errors import InputError, reason_of, suggest
+from featurestore.util.schema import located, parse
 
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp16", "fp32"), "tensorrt": ("fp16", "fp32")}  # the default first
 INT8_SCHEME = "ONNX Runtime int8 weights and activations, row scales, fp32 elsewhere"
@@ -20,9 +21,15 @@ class Range:
     typical: int
     max: int
 
+    def __post_init__(self) -> None:
+        if not 1 <= self.typical <= self.max:
+            raise ValueError("Give whole numbers with 1 <= typical <= max")
+
 
 @dataclass(frozen=True)
 class Plan:
+    """What a graph is built for. docs/export.md describes the keys."""
+
     provider: str
     precision: str
     fusions: bool
@@ -31,9 +38,15 @@ class Plan:
     batch_tokens: int
     workspace_gib: float = 4
 
+    def __post_init__(self) -> None:
+        if self.batch_tokens < 1:
+            raise ValueError("Give batch_tokens a whole number above 0")
+        if not 0 < self.workspace_gib < 1e4:
+            raise ValueError("Give workspace_gib a size in GiB")
+
     @property
     def fuses(self) -> bool:
-        """TensorRT rejects ONNX Runtime's fused operators, and they would hide weights from quantization."""
+        """Whether operators are fused. TensorRT rejects those, and they would hide weights from quantization."""
         return self.fusions and self.provider != "tensorrt" and self.precision != "int8"
 
     def largest_batch(self, tokens: int) -> int:
@@ -41,6 +54,7 @@ class Plan:
         return max(1, min(self.batch.max, self.batch_tokens // tokens))
 
     def changed(self, provider: str | None = None, precision: str | None = None) -> "Plan":
+        """The plan with another provider or precision. It refuses a pair that doesn't exist."""
         plan = replace(self, provider=provider or self.provider, precision=precision or self.precision)
         if plan.provider not in PRECISIONS:
             raise InputError(f"Unknown provider {plan.provider!r}. {suggest(plan.provider, PRECISIONS)}")
@@ -64,16 +78,11 @@ def read_plan(plan: str | Path) -> Plan:
     """A TOML file, or the name of a shipped plan."""
     file = _locate(Path(plan).expanduser())
     try:
-        found = Plan.from_json(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(f"Can't read the plan {file}: {error}. Mend that file.") from error
-    except TypeError as error:
-        keys = ", ".join(field.name for field in fields(Plan))
-        problem = str(error).rpartition("() ")[2]
-        raise InputError(
-            f"The plan {file} has a wrong key: {problem}.\nIts keys are {keys}; a range is {{ typical = N, max = N }}."
-        ) from error
-    _check(found, file)
+        raise InputError(f"Can't read the plan {file}: {reason_of(error)}. Repair that file.") from error
+    with located(f"In the plan {file}"):
+        found = parse(Plan, table)
     return found.changed()
 
 
@@ -87,20 +96,3 @@ def _locate(path: Path) -> Path:
     if not path.is_file() and name not in shipped:
         raise InputError(f"There is no plan {str(path)!r}. Name a TOML file, or one of: {', '.join(shipped)}.")
     return path if path.is_file() else shipped[name]
-
-
-def _check(plan: Plan, file: Path) -> None:
-    def counts(*sizes: Any) -> bool:
-        return all(type(size) is int and size >= 1 for size in sizes) and list(sizes) == sorted(sizes)
-
-    a_range = "whole numbers with 1 <= typical <= max"
-    for key, valid, wanted in (
-        ("provider", isinstance(plan.provider, str), "a name in quotes"),
-        ("fusions", isinstance(plan.fusions, bool), "true or false"),
-        ("batch", counts(plan.batch.typical, plan.batch.max), a_range),
-        ("length", counts(plan.length.typical, plan.length.max), a_range),
-        ("batch_tokens", counts(plan.batch_tokens), "a whole number above 0"),
-        ("workspace_gib", type(plan.workspace_gib) in (int, float) and 0 < plan.workspace_gib < 1e4, "a size in GiB"),
-    ):
-        if not valid:
-            raise InputError(f"In the plan {file}, give `{key}` {wanted}.")

@@ -28,7 +28,7 @@ def ask_again(
     weights: Folders,
     reading: dict[str, Any],
 ) -> Predicted:
-    """The split that was scored is read as it was then, and any other as it is today."""
+    """Label rows with a generative run. The split that was scored is read as it was then, and any other as today."""
     then = store.dataset(run.dataset, run.dataset_version)
     task = PromptedModel.from_json(run.details, then, machine.device, machine.trust_remote_code)
     if table is not None:

@@ -25,8 +25,9 @@ def read_new_table(
     if options.get("format") in readers.PUBLISHED:
         table = read_dataset(like.name, source, **roles | options)
         split = split_name(split or "test")
-        if lost := sum(entry["rows"] for entry in table.left_out if entry["split"] == split):
-            warn(f"{lost:,} rows of {split} lack a text or an image, and its reader leaves them out.")
+        skipped = sum(entry["rows"] for entry in table.left_out if entry["split"] == split)
+        if skipped:
+            warn(f"{skipped:,} rows of {split} lack a text or an image, and its reader skips them.")
         return table, split
     if split:
         raise InputError("Every row of a new table is labelled. Leave out --split, or the table.")

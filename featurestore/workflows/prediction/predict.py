@@ -22,6 +22,7 @@ from featurestore.store import open as open_store
 from featurestore.store.features.versions import published, version_reservations
 from featurestore.store.io.blocks import recut
 from featurestore.store.io.publishing import again_if_removed
+from featurestore.util.arguments import public
 from featurestore.util.matrices import blocks
 from featurestore.util.names import split_name
 from featurestore.util.strings import as_objects, for_caller
@@ -42,6 +43,7 @@ class _Rows(NamedTuple):
     pinned: bool = False
 
 
+@public
 def predict(
     store: Location,
     run: str | Run,
@@ -53,13 +55,62 @@ def predict(
     weights: Folders = (),
     device: str | None = None,
     trust_remote_code: bool = False,
-    **reading: Any,
+    id: str | None = None,
+    format: str | None = None,
+    image_folder: File | None = None,
+    download: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
+    quotes: bool | None = None,
 ) -> Predicted:
-    """Label a new `table`, or else a split of the run's dataset: by default the one that it was scored on.
+    """Label a new table, or a split of the run's dataset, with a saved run.
 
-    `weights` are the new places of the run's model folders, if they have moved.
-    `reading` takes the options of `Store.add_dataset` that say how to read a file, such as `format` and `id`.
+    New rows are embedded with the run's own recipes. The dataset stays as it is.
+
+    Args:
+        store: A store, or its folder or `s3://` URL.
+        run: A run, or its id.
+        table: A file with the columns that the run's features show.
+        split: With no table, the split to label. By default, the one that the run was scored on.
+        out: A CSV file to write the labels to.
+        classifier: For a run of your own classifier, that classifier again.
+        weights: The new places of the run's model folders, if they have moved.
+        device: `"cpu"`, `"mps"`, `"cuda"` or `"cuda:N"`. By default, the best one here.
+        trust_remote_code: Whether to run the code that a checkpoint brings with it.
+        id: The table's id column. By default, the dataset's.
+        format: As for `Store.add_dataset`.
+        image_folder: As for `Store.add_dataset`.
+        download: As for `Store.add_dataset`.
+        separator: As for `Store.add_dataset`.
+        encoding: As for `Store.add_dataset`.
+        header_row: As for `Store.add_dataset`.
+        sheet: As for `Store.add_dataset`.
+        quotes: As for `Store.add_dataset`.
+
+    Returns:
+        A label and the classes' probabilities for each row, in table order.
+
+    Example:
+        ```python
+        run = featurestore.list_runs(store)[0]
+        result = featurestore.predict(store, run, "new.csv")
+        print(result.ids, result.predicted)
+        ```
     """
+    given = {
+        "id": id,
+        "format": format,
+        "image_folder": image_folder,
+        "download": download,
+        "separator": separator,
+        "encoding": encoding,
+        "header_row": header_row,
+        "sheet": sheet,
+        "quotes": quotes,
+    }
+    reading = {name: value for name, value in given.items() if value is not None}
     store = open_store(store)
     run = run if isinstance(run, Run) else load_run(store, run)
     _check_out(out, table)
@@ -74,7 +125,7 @@ def predict(
         result = ask_again(store, run, table, split, machine, weights, reading)
     else:
         result = _without_classifier(run, table, split)
-    _name_skipped(result)
+    _warn_of_skipped(result)
     if out is not None:
         result.write(out)
     return result
@@ -137,7 +188,8 @@ def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: 
     with ExitStack() as stack:
         features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
         skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
-        if not len(kept := reduce(np.intersect1d, (feature.positions for feature in features))):
+        kept = reduce(np.intersect1d, (feature.positions for feature in features))
+        if not len(kept):
             raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
         probabilities[kept] = _probabilities(saved, features, kept)
     labels = np.where(np.isnan(probabilities[:, 0]), "", as_objects(classes)[probabilities.argmax(axis=1)])
@@ -196,8 +248,9 @@ def _check_out(out: File | None, table: File | None) -> None:
         raise InputError(f"--out would overwrite the table {table}. Choose another name.")
 
 
-def _name_skipped(result: Predicted) -> None:
-    if not (count := len(result.skipped)):
+def _warn_of_skipped(result: Predicted) -> None:
+    count = len(result.skipped)
+    if not count:
         return
     named = [f"  {name!r}: {reason}" for name, reason in list(result.skipped.items())[:NAMED_ROWS]]
     if count > NAMED_ROWS:

@@ -17,12 +17,20 @@ from featurestore.util.plain_text import never_a_formula
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
-    """A label for each row, in table order. A row that got none has "" and NaNs, and `skipped` says why."""
+    """A label for each row, in table order.
+
+    Attributes:
+        ids: The rows' ids.
+        predicted: Their labels, with `""` for a row that got none.
+        classes: The labels that the run knows.
+        probabilities: A column for each of `classes`, if the run gives any. A row with no label has NaNs.
+        skipped: Why each row without a label has none, by id.
+    """
 
     ids: np.ndarray
     predicted: np.ndarray
     classes: list[str]
-    probabilities: np.ndarray | None  # a column for each of `classes`, if the run gives any
+    probabilities: np.ndarray | None
     skipped: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -30,6 +38,7 @@ class Predicted:
 
     @property
     def columns(self) -> list[str]:
+        """The header of `rows` and of the CSV file."""
         return ["id", "predicted", *(f"p_{label}" for label in self.classes if self.probabilities is not None)]
 
     def rows(self) -> Iterator[list[Any]]:
@@ -39,10 +48,12 @@ class Predicted:
             yield [name, label or None, *(None if math.isnan(share) else share for share in row.tolist())]
 
     def to_json(self) -> dict[str, Any]:
+        """The document that `fstore predict --json` prints."""
         rows = [dict(zip(self.columns, row, strict=True)) for row in self.rows()]
         return {"classes": self.classes, "rows": rows, "skipped": self.skipped}
 
     def write(self, out: str | os.PathLike[str]) -> None:
+        """Write the rows as a CSV file, in which no cell is a spreadsheet's formula."""
         with replacing(Path(out)) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
             writer = csv.writer(text)
             writer.writerow(self.columns)

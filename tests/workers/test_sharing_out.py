@@ -3,7 +3,6 @@
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +14,9 @@ import featurestore
 from featurestore.engine import encoder, plan
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import model_settings
-from featurestore.engine.workers.ray_cluster import Workers, share_out
-from featurestore.engine.workers.ray_driver import shared_variables
-from featurestore.engine.workers.shared_encoder import SharedEncoder
+from featurestore.engine.workers.layout import Layout, Workers, share_cluster
+from featurestore.engine.workers.processes import worker_variables
+from featurestore.engine.workers.ray_cluster import shared_variables
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions
 from featurestore.util import devices
@@ -37,7 +36,7 @@ HEAD, BIG, SMALL = {"CPU": 4}, {"CPU": 64, "GPU": 8}, {"CPU": 12, "GPU": 2}
     ],
 )
 def test_a_cluster_is_shared_out(nodes, count, device, expected):
-    assert share_out(Workers(count, "auto", device), nodes)[:3] == expected
+    assert share_cluster(Workers(count, "auto", device), nodes) == expected
 
 
 @pytest.mark.parametrize(
@@ -46,16 +45,24 @@ def test_a_cluster_is_shared_out(nodes, count, device, expected):
 )
 def test_more_workers_than_fit_are_refused(nodes, count, device, message):
     with pytest.raises(InputError, match=message):
-        share_out(Workers(count, "auto", device), nodes)
+        share_cluster(Workers(count, "auto", device), nodes)
+
+
+@pytest.mark.parametrize(("visible", "expected"), [(None, ["0", "1"]), ("5, 2,7", ["5", "2"])])
+def test_each_process_gets_one_of_the_visible_gpus(monkeypatch, visible, expected):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [worker_variables(Layout(2, "cuda", 4), number)["CUDA_VISIBLE_DEVICES"] for number in (0, 1)] == expected
 
 
 @given(st.lists(st.integers(1, 100), min_size=1, max_size=200), st.sampled_from([1, 32]), st.integers(1, 64))
-def test_windows_spread_the_rows_and_part_no_cluster(sizes, weight, count):
+def test_windows_spread_the_rows_and_divide_no_cluster(sizes, weight, count):
     clusters = np.repeat(np.random.default_rng(0).permutation(len(sizes)), sizes)
     rows = np.arange(len(clusters))
     work = plan.Work("text", [], [], np.zeros_like(rows), rows, rows.astype("S16"), np.array([weight]), clusters)
 
-    parts = list(work.parts(count))
+    parts = list(work.divided(count))
 
     assert np.concatenate([part.positions for part in parts]).tolist() == rows.tolist()
     assert sum(len(set(part.clusters)) for part in parts) == len(sizes)
@@ -64,7 +71,7 @@ def test_windows_spread_the_rows_and_part_no_cluster(sizes, weight, count):
 
 def test_a_window_is_prepared_while_another_computes(store):
     settings = model_settings(store, "claims", tiny.checkpoint("llama"), ModelOptions(precision="fp32"))
-    shared = SharedEncoder(settings, Machine(device="cpu"), {}, torch.get_num_threads())
+    shared = encoder.Encoder(settings, Machine(device="cpu"), {})
     computing, prepared, overlapped = threading.Event(), threading.Event(), []
     prompts, embed = shared.model.prompts, shared.runner.launch
 
@@ -79,11 +86,10 @@ def test_a_window_is_prepared_while_another_computes(store):
         return embed(*batch)
 
     shared.model.prompts, shared.runner.launch = preparing, embedding
-    task = (plan.Window(np.zeros(1, "S16"), [("a red river",)], ["row"]), ["mean"], SimpleNamespace(add=print), 1)
-    with shared._for_life, ThreadPoolExecutor(1) as other:
-        first = other.submit(shared.embed_window, *task)
+    with ThreadPoolExecutor(1) as other:
+        first = other.submit(shared.encode, ["a red river"])
         assert computing.wait(20)
-        shared.embed_window(*task)
+        shared.encode(["a red river"])
         first.result()
     assert overlapped == [True, True]
 

@@ -4,11 +4,18 @@ import json
 import os
 import shutil
 import signal
+import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from featurestore.engine.workers import ray_driver
+import numpy as np
+import psutil
+
+import featurestore
+from featurestore.engine.windows import Encoded
+from featurestore.engine.workers import driver
 from featurestore.engine.workers.worker import Worker
 
 FREE_TASKS = 2
@@ -20,6 +27,12 @@ def wait_for(condition, seconds=240):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return found
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 class Watched(Worker):
@@ -38,6 +51,33 @@ class Watched(Worker):
         with (self.folder / f"{os.getpid()}.done").open("a") as notes:
             notes.write(f"{json.loads(result['report'])['computed']}\n")
         return result
+
+
+class Copying:
+    """In place of a model, which takes seconds to import: it copies vectors from the store `alone`."""
+
+    provenance = dict(backend="torch", device="cpu")  # noqa: RUF012
+
+    def __init__(self, assignment):
+        alone = featurestore.open(Path(assignment.store).with_name("alone"))
+        self.stored = alone.reusable(assignment.settings.recipe.fingerprint)
+        self.lock = threading.Lock()
+
+    def embed(self, windows, views, rows):
+        for window in windows:
+            with self.lock:
+                vectors = {view: np.concatenate(list(self.stored.blocks(window.digests, view))) for view in views}
+            yield Encoded(window, list(range(len(window.rows))), vectors, [False] * len(window.rows), {})
+
+
+class WatchedCopier(Watched):
+    def load(self):
+        return Copying(self.assignment)
+
+
+class Buggy(Worker):
+    def load(self):
+        raise ZeroDivisionError("a bug")
 
 
 class WithACopyOfTheStore(Worker):
@@ -78,8 +118,8 @@ class Dying(Worker):
 
 if __name__ == "__main__":
     from featurestore.cli import main
-    from tests.ray import watched
+    from tests.workers import watched
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
-    ray_driver.Worker = watched.Watched
+    driver.Worker = watched.WatchedCopier
     main()

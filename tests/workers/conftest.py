@@ -5,18 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.engine import tables
 from tests.s3_server import s3_server, s3_url  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
-HEAD = """
-from featurestore.engine.workers.ray_cluster import local_instance
-with local_instance(cpus=2) as address:
-    print(address, flush=True)
-    input()
-"""
 
 
 @pytest.fixture(scope="package")
@@ -27,7 +22,7 @@ def ray_home():
     shutil.rmtree(folder, ignore_errors=True)
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="package")
 def ray_environment(ray_home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_TMPDIR", str(ray_home))
@@ -39,13 +34,18 @@ def ray_environment(ray_home):
 
 
 @pytest.fixture(scope="package")
-def cluster(ray_environment):
-    """The address of a running Ray of two cores, which has no AWS variables of its own."""
+def head(ray_environment):
+    """The process and the address of a running Ray of two cores, which has no AWS variables of its own."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    with subprocess.Popen([sys.executable, "-c", HEAD], env=variables, **pipes) as head:
-        yield head.stdout.readline().strip()
-        head.communicate("\n")
+    with subprocess.Popen([sys.executable, "-m", "tests.workers.local_ray"], env=variables, **pipes) as process:
+        yield psutil.Process(process.pid), process.stdout.readline().strip()
+        process.communicate("\n")
+
+
+@pytest.fixture(scope="package")
+def cluster(head):
+    return head[1]
 
 
 @pytest.fixture
