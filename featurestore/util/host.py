@@ -47,7 +47,7 @@ def _control_groups() -> Iterator[tuple[str, Path]]:
 
 
 def _room(controller: str, folder: Path) -> float:
-    """Cached files count as used, but give way when memory is needed."""
+    """The bytes left under a group's limit. Cached files count as free, since they give way when memory is needed."""
     limit, usage, prefix = MEMORY_FILES[controller]
     with suppress(OSError, ValueError):  # a container can't see the groups above its own, and no limit reads "max"
         stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())

@@ -18,7 +18,8 @@ def batches(monkeypatch, unchecked):
     """Every pack that reaches a packed model."""
     from featurestore.engine.torch.runners import PackedRunner
 
-    seen, launch = [], PackedRunner.launch
+    seen = []
+    launch = PackedRunner.launch
     monkeypatch.setattr(
         PackedRunner, "launch", lambda self, batch, views: seen.append(batch[0]) or launch(self, batch, views)
     )

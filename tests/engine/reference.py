@@ -30,7 +30,8 @@ class Reference:
 class Text(Reference):
     def __init__(self, source, limit, **options):
         super().__init__(source, **options)
-        self.tokenizer, self.limit = tf.AutoTokenizer.from_pretrained(source), limit
+        self.tokenizer = tf.AutoTokenizer.from_pretrained(source)
+        self.limit = limit
 
     def views(self, images, text):
         ids = self.tokenizer(text, truncation=True, max_length=self.limit, return_tensors="pt")["input_ids"]
@@ -70,13 +71,16 @@ class Chat(Reference):
 
     def __init__(self, source, limit, image_options=None, **options):
         super().__init__(source, **options)
-        self.processor, self.limit = tf.AutoProcessor.from_pretrained(source), limit
+        self.processor = tf.AutoProcessor.from_pretrained(source)
+        self.limit = limit
         self.processor.image_processor = tf.AutoImageProcessor.from_pretrained(
             source, backend="pil", **image_options or {}
         )
 
     def inputs(self, images, text):
-        parts = [{"type": "image", "image": image} for image in images] + [{"type": "text", "text": text}] * bool(text)
+        parts = [{"type": "image", "image": image} for image in images]
+        if text:
+            parts.append({"type": "text", "text": text})
         return self.processor.apply_chat_template(
             [{"role": "user", "content": parts}],
             add_generation_prompt=True,

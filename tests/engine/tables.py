@@ -65,5 +65,6 @@ def relative_error(got, want):
 
 
 def centred_cosine(got, want):
-    got, want = got - want.mean(0), want - want.mean(0)
+    got = got - want.mean(0)
+    want = want - want.mean(0)
     return float(np.mean((got * want).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(want, axis=1)))

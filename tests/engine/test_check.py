@@ -144,7 +144,8 @@ def test_a_path_that_raises_in_the_middle_of_a_job_is_dropped(job, monkeypatch):
     monkeypatch.setattr(torch_backend, "CPU_TOKENS", 30)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     use_flash(monkeypatch)
-    calls, flash = itertools.count(), attention._flash
+    calls = itertools.count()
+    flash = attention._flash
     monkeypatch.setattr(attention, "_flash", lambda *given: (flash if next(calls) < 20 else raising)(*given))
     check, [warning] = job()
     assert check["failed"] == ["packed+flash"]
@@ -159,7 +160,8 @@ def test_when_even_the_plainest_path_fails_nothing_is_published(store, monkeypat
 
 
 def test_a_pass_is_remembered_for_its_recipe_and_libraries_and_a_failure_is_not(store, monkeypatch):
-    plain_runs, launch = [], OneRowRunner.launch
+    plain_runs = []
+    launch = OneRowRunner.launch
     monkeypatch.setattr(OneRowRunner, "launch", lambda *given: plain_runs.append(1) or launch(*given))
 
     def checks(**options):
@@ -195,7 +197,8 @@ def test_the_large_presets_pass_through_flash(store, monkeypatch, preset, precis
 
 def test_a_windowed_tower_attends_once_a_layer(store, tmp_path, monkeypatch, unchecked):
     use_flash(monkeypatch)
-    two_way, flash = [], attention._flash
+    two_way = []
+    flash = attention._flash
     monkeypatch.setattr(attention, "_flash", lambda *given: two_way.append(not given[3].causal) or flash(*given))
     Image.new("RGB", (300, 200), "red").save(tmp_path / "0.png")
     materialize(store, "qwen2.5-vl", weights=presets.checkpoint("qwen2.5-vl"), inputs="claim_image", splits="test")

@@ -71,6 +71,7 @@ def test_two_lanes_give_the_one_row_vectors_and_restore_the_thread_count(store, 
 @pytest.mark.parametrize("count", [1, 50])
 def test_a_widened_layer_rounds_the_exact_product_once(dtype, count):
     torch.manual_seed(0)
-    layer, rows = WidenedLinear(64, 32, dtype=dtype).requires_grad_(False), torch.randn(2, count, 64, dtype=dtype)
+    layer = WidenedLinear(64, 32, dtype=dtype).requires_grad_(False)
+    rows = torch.randn(2, count, 64, dtype=dtype)
     want = rows.double() @ layer.weight.double().T + layer.bias.double()
     torch.testing.assert_close(layer(rows), want.to(dtype))

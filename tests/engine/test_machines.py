@@ -156,7 +156,8 @@ def settings_of_libraries():
 def test_overlapping_jobs_leave_the_libraries_as_they_were(tmp_path, rows, monkeypatch, unchecked):
     """The first job ends while the second runs, which is the order in which saving and restoring goes wrong."""
     steps = SimpleNamespace(first_runs=threading.Event(), second_runs=threading.Event(), first_ended=threading.Event())
-    launch, during = PackedRunner.launch, []
+    launch = PackedRunner.launch
+    during = []
 
     def in_turn(self, batch, views):
         first = self.model.config.model_type == "llama"
@@ -166,7 +167,8 @@ def test_overlapping_jobs_leave_the_libraries_as_they_were(tmp_path, rows, monke
         return launch(self, batch, views)
 
     monkeypatch.setattr(PackedRunner, "launch", in_turn)
-    before, models = settings_of_libraries(), [checkpoint("llama"), checkpoint("bert")]
+    before = settings_of_libraries()
+    models = [checkpoint("llama"), checkpoint("bert")]
     store = tables.add(tmp_path, rows)
     with ThreadPoolExecutor(2) as threads:
         first = threads.submit(materialize, store, models[0], inputs="claim")

@@ -118,7 +118,8 @@ def test_a_defined_input_is_remembered(store):
 
 @pytest.mark.parametrize("window", [4096, 64])
 def test_each_image_is_seen_once(store, monkeypatch, unchecked, window):
-    seen, see = [], VisionLanguageModel.encode_images
+    seen = []
+    see = VisionLanguageModel.encode_images
     monkeypatch.setattr(
         VisionLanguageModel, "encode_images", lambda self, pictures: seen.extend(pictures) or see(self, pictures)
     )
@@ -162,7 +163,8 @@ def test_tiny_and_thin_images_embed(store, tmp_path, name, size):
 
 def test_out_of_memory_halves_the_batch(store, monkeypatch, unchecked):
     embed(store, inputs="claim")
-    want, run = tables.vectors(store, "llama:claim"), PackedRunner.launch
+    want = tables.vectors(store, "llama:claim")
+    run = PackedRunner.launch
 
     def tight(self, batch, views):
         if len(batch[0].lengths) > 2:
@@ -192,7 +194,8 @@ def test_nan_names_the_row_and_publishes_nothing(store, monkeypatch, unchecked):
 
 def test_ctrl_c_keeps_finished_work(store, cli, monkeypatch):
     monkeypatch.setattr(torch_backend, "CPU_TOKENS", 1)
-    recorded, record = [], encoder.Encoder._finish
+    recorded = []
+    record = encoder.Encoder._finish
 
     def interrupted(self, *arguments):
         if len(recorded) == 3:

@@ -81,7 +81,9 @@ def test_many_threads_and_two_limits_give_the_same_ids():
 @pytest.mark.parametrize("name", ["llama", "bert"])
 @pytest.mark.parametrize("start", ["", " " * 5000], ids=["words", "spaces first"])
 def test_a_huge_text_is_cut_as_if_it_were_tokenized_whole(monkeypatch, name, start):
-    model, text, read = opened(name, max_tokens=32), start + "the old bridge was near a river " * 3000, []
+    model = opened(name, max_tokens=32)
+    text = start + "the old bridge was near a river " * 3000
+    read = []
     want = model.tokenizer(text, truncation=True, max_length=32)["input_ids"]
     encode = model.prompter._encode
     monkeypatch.setattr(

@@ -37,7 +37,8 @@ class Encoder(torch.nn.Module):
 
 def foreign_graph(name, file, damage=lambda run, mask: run(mask), dynamic=True):
     """With the inputs and the output that Optimum gives a BERT, by the tracer that it uses, at an old opset."""
-    names, ones = ["input_ids", "attention_mask", "token_type_ids"], torch.ones(2, 5, dtype=torch.int64)
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    ones = torch.ones(2, 5, dtype=torch.int64)
     axes = {name: {0: "batch_size", 1: "sequence_length"} for name in [*names, "last_hidden_state"]}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -55,5 +56,6 @@ def foreign_graph(name, file, damage=lambda run, mask: run(mask), dynamic=True):
 
 def half_graph(name, part, provider, folder):
     """What the A100's plan makes of a tiny model. Gives the model, the plan and the graph's file."""
-    model, plan = opened(name, precision="fp16"), read_plan("a100").changed(provider)
+    model = opened(name, precision="fp16")
+    plan = read_plan("a100").changed(provider)
     return model, plan, write_graph(model, ExportSpec(*part), plan, 64, folder)

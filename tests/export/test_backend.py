@@ -58,7 +58,8 @@ def test_feature_maps(store, tmp_path, rows):
 def test_dense_and_normalize_modules(store, rows, name):
     """The second leaves its prompt out of the mean, and its convolutions would see any padding."""
     run(store, name, backend="onnx", inputs="evidence")
-    pipeline, got = SentenceTransformer(str(checkpoint(name)), device="cpu"), tables.vectors(store, f"{name}:evidence")
+    pipeline = SentenceTransformer(str(checkpoint(name)), device="cpu")
+    got = tables.vectors(store, f"{name}:evidence")
     assert max(tables.relative_error(got[row["id"]], pipeline.encode(row["evidence"])) for row in rows) < 1e-4
 
 
@@ -95,7 +96,8 @@ def test_the_life_of_a_cached_export(store, tmp_path, rows, monkeypatch):
 def test_int8_is_a_recipe_of_its_own_and_ignores_batch_mates(store, tmp_path, rows):
     run(store, "bert", backend="onnx", precision="int8", inputs="evidence")
     assert store.read("bert:evidence", "test").version.recipe["quantization"] == INT8_SCHEME
-    together, plain = tables.vectors(store, "bert:evidence"), reference.Text(checkpoint("bert"), 64)
+    together = tables.vectors(store, "bert:evidence")
+    plain = reference.Text(checkpoint("bert"), 64)
     got = np.stack([together[row["id"]] for row in rows])
     want = np.stack([plain([], row["evidence"])["mean"] for row in rows])
     assert 0.98 < tables.centred_cosine(got, want) < 0.999999

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_workers_force_a_version_on_s3_and_no_log_holds_a_key(tmp_path, rows, s3_url, cluster, ray_home, s3_server):
-    store, model = tables.add(tmp_path, rows, store=featurestore.open(s3_url)), tiny.checkpoint("llama")
+    store = tables.add(tmp_path, rows, store=featurestore.open(s3_url))
+    model = tiny.checkpoint("llama")
     first = featurestore.materialize(store, model, inputs="both=evidence,claim", precision="fp32")
     before = store.read("llama:both")
 

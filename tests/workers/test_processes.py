@@ -80,7 +80,8 @@ def embedded_alone(folder, rows, store):
 
 def assert_same_vectors(store, alone, features):
     for feature in features:
-        got, want = store.read(feature), alone.read(feature)
+        got = store.read(feature)
+        want = alone.read(feature)
         assert got.ids.tolist() == want.ids.tolist()
         assert max(map(tables.relative_error, got.vectors, want.vectors)) < 1e-4
 

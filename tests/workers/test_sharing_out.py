@@ -22,7 +22,9 @@ from featurestore.models.settings import ModelOptions
 from featurestore.util import devices
 from tests.engine import tiny
 
-HEAD, BIG, SMALL = {"CPU": 4}, {"CPU": 64, "GPU": 8}, {"CPU": 12, "GPU": 2}
+HEAD = {"CPU": 4}
+BIG = {"CPU": 64, "GPU": 8}
+SMALL = {"CPU": 12, "GPU": 2}
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def test_a_cluster_is_shared_out(nodes, count, device, expected):
 
 @pytest.mark.parametrize(
     ("nodes", "count", "device", "message"),
-    [([SMALL], 3, None, "Use --workers 2"), ([HEAD], None, "cuda", "GPU .* has 0"), ([HEAD], 5, None, "core .* has 4")],
+    [([SMALL], 3, None, "Use workers=2"), ([HEAD], None, "cuda", "GPU .* has 0"), ([HEAD], 5, None, "core .* has 4")],
 )
 def test_more_workers_than_fit_are_refused(nodes, count, device, message):
     with pytest.raises(InputError, match=message):
@@ -72,8 +74,11 @@ def test_windows_spread_the_rows_and_divide_no_cluster(sizes, weight, count):
 def test_a_window_is_prepared_while_another_computes(store):
     settings = model_settings(store, "claims", tiny.checkpoint("llama"), ModelOptions(precision="fp32"))
     shared = encoder.Encoder(settings, Machine(device="cpu"), {})
-    computing, prepared, overlapped = threading.Event(), threading.Event(), []
-    prompts, embed = shared.model.prompts, shared.runner.launch
+    computing = threading.Event()
+    prepared = threading.Event()
+    overlapped = []
+    prompts = shared.model.prompts
+    embed = shared.runner.launch
 
     def preparing(rows):
         if computing.is_set():
@@ -85,7 +90,8 @@ def test_a_window_is_prepared_while_another_computes(store):
         overlapped.append(prepared.wait(20))
         return embed(*batch)
 
-    shared.model.prompts, shared.runner.launch = preparing, embedding
+    shared.model.prompts = preparing
+    shared.runner.launch = embedding
     with ThreadPoolExecutor(1) as other:
         first = other.submit(shared.encode, ["a red river"])
         assert computing.wait(20)

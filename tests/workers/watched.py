@@ -40,7 +40,8 @@ class Watched(Worker):
 
     def __init__(self, assignment):
         super().__init__(assignment)
-        self.folder, self.tasks = Path(assignment.store).parent, []
+        self.folder = Path(assignment.store).parent
+        self.tasks = []
 
     def __call__(self, row):
         self.tasks.append(row)

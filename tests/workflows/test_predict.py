@@ -43,7 +43,8 @@ def test_a_new_table_is_embedded_with_the_runs_recipe(tmp_path, store, rows, run
     computed.clear()
     got = featurestore.predict(store, run, write(tmp_path / "new.jsonl", new))
 
-    text, dual = reference.Text(checkpoint("llama"), 128), reference.Dual(checkpoint("tiny-siglip"))
+    text = reference.Text(checkpoint("llama"), 128)
+    dual = reference.Dual(checkpoint("tiny-siglip"))
 
     def plain(row):
         return np.r_[

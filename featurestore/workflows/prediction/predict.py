@@ -152,7 +152,7 @@ def _stored_rows(store: Store, run: Run, split: str | None) -> _Rows:
     imports = [feature for feature in run.features if not feature["fingerprint"]]
     replaced = [feature for feature in imports if is_replaced(store, run, feature, split)]
     if imports and (replaced or split not in today.splits) and split in imports[0]["versions"]:
-        change = f"{_name(replaced[0])} has been replaced" if replaced else f"The table has lost {split}"
+        change = f"{_name(replaced[0])} has been replaced" if replaced else f"The dataset has dropped {split}"
         warn(f"{change} since the run, so these are the {split} rows and vectors that it read then.")
         return _Rows(store.dataset(run.dataset, run.dataset_version), split, pinned=True)
     if replaced:

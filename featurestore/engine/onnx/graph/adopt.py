@@ -61,7 +61,7 @@ def _load(file: Path) -> ir.Model:
     try:
         return ir.load(file, format="protobuf")
     except DecodeError as error:
-        raise InputError(f"{file} is not an ONNX graph, or is cut short. Fetch or export it again.") from error
+        raise InputError(f"{file} is not an ONNX graph, or is truncated. Fetch or export it again.") from error
 
 
 def _halved(model: ir.Model) -> ir.Model:

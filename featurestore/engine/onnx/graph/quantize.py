@@ -82,9 +82,9 @@ class _Writer:
 
 def _ancestors(value: ir.Value) -> set[ir.Node]:
     found = set()
-    waiting = [value.producer()]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in found:
+    stack = [value.producer()]
+    while stack:
+        if (node := stack.pop()) is not None and node not in found:
             found.add(node)
-            waiting.extend(node.predecessors())
+            stack.extend(node.predecessors())
     return found
