@@ -64,7 +64,7 @@ def test_a_file_that_is_no_fitting_graph_is_named(store, tmp_path):
     with pytest.raises(InputError, match="has no text tower"):
         featurestore.export_model(store, checkpoint("vit"), plan="cpu", graph=graph)
     graph.write_bytes(graph.read_bytes()[:5000])
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="is truncated"):
         adopt(store, graph)
     with pytest.raises(InputError, match="no graph at"):
         adopt(store, tmp_path / "absent.onnx")

@@ -14,7 +14,7 @@ from tests.engine import tables, tiny
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
 from tests.workers import watched
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")]
 
 
 def test_workers_force_a_version_on_s3_and_no_log_holds_a_key(tmp_path, rows, s3_url, cluster, ray_home, s3_server):

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -14,6 +15,11 @@ from featurestore.evaluation.runs.saving import save_predictions
 from featurestore.workflows.prediction.result import Predicted
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
+
+# The tiny table repeats its claims and pictures.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Test content also stands in train", "ignore:.* val rows are copies of train rows"
+)
 
 
 @pytest.fixture
@@ -97,9 +103,11 @@ def test_imported_vectors_label_splits_only(tmp_path, store, rows):
     np.savez(
         tmp_path / "v.npz", ids=[row["id"] for row in kept], vectors=[[row["label"] == "yes", 0.5] for row in kept]
     )
-    store.import_vectors("mine:claim", tmp_path / "v.npz")
+    with pytest.warns(FstoreWarning, match="no vector for 'r23'"):
+        store.import_vectors("mine:claim", tmp_path / "v.npz")
     (run,) = featurestore.knn(store, k=1)
-    got = featurestore.predict(store, run)
+    with pytest.warns(FstoreWarning, match="No label for 1 of 6"):
+        got = featurestore.predict(store, run)
     assert got.predicted.tolist() == [row["label"] for row in rows[-6:-1]] + [""]
     with pytest.raises(InputError, match="imported"):
         featurestore.predict(store, run, tmp_path / "claims.csv")
@@ -108,7 +116,8 @@ def test_imported_vectors_label_splits_only(tmp_path, store, rows):
 def test_a_run_with_no_classifier_gives_its_saved_answers(store):
     facts = dict(split="test", setup="model", classifier="zero-shot")
     run = save_predictions(store, store.dataset(), ids=["r18", "r19"], predicted=["yes", ""], **facts)
-    assert list(featurestore.predict(store, run.id).rows()) == [["r18", "yes"], ["r19", None]]
+    with pytest.warns(FstoreWarning, match="named no label"):
+        assert list(featurestore.predict(store, run.id).rows()) == [["r18", "yes"], ["r19", None]]
 
 
 def test_a_folder_of_images_and_a_table_with_the_datasets_id_column(tmp_path, tiny_presets, rows):
@@ -227,7 +236,8 @@ def test_a_run_is_not_given_vectors_that_replaced_its_own(tmp_path, named):
     case.put(named, sign=-1)
     with pytest.raises(StaleError, match="Fit the classifier again"):
         case.labels("new")
-    assert case.labels("test") == "ab" * 4
+    with pytest.warns(FstoreWarning, match="has been replaced") if 0 in named else nullcontext():
+        assert case.labels("test") == "ab" * 4
     case.put(range(42), sign=-1)
     (case.run,) = featurestore.logistic(case.store, c=1)
     assert case.labels("new") == "ab"

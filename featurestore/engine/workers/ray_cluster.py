@@ -148,6 +148,7 @@ def _quiet_ray_data() -> Iterator[None]:
     logger.setLevel(logging.CRITICAL)
     try:
         with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`use_push_based_shuffle` is deprecated")  # Ray's own default sets it
             warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the only way to limit restarts
             yield
     finally:
