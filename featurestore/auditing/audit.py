@@ -21,6 +21,7 @@ from featurestore.scores.catalog import MACRO_F1
 from featurestore.scores.metrics import count_labels, distinct
 from featurestore.scores.targets import CLASSES
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,24 @@ MAX_FIT_ROWS = 20_000
 COST = 0.01  # the C of the logistic probe on one modality
 
 
+@public
 def audit(store: Location, dataset: str | None = None, similarity: float = 0.95, device: str | None = None) -> Audit:
-    """Check a dataset, with whatever vectors it has. Those are near when their centred cosine reaches `similarity`."""
+    """Look for leaks between splits, conflicting labels, missing rows and shortcuts. It saves nothing.
+
+    Args:
+        store: A store, or its path. Whatever vectors it has of the dataset are checked too.
+        dataset: Needed when the store holds several.
+        similarity: The centred cosine from which two vectors are near duplicates.
+        device: Where nearest rows are found: "cpu", "cuda" or "cuda:N".
+
+    Returns:
+        What was found.
+
+    Example:
+        ```python
+        featurestore.audit(store).findings
+        ```
+    """
     if not 0 < similarity <= 1:
         raise InputError("--similarity must be above 0 and at most 1.")
     store = open_store(store)
@@ -55,7 +72,7 @@ def audit(store: Location, dataset: str | None = None, similarity: float = 0.95,
         split_groups=list(duplicates.split_groups(table)),
         conflicts=duplicates.conflicts(table),
         lost=list(_losses(table, setups)),
-        alone=[each for setup in setups if (each := _alone(setup))],
+        alone=list(filter(None, map(_alone, setups))),
     )
 
 
@@ -78,15 +95,17 @@ def _loss(table: Dataset, what: str, kept: dict[str, np.ndarray]) -> Iterator[Lo
 
 
 def _uneven(by_label: dict[str, tuple[int, int]]) -> bool:
-    """Pearson's chi-squared test at 1%."""
+    """Whether the labels miss different shares of their rows, by Pearson's chi-squared test at 1%."""
     lost, total = np.array(list(by_label.values())).reshape(-1, 2).T
-    if len(total) < 2 or not 0 < (rate := lost.sum() / total.sum()) < 1:
+    if len(total) < 2 or not 0 < lost.sum() < total.sum():
         return False
-    return bool(special.chdtrc(len(total) - 1, np.sum((lost - rate * total) ** 2 / (total * rate * (1 - rate)))) < 0.01)
+    rate = lost.sum() / total.sum()
+    chi_squared = np.sum((lost - rate * total) ** 2 / (total * rate * (1 - rate)))
+    return bool(special.chdtrc(len(total) - 1, chi_squared) < 0.01)
 
 
 def _alone(setup: Setup) -> Alone | None:
-    """None unless the feature shows one modality, and the dataset has more to show."""
+    """Probe a feature that shows one modality, where the dataset has more to show. Any other gives None."""
     table = setup.dataset
     kinds = {table.roles.kind(column) for column in setup.columns}
     if len(kinds) != 1 or len(setup.columns) == len(duplicates.content_columns(table)):

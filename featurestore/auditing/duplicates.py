@@ -10,7 +10,7 @@ import numpy as np
 
 from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
-from featurestore.evaluation.leaks import repeated
+from featurestore.evaluation.leaks import repeated, stands_in
 from featurestore.evaluation.setups import Setup
 from featurestore.probes.neighbours import in_space, nearest
 from featurestore.scores.metrics import encode
@@ -25,20 +25,36 @@ MAX_QUERIES = 5000  # rows of a split whose nearest neighbour is looked up
 
 @dataclass(frozen=True)
 class Shared:
-    """Rows of `split` that repeat something in `other`."""
+    """Rows of one split that repeat something in another.
 
-    what: str  # a column or a feature
+    Attributes:
+        what: A column, a feature, or "group".
+        split: The split of the rows.
+        other: The split that they repeat.
+        values: The number of distinct texts, images or groups.
+        rows: The number of rows.
+        out_of: The number of rows that were checked.
+        examples: Pairs of an id in `split` and its duplicate's in `other`.
+    """
+
+    what: str
     split: str
     other: str
-    values: int  # distinct texts, images or groups
+    values: int
     rows: int
     out_of: int
-    examples: list[tuple[str, str]]  # an id in `split`, and its twin's in `other`
+    examples: list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Conflict:
-    """Rows with equal cells and different labels."""
+    """Rows with equal cells and different labels.
+
+    Attributes:
+        splits: Each row's split.
+        ids: Each row's id.
+        labels: Each row's label.
+    """
 
     splits: list[str]
     ids: list[str]
@@ -46,7 +62,7 @@ class Conflict:
 
 
 def exact_duplicates(dataset: Dataset) -> Iterator[Shared]:
-    """A cell counts whichever column it stands in on the other side."""
+    """Cells that stand in two splits, in any column."""
     columns = content_columns(dataset)
     for other, split in itertools.combinations(dataset.splits, 2):
         for column, found in repeated(dataset, columns, (other, slice(None)), (split, slice(None))).items():
@@ -56,14 +72,14 @@ def exact_duplicates(dataset: Dataset) -> Iterator[Shared]:
 
 
 def split_groups(dataset: Dataset) -> Iterator[Shared]:
+    """Named groups that stand in two splits."""
     for other, split in itertools.combinations(dataset.splits, 2):
         ours = dataset.rows(split).groups
         theirs = dataset.rows(other).groups
-        if (
-            ours is not None
-            and theirs is not None
-            and (found := (positions_of(ours, theirs) >= 0) & (ours != "")).any()
-        ):
+        if ours is None or theirs is None:
+            continue
+        found = (positions_of(ours, theirs) >= 0) & (ours != "")
+        if found.any():
             yield _shared(dataset, "group", split, other, found, ours, theirs)
 
 
@@ -73,14 +89,16 @@ def near_texts(dataset: Dataset) -> Iterator[Shared]:
         keys = {split: _word_digests(dataset, column, split) for split in dataset.splits}
         for other, split in itertools.combinations(dataset.splits, 2):
             exact = repeated(dataset, [column], (other, slice(None)), (split, slice(None)))[column]
-            if (found := (positions_of(keys[split], keys[other]) >= 0) & (keys[split] != b"") & ~exact).any():
+            found = stands_in(keys[split], keys[other]) & ~exact
+            if found.any():
                 yield _shared(dataset, column, split, other, found, keys[split], keys[other])
 
 
 def near_vectors(setup: Setup, similarity: float, gpu: int | None) -> Iterator[Shared]:
     """Rows of other content whose centred cosine is at least `similarity`. A large split is sampled."""
     dataset = setup.dataset
-    joined = [rows for split in setup.splits if len(rows := setup.join(split, labelled=False))]
+    joined = [setup.join(split, labelled=False) for split in setup.splits]
+    joined = [rows for rows in joined if len(rows)]
     for index, other in enumerate(joined[:-1]):
         [stored] = other.selections
         total = np.sum([block.sum(axis=0, dtype=np.float64) for block in stored.blocks()], axis=0)
@@ -91,13 +109,15 @@ def near_vectors(setup: Setup, similarity: float, gpu: int | None) -> Iterator[S
             found = nearest(vectors, _directions(rows.selections[0].subset(asked), centre), 1, gpu)
             sides = (other.split, other.positions), (rows.split, rows.positions[asked])
             exact = np.logical_and.reduce([*repeated(dataset, setup.columns, *sides).values()])
-            if (near := (1 - found.squares[:, 0] / 2 >= similarity) & ~exact).any():
-                twins = other.ids[found.positions[near, 0]]
-                examples = list(zip(rows.ids[asked][near][:EXAMPLES].tolist(), twins.tolist(), strict=False))
-                yield Shared(setup.name, rows.split, other.split, len(set(twins)), len(twins), len(asked), examples)
+            near = (1 - found.squares[:, 0] / 2 >= similarity) & ~exact
+            if near.any():
+                matches = other.ids[found.positions[near, 0]]
+                examples = list(zip(rows.ids[asked][near][:EXAMPLES].tolist(), matches.tolist(), strict=False))
+                yield Shared(setup.name, rows.split, other.split, len(set(matches)), len(matches), len(asked), examples)
 
 
 def conflicts(dataset: Dataset) -> list[Conflict]:
+    """Each set of rows with equal cells and different labels."""
     cells = [np.concatenate([dataset.cell_digests(c, s) for s in dataset.splits]) for c in content_columns(dataset)]
     if not cells:
         return []
@@ -121,12 +141,12 @@ def content_columns(dataset: Dataset) -> list[str]:
 def _shared(
     dataset: Dataset, what: str, split: str, other: str, found: np.ndarray, ours: np.ndarray, theirs: np.ndarray
 ) -> Shared:
-    """`ours` and `theirs` are the rows' values; `theirs` may be several columns, end to end."""
+    """Describe the `found` rows. `ours` and `theirs` are values by row; `theirs` may be several columns, joined."""
     ids = dataset.rows(split).ids
     other_ids = dataset.rows(other).ids
     firsts = np.flatnonzero(found)[:EXAMPLES]
-    twins = other_ids[positions_of(ours[firsts], theirs) % len(other_ids)]
-    examples = list(zip(ids[firsts].tolist(), twins.tolist(), strict=True))
+    matches = other_ids[positions_of(ours[firsts], theirs) % len(other_ids)]
+    examples = list(zip(ids[firsts].tolist(), matches.tolist(), strict=True))
     return Shared(what, split, other, len(set(ours[found].tolist())), int(found.sum()), len(found), examples)
 
 

@@ -11,30 +11,62 @@ IMBALANCE = 5  # a largest class this many times the smallest is worth a line
 
 @dataclass(frozen=True)
 class Loss:
-    """Rows that an input can't show, or that a feature lacks beyond those."""
+    """Rows that an input can't show, or that are missing from a feature beyond those.
+
+    Attributes:
+        what: The input or the feature.
+        lost: The missing rows, by label.
+        out_of: All rows, by label.
+        uneven: Whether the labels miss different shares, beyond chance.
+    """
 
     what: str
     lost: dict[str, int]
     out_of: dict[str, int]
-    uneven: bool  # the labels lose different shares, beyond chance
+    uneven: bool
 
 
 @dataclass(frozen=True)
 class Alone:
-    """A logistic probe on one modality, scored on val so that the test stays unseen."""
+    """A logistic probe on one modality, scored on val so that the test stays unseen.
+
+    Attributes:
+        feature: The feature.
+        modality: "text" or "image".
+        val_macro_f1: The probe's score.
+        interval: Its 95% interval.
+        chance: What guessing scores.
+        predicts: Whether the interval lies above chance.
+        n_val: The number of rows that were scored.
+        n_cut: How many had their text truncated to the model's length limit.
+    """
 
     feature: str
     modality: str
     val_macro_f1: float
     interval: tuple[float, float]
-    chance: float  # no guess that ignores the row can expect more
+    chance: float
     predicts: bool
     n_val: int
-    n_cut: int  # of those, the rows whose text was cut to the model's length limit
+    n_cut: int
 
 
 @dataclass(frozen=True)
 class Audit:
+    """What an audit found.
+
+    Attributes:
+        dataset: The dataset's name.
+        dataset_version: The version that was checked.
+        balance: Rows by split, and then by label.
+        exact_duplicates: Equal texts or images in two splits.
+        near_duplicates: Nearly equal texts or vectors in two splits.
+        split_groups: Groups that stand in two splits.
+        conflicts: Equal rows with different labels.
+        lost: Rows that are missing from an input or a feature.
+        alone: How well each single modality predicts the label.
+    """
+
     dataset: str
     dataset_version: int
     balance: dict[str, dict[str, int]]
@@ -47,6 +79,7 @@ class Audit:
 
     @property
     def findings(self) -> list[str]:
+        """A sentence for each thing that deserves attention."""
         return [*self._leaks(), *self._labels()]
 
     def to_json(self) -> dict[str, Any]:
@@ -66,8 +99,9 @@ class Audit:
         classes = {label for counts in self.balance.values() for label in counts} - {""}
         for split, counts in self.balance.items():
             sizes = [count for label, count in counts.items() if label]
-            if sizes and (absent := sorted(classes - counts.keys())):
-                yield f"{split} has no row labelled {', '.join(absent[:10])}."
+            missing = sorted(classes - counts.keys())
+            if sizes and missing:
+                yield f"{split} has no row labelled {', '.join(missing[:10])}."
             if sizes and max(sizes) >= IMBALANCE * min(sizes):
                 yield f"The largest class of {split} has {max(sizes) / min(sizes):.0f} times the rows of the smallest."
         for loss in self.lost:

@@ -1,4 +1,4 @@
-"""audit."""
+"""`fstore audit`."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ SHOWN_CONFLICTS = 5
 @store_option
 @json_option
 def audit(store: str, dataset: str | None, similarity: float, device: str | None, as_json: bool) -> None:
-    """Look for leaks between splits, conflicting labels, lost rows and shortcuts."""
+    """Look for leaks between splits, conflicting labels, missing rows and shortcuts."""
     found = featurestore.audit(store, dataset, similarity, device)
     emit(as_json, found, lambda: "\n\n".join(_sections(found)))
 
@@ -66,8 +66,8 @@ def _sections(found: "Audit") -> Iterator[str]:
     for headers, rows in (
         (["across splits", "in", "also in", "rows", "example ids"], shared),
         (["equal content, different labels"], conflicts),
-        _narrow(["rows lost", *names], lost),
-        (["one modality alone", "shows", "val macro-F1", "95% from", "to", "chance", "cut"], alone),
+        _narrow(["rows missing", *names], lost),
+        (["one modality alone", "shows", "val macro-F1", "95% from", "to", "chance", "truncated"], alone),
     ):
         if rows:
             yield table(headers, rows)

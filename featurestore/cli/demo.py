@@ -34,10 +34,10 @@ def demo(folder: str, store: str | None, device: str | None, as_json: bool) -> N
 
 
 def _scores(result: "Demo") -> str:
-    from featurestore.evaluation.runs.summary import describe_rows
+    from featurestore.evaluation.runs.summary import describe_interval, describe_rows
 
     rows = [
-        (seen, run.setup, f"{run.macro_f1:.3f}", "[{:.3f}, {:.3f}]".format(*run.interval), describe_rows(run))
+        (seen, run.setup, f"{run.macro_f1:.3f}", describe_interval(run.interval), describe_rows(run))
         for seen, run in result.runs.items()
     ]
     rows.append(("nothing", "guessing", f"{result.evaluation[0].guessing['macro_f1']:.3f}", "", ""))

@@ -43,7 +43,9 @@ def evaluate(
 
 
 def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:
-    if not (features := store.features(table)):
+    """The names of the stored features that pass the filters."""
+    features = store.features(table)
+    if not features:
         raise NotFoundError(f"The dataset {table.name!r} has no vectors. Run `fstore materialize --model MODEL` first.")
     for kind, names in (("model", models), ("input", inputs)):
         wanted = [names] if isinstance(names, str) else names

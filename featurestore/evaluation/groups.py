@@ -7,7 +7,8 @@ import numpy as np
 
 from featurestore.datasets import digests, vocabulary
 from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.splits.groups import find_groups, linked
+from featurestore.datasets.splits.groups import find_groups
+from featurestore.util.joins import linked, positions_of
 
 FOLDS = 5
 CATEGORY_RATE = 0.25  # a value that train has at this share of its rate in the scored split, or more, is a category
@@ -47,27 +48,24 @@ def row_contents(dataset: Dataset, split: str, columns: Sequence[str]) -> np.nda
 
 def _linked_rows(dataset: Dataset, split: str) -> np.ndarray:
     columns = dataset.roles.content
-    rows = dataset.size(split)
     keys = [_named_groups(dataset, split), row_contents(dataset, split, columns)]
     if not columns:
         return linked(*keys)
-    cells = np.concatenate([dataset.cell_digests(column, split) for column in columns])
-    cells[_categories(dataset, cells, rows)] = b""
-    # Cells are linked, each to the others of its row, so that a value links whichever column it stands in.
-    by_cell = linked(cells, np.tile(np.arange(rows), len(columns)))
-    return linked(by_cell[:rows], *keys)
+    cells = np.stack([dataset.cell_digests(column, split) for column in columns])
+    cells[_categories(dataset, cells)] = b""
+    return linked(cells, *keys)
 
 
-def _categories(dataset: Dataset, cells: np.ndarray, rows: int) -> np.ndarray:
+def _categories(dataset: Dataset, cells: np.ndarray) -> np.ndarray:
     """Which cells hold a value that is about as common in train. New rows would bring it again, so it is no draw."""
     values, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
     repeated = np.flatnonzero((counts > 1) & (values != b""))
     in_train = np.zeros(len(values))
     for column in dataset.roles.content if len(repeated) else ():
-        train = dataset.cell_digests(column, "train")
-        nearest = repeated[np.searchsorted(values[repeated], train).clip(max=len(repeated) - 1)]
-        in_train += np.bincount(nearest[values[nearest] == train], minlength=len(values))
-    return (in_train / dataset.size("train") >= CATEGORY_RATE * counts / rows)[places]
+        found = positions_of(dataset.cell_digests(column, "train"), values[repeated])
+        in_train += np.bincount(repeated[found[found >= 0]], minlength=len(values))
+    common = in_train / dataset.size("train") >= CATEGORY_RATE * counts / cells.shape[1]
+    return common[places].reshape(cells.shape)
 
 
 def _named_groups(dataset: Dataset, split: str) -> np.ndarray:

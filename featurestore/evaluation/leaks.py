@@ -7,6 +7,7 @@ import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.evaluation.groups import row_contents
+from featurestore.util.joins import positions_of
 
 Side = tuple[str, np.ndarray | slice]  # a split, and rows of it
 FEWEST_VAL_ROWS = 10
@@ -27,12 +28,11 @@ def copies(dataset: Dataset, columns: Sequence[str], earlier: Side, later: Side)
 
 def stands_in(contents: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which digests are among the known. A blank never is."""
-    ordered = np.sort(np.append(known, np.zeros(1, "S16")))
-    return (ordered[np.searchsorted(ordered, contents, side="right") - 1] == contents) & (contents != b"")
+    return (positions_of(contents, known) >= 0) & (contents != b"")
 
 
 def enough_without(copied: np.ndarray) -> bool:
-    """Whether val rows can still choose settings once those that copy a train row are left out."""
+    """Whether val rows can still choose settings once those that copy a train row are skipped."""
     return int(np.count_nonzero(~copied)) >= min(FEWEST_VAL_ROWS, len(copied) / 2)
 
 

@@ -16,7 +16,7 @@ from featurestore.util.matrices import by_blocks
 
 
 class Estimator:
-    """A grid holds values for its `set_params`. A `random_state` that is None becomes the run's seed."""
+    """An estimator, with a grid of values for its `set_params`. An unset `random_state` becomes the run's seed."""
 
     kind = "estimator"
     stops_on_val = False
@@ -44,7 +44,7 @@ class Estimator:
         return Fitted(predictor, settings, warnings=() if converged else (f"{self.name} did not converge.",))
 
     def _probabilities(self, estimator: Any, classes: int, vectors: np.ndarray) -> np.ndarray:
-        """The largest is always at the class that the estimator predicts, which for an SVC it need not be."""
+        """Probabilities whose largest is at the class that the estimator predicts. An SVC's own need not be."""
         with blamed_on(self.name):
             predicted = np.asarray(estimator.predict(vectors))
             if predicted.shape != (len(vectors),) or not np.isin(predicted, np.arange(classes)).all():

@@ -38,7 +38,8 @@ def choose_gpu(device: str | None) -> int | None:
         return 0 if _has_driver() else None
     if device == "cpu":
         return None
-    if not (cuda := re.fullmatch(r"cuda(?::(\d+))?", device)):
+    cuda = re.fullmatch(r"cuda(?::(\d+))?", device)
+    if not cuda:
         raise InputError(f"Nearest rows can't be found on {device!r}. Use cpu, cuda or cuda:N.")
     card = int(cuda[1] or 0)
     if problem := problem_with(card):

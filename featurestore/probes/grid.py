@@ -4,12 +4,18 @@ import itertools
 import json
 import math
 import os
+import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from featurestore.errors import InputError, suggest
+import numpy as np
+from msgspec import Meta
+
+from featurestore.errors import InputError
+from featurestore.util.schema import located, parse
 
 PAPER_GRID: dict[str, list[Any]] = {
     "lr": [1e-5, 1e-4, 1e-3, 1e-2, 1e-1],
@@ -32,15 +38,14 @@ class Point(NamedTuple):
     dropout: float = 0.1
 
 
-_RULES = {
-    "lr": ("a number above 0", lambda value: 0 < value < math.inf),
-    "batch_size": ("a whole number, 1 or more", lambda value: isinstance(value, int) and value >= 1),
-    "hidden": (
-        f"a whole number from 1 to {MAX_HIDDEN}",
-        lambda value: isinstance(value, int) and 0 < value <= MAX_HIDDEN,
-    ),
-    "dropout": ("at least 0 and below 1", lambda value: 0 <= value < 1),
-}
+@dataclass
+class _ProbeGrid:
+    """The values that a neural probe's settings may take."""
+
+    lr: Sequence[Annotated[float, Meta(gt=0, le=sys.float_info.max)]] = ()
+    batch_size: Sequence[Annotated[int, Meta(ge=1)]] = ()
+    hidden: Sequence[Annotated[int, Meta(ge=1, le=MAX_HIDDEN)]] = ()
+    dropout: Sequence[Annotated[float, Meta(ge=0, lt=1)]] = ()
 
 
 def read_grid(grid: Grid) -> dict[str, list[Any]]:
@@ -52,6 +57,7 @@ def read_grid(grid: Grid) -> dict[str, list[Any]]:
 
 
 def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """Every combination of the settings' values."""
     count = math.prod(map(len, axes.values()))
     if not 0 < count <= MAX_POINTS:
         raise InputError(f"The grid has {count:,} points. Give each setting a value, and make at most {MAX_POINTS:,}.")
@@ -59,14 +65,15 @@ def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
 
 
 def points(axes: Mapping[str, list[Any]]) -> list[Point]:
-    for name, values in axes.items():
-        if name not in _RULES:
-            raise InputError(f"A probe has no setting {name!r}. {suggest(name, _RULES)}")
-        rule, holds = _RULES[name]
-        for value in values:
-            if isinstance(value, bool) or not isinstance(value, int | float) or not holds(value):
-                raise InputError(f"{name} must be {rule}, not {value!r}.")
+    """The distinct points of a neural probe's grid."""
+    plain = {name: [_plain(value) for value in values] for name, values in axes.items()}
+    with located("The probe's settings"):
+        parse(_ProbeGrid, plain)
     return list(dict.fromkeys(Point(**settings) for settings in combinations(axes)))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _read_file(path: Path) -> Mapping[str, Any]:

@@ -14,6 +14,8 @@ WEIGHTS = ("uniform", "distance")
 
 
 class Knn:
+    """Nearest neighbours, with k chosen on val."""
+
     name = "knn"
     kind = "knn"
     stops_on_val = False
@@ -45,6 +47,8 @@ class Knn:
 
 
 class _Voters:
+    """The train rows, ready to be searched."""
+
     def __init__(self, train: LabelledVectors, classes: int, metric: str, weights: str, gpu: int | None) -> None:
         self.train = train
         self.classes = classes
@@ -61,7 +65,8 @@ class _Voters:
     def _vote(self, vectors: np.ndarray, found: Neighbours, k: int) -> np.ndarray:
         positions = found.positions[:, :k].copy()
         far = distances(found.squares[:, :k], self.metric)
-        if (unsure := self._unsure(found, k)).any():
+        unsure = self._unsure(found, k)
+        if unsure.any():
             positions[unsure] = self._as_scikit_learn(vectors[unsure], k)
         votes = np.zeros((len(vectors), self.classes))
         np.add.at(votes, (np.arange(len(vectors))[:, None], self.train.labels[positions]), self._strengths(far))
@@ -81,7 +86,7 @@ class _Voters:
         return disputed | (np.isfinite(found.squares[:, -1]) & (found.squares.shape[1] < len(self.rows)))
 
     def _as_scikit_learn(self, vectors: np.ndarray, k: int) -> np.ndarray:
-        """Which of two equal rows scikit-learn keeps follows no rule but its heap's, so it is asked."""
+        """Ask scikit-learn for the neighbours. Which of two equal rows it keeps follows no rule but its heap's."""
         from sklearn.neighbors import NearestNeighbors
 
         # Its cosine search copies the rows, and its Euclidean one streams them.

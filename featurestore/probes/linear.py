@@ -27,6 +27,8 @@ MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes 
 
 
 class Linear:
+    """A linear classifier, with C chosen on val."""
+
     name: str
     kind: str
     objective: Objective

@@ -9,7 +9,6 @@ import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.probes.faiss_gpu import GPU_MAX_K, is_tried, search_on_gpu
-from featurestore.probes.faiss_gpu import choose_gpu as choose_gpu
 from featurestore.util.matrices import blocks, build, scattered
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ def checked_metric(metric: str) -> str:
 
 
 def in_space(vectors: np.ndarray, metric: str) -> np.ndarray:
-    """Vectors whose Euclidean order is the metric's."""
+    """Transform vectors so that their Euclidean order is the metric's."""
     if checked_metric(metric) == "euclidean":
         return vectors
     return build(len(vectors), vectors.shape[1] + 1, lambda block: _unit(vectors[block]))

@@ -17,7 +17,7 @@ from featurestore.reports.spreadsheet import to_csv
 from featurestore.reports.webpage import to_html
 from featurestore.store import Store
 from featurestore.store import open as open_store
-from featurestore.store.transfer.dumping import replacing
+from featurestore.util.files import output_file
 
 FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_csv}
 
@@ -68,7 +68,7 @@ def report(
         [notes] if isinstance(notes, str) else list(notes),
     )
     text = write(contents)
-    with replacing(path) as file:
+    with output_file(path) as file:
         file.write(text.encode(errors="replace"))
     return path
 

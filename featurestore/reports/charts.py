@@ -57,7 +57,7 @@ def learning_curves(run: Run) -> list[Curves]:
     losses = {name.removesuffix("_loss"): values for name, values in run.curves.items() if name != score_curve}
     panels = {"loss": losses, f"val {score.title}": {"val": run.curves.get(score_curve, [])}}
     best = winner(run).get("best_epoch")
-    return [panel for title, lines in panels.items() if (panel := _panel(title, lines, best))]
+    return list(filter(None, (_panel(title, lines, best) for title, lines in panels.items())))
 
 
 def _panel(title: str, series: dict[str, list[float | None]], best: int | None) -> Curves | None:
@@ -80,6 +80,7 @@ class Confusion:
 
 
 def confusion(run: Run) -> Confusion:
+    """A run's confusion matrix, with its rarest labels joined."""
     commonest = sorted(run.f1, key=lambda label: -sum(run.confusion.get(label, {}).values()))
     labels: list[str | None] = [*sorted(commonest[:MAX_CLASSES])]
     if len(commonest) > MAX_CLASSES:

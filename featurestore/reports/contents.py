@@ -20,6 +20,8 @@ Row = dict[str, str]
 
 @dataclass(frozen=True)
 class Table:
+    """A table of text, with a dictionary for each row."""
+
     title: str
     caption: str
     rows: list[Row]
@@ -41,6 +43,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Report:
+    """All that a format needs."""
+
     store: Store
     runs: list[Run]  # ranked
     title: str

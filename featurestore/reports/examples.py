@@ -9,7 +9,7 @@ from featurestore.datasets.cells import Cell, ImageRef
 from featurestore.errors import DamagedError, NotFoundError, warn
 from featurestore.evaluation.runs.run import Run
 from featurestore.reports.contents import clipped
-from featurestore.reports.outcomes import ABSENT, MAP_ROWS, Outcomes, TestRow
+from featurestore.reports.outcomes import MAP_ROWS, NOT_SCORED, Outcomes, TestRow
 from featurestore.reports.thumbnails import thumbnails
 from featurestore.reports.vector_map import VectorMaps
 from featurestore.store import Store
@@ -23,7 +23,7 @@ Cells = tuple[tuple[str, Cell], ...]
 
 
 def examples(store: Store, runs: Sequence[Run]) -> tuple[dict[str, Any], list[str]]:
-    """The data, and notes on what it lacks. All of its row numbers are places in `ids`."""
+    """The data, and notes on what is missing from it. All of its row numbers are places in `ids`."""
     outcomes = Outcomes(runs)
     maps = VectorMaps(store)
     rows = [outcomes.rows[row] for row in outcomes.shown.tolist()]
@@ -51,7 +51,7 @@ def _source(run: Run) -> Source:
 def _answers(outcomes: Outcomes, index: int, run: Run, maps: VectorMaps) -> dict[str, Any]:
     predicted = outcomes.predicted[index]
     confidence = outcomes.confidence[index, outcomes.shown]
-    mapped = np.flatnonzero(predicted[:MAP_ROWS] != ABSENT)
+    mapped = np.flatnonzero(predicted[:MAP_ROWS] != NOT_SCORED)
     return {
         "predicted": predicted[outcomes.shown].tolist(),
         "percent": None if np.isnan(confidence).all() else np.nan_to_num(confidence * 100).round().astype(int).tolist(),
@@ -62,7 +62,7 @@ def _answers(outcomes: Outcomes, index: int, run: Run, maps: VectorMaps) -> dict
 
 
 def _contents(store: Store, sources: list[Source], rows: list[TestRow]) -> tuple[dict[str, Any], list[str]]:
-    """Each run shows the cells of the table that it read. Those that versions share are held once."""
+    """The rows' cells and pictures, as in the version that each run read. Those that versions share are held once."""
     distinct: dict[Cells, int] = {(): 0}
     numbers = np.zeros((len(sources), len(rows)), int)
     notes = []
@@ -71,15 +71,17 @@ def _contents(store: Store, sources: list[Source], rows: list[TestRow]) -> tuple
             for place, cells in _cells(store, source, rows).items():
                 numbers[index, place] = distinct.setdefault(cells, len(distinct))
         except (NotFoundError, DamagedError):
-            notes.append(f"The table {source[0]} v{source[1]} is gone or damaged, so its rows are shown by id alone.")
-    urls, lacking = thumbnails(cell for cells in distinct for _, cell in cells if isinstance(cell, ImageRef))
+            notes.append(
+                f"The table {source[0]} v{source[1]} is missing or damaged, so its rows are shown by id alone."
+            )
+    urls, picture_notes = thumbnails(cell for cells in distinct for _, cell in cells if isinstance(cell, ImageRef))
     pictures: dict[Cell, int] = {image: number for number, image in enumerate(urls)}
     plain = [
         [(column, pictures.get(cell, cell)) for column, cell in cells if isinstance(cell, str) or cell in pictures]
         for cells in distinct
     ]
     contents = {"sources": numbers.tolist(), "cells": plain, "pictures": list(urls.values())}
-    return contents, [*dict.fromkeys(notes), *lacking]
+    return contents, [*dict.fromkeys(notes), *picture_notes]
 
 
 def _cells(store: Store, source: Source, rows: list[TestRow]) -> dict[int, Cells]:

@@ -17,7 +17,7 @@ MAX_ROWS = 3000
 MISTAKES = 12
 MAP_ROWS = 600
 PER_PAIR = 3
-ABSENT = -1
+NOT_SCORED = -1
 
 
 class TestRow(NamedTuple):
@@ -38,7 +38,7 @@ class Outcomes:
         self._answers = {NO_ANSWER: 0}
         read = [self._read(run) for run in runs]
         order = np.random.default_rng(0).permutation(len(self._rows))
-        self.predicted = np.full((len(runs), len(order)), ABSENT, np.int32)
+        self.predicted = np.full((len(runs), len(order)), NOT_SCORED, np.int32)
         self.confidence = np.full(self.predicted.shape, np.nan)
         columns = np.argsort(order)
         for index, (places, predicted, confidence) in enumerate(read):
@@ -49,7 +49,7 @@ class Outcomes:
         self.truth = self._codes([row.label for row in self.rows])
         self.answers = list(self._answers)
         self.right = self.predicted == self.truth
-        self.wrong = (self.predicted != ABSENT) & ~self.right
+        self.wrong = (self.predicted != NOT_SCORED) & ~self.right
 
     def pair_counts(self) -> dict[str, list[list[int]]]:
         """Over all rows. `only[a][b]` counts those that a gets right and b wrong."""

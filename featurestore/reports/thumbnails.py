@@ -15,14 +15,14 @@ THREADS = 4  # each holds a whole decoded image
 
 
 def thumbnails(images: Iterable[ImageRef]) -> tuple[dict[ImageRef, str], list[str]]:
-    """Data URLs for the first images that fit, and notes on those left out."""
+    """Data URLs for the first images that fit, and notes on those that are skipped."""
     distinct = list(dict.fromkeys(images))
     wanted = distinct[:MAX_THUMBNAILS]
     with ThreadPoolExecutor(THREADS) as pool:
         made = {image: url for image, url in zip(wanted, pool.map(_data_url, wanted), strict=True) if url}
     notes = []
-    if lost := len(wanted) - len(made):
-        which = f"{lost:,} of the images" if made else "The images"
+    if missing := len(wanted) - len(made):
+        which = f"{missing:,} of the images" if made else "The images"
         notes.append(f"{which} are missing, changed or unreadable, so their rows have no thumbnails.")
     if made and len(distinct) > len(wanted):
         notes.append(f"To keep the file small, it holds thumbnails for {len(made):,} of {len(distinct):,} images.")

@@ -14,24 +14,24 @@ MIN_ROWS = 3
 
 
 class VectorMaps:
-    """Runs often share features, so each is read once."""
+    """Makes the maps of several runs, reading each feature once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._products: dict[tuple[str, str, tuple[str, ...]], np.ndarray] = {}
 
     def of(self, run: Run, ids: list[str]) -> dict[str, Any]:
-        """`points` and each axis's share of the `variance`, or else why the map is `absent`."""
+        """`points` and each axis's share of the `variance`, or else why the map is `missing`."""
         if not run.reads_vectors:
-            return {"absent": "This run read no stored vectors, so it has no map."}
+            return {"missing": "This run read no stored vectors, so it has no map."}
         if len(ids) < MIN_ROWS:
-            return {"absent": "This run has too few rows for a map."}
+            return {"missing": "This run has too few rows for a map."}
         try:
             products = self._inner_products(run, ids)
         except NotFoundError:
-            return {"absent": "The vectors that this run read are no longer in the store, so it has no map."}
+            return {"missing": "The vectors that this run read are no longer in the store, so it has no map."}
         except DamagedError as error:
-            return {"absent": f"This run has no map. {error}"}
+            return {"missing": f"This run has no map. {error}"}
         values, axes = eigh(products, subset_by_index=[len(ids) - 2, len(ids) - 1])
         values = values[::-1].clip(0)
         axes = axes[:, ::-1]
@@ -39,7 +39,7 @@ class VectorMaps:
         return {"points": points.round(3).tolist(), "variance": (values / (np.trace(products) or 1)).round(4).tolist()}
 
     def _inner_products(self, run: Run, ids: list[str]) -> np.ndarray:
-        """Of the joined vectors: the sum of each feature's own."""
+        """The joined vectors' inner products, which are the sum of each feature's own."""
         keys = [(run.dataset + ":" + run.test_split, str(feature), tuple(ids)) for feature in run.features]
         if not all(key in self._products for key in keys):
             for key, selection in zip(keys, pinned_selections(self._store, run, run.test_split, ids), strict=True):

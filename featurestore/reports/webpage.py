@@ -20,9 +20,11 @@ SIGNIFICANT = 0.05
 
 
 def to_html(report: Report) -> str:
-    data, lacking = examples(report.store, report.runs)
+    data, data_notes = examples(report.store, report.runs)
     style, script = (files(__package__).joinpath("page", name).read_text("utf-8") for name in ("page.css", "page.js"))
     numbered = list(enumerate(report.runs, 1))
+    curves = [(place, run, charts.learning_curves(run)) for place, run in numbered]
+    grids = [(place, run, heat_map(run)) for place, run in numbered]
     return (
         _templates()
         .get_template("page.html")
@@ -32,10 +34,10 @@ def to_html(report: Report) -> str:
             axis=charts.score_axis(report),
             significant=SIGNIFICANT,
             confusions=[(place, run, charts.confusion(run)) for place, run in numbered],
-            curves=[(place, run, panels) for place, run in numbered if (panels := charts.learning_curves(run))],
-            grids=[(place, run, grid) for place, run in numbered if (grid := heat_map(run))],
+            curves=[(place, run, panels) for place, run, panels in curves if panels],
+            grids=[(place, run, grid) for place, run, grid in grids if grid],
             data=data,
-            lacking=lacking,
+            data_notes=data_notes,
             style=style,
             script=script,
             script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

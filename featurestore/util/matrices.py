@@ -20,6 +20,7 @@ def memory_budget() -> int:
 
 
 def allocate(rows: int, width: int) -> np.ndarray:
+    """An empty float32 matrix: in memory if it fits the budget, or else in a temporary file."""
     size = rows * width * 4
     if size <= memory_budget():
         return np.empty((rows, width), np.float32)
@@ -30,14 +31,17 @@ def allocate(rows: int, width: int) -> np.ndarray:
 
 
 def blocks(rows: int, width: int, size: int | None = None) -> Iterator[slice]:
+    """Slices of rows that each hold about `size` bytes of float32."""
     step = max(1, (size or BLOCK_BYTES) // (4 * width))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def fill(matrix: np.ndarray, pieces: Iterable[np.ndarray]) -> np.ndarray:
-    end = 0
+    """Write pieces into a matrix, one below the other."""
+    start = 0
     for piece in pieces:
-        matrix[end : (end := end + len(piece))] = piece
+        matrix[start : start + len(piece)] = piece
+        start += len(piece)
     return matrix
 
 
@@ -48,7 +52,8 @@ def build(rows: int, width: int, make: Callable[[slice], np.ndarray]) -> np.ndar
 
 def scattered(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """`vectors[positions]`. A file is first asked for just those rows, or each would fetch megabytes around it."""
-    if isinstance(file := vectors.base, mmap.mmap):
+    file = vectors.base
+    if isinstance(file, mmap.mmap):
         for start in (np.unique(positions) * vectors.strides[0]).tolist():
             before = start % mmap.PAGESIZE
             file.madvise(mmap.MADV_WILLNEED, start - before, before + vectors.strides[0])
@@ -65,6 +70,8 @@ def by_blocks(vectors: np.ndarray, work: Callable[[np.ndarray], np.ndarray]) -> 
 
 @dataclass(frozen=True)
 class Scaler:
+    """Standardizes each column by the mean and deviation that it was fitted on."""
+
     mean: np.ndarray
     scale: np.ndarray
 

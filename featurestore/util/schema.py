@@ -1,9 +1,7 @@
-"""Checking the keys of a TOML table, and their values against type hints."""
+"""Validating a table of TOML or JSON against a type."""
 
 import re
-import types
-import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -11,9 +9,6 @@ import msgspec
 import msgspec.inspect
 
 from featurestore.errors import InputError, suggest
-
-_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
-
 
 Parsed = TypeVar("Parsed")
 
@@ -48,14 +43,6 @@ def _check_keys(kind: Any, value: Any, place: str) -> None:
             _check_keys(fields[key], item, f"{place}{key}: ")
 
 
-def check_table(table: Mapping[str, Any], hints: Mapping[str, Any]) -> None:
-    for key, value in table.items():
-        if key not in hints:
-            raise InputError(f"Unknown key {key!r}. {suggest(key, hints)}")
-        if not _fits(value, hints[key]):
-            raise InputError(f"{key} must be {_in_words(hints[key])}, not {value!r:.80}.")
-
-
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Say where in the file a mistake is."""
@@ -63,26 +50,3 @@ def located(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
-
-
-def _fits(value: Any, hint: Any) -> bool:
-    origin = typing.get_origin(hint)
-    parts = typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        return any(_fits(value, part) for part in parts)
-    if origin is Sequence:
-        return isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
-    if origin is Mapping:
-        return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
-    return hint is Any or type(value) is hint or (hint is float and type(value) is int)
-
-
-def _in_words(hint: Any) -> str:
-    origin = typing.get_origin(hint)
-    parts = typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        return " or ".join(filter(None, map(_in_words, parts)))
-    if origin in (Sequence, Mapping):
-        each = _in_words(parts[-1])
-        return ("a list" if origin is Sequence else "a table") + (f" (each {each})" if each else "")
-    return _WORDS.get(hint, "")

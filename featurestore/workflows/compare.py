@@ -16,11 +16,13 @@ from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
 from featurestore.models.checkpoint import resolve_source
 from featurestore.models.presets import presets
+from featurestore.models.recipe import Precision
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.scores.catalog import resolve_score
 from featurestore.scores.targets import CLASSES
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.names import slug
 
 ALL_COLUMNS = "mm_all"
@@ -28,7 +30,9 @@ Inputs = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class _Entrant:
+class _Candidate:
+    """A model, and the inputs that it is compared on."""
+
     model: str | Path
     name: str
     pooling: str | None
@@ -38,19 +42,43 @@ class _Entrant:
         return "+".join(str(FeatureName(self.name, name, self.pooling)) for name in self.inputs[modality])
 
 
+@public
 def compare(
     store: Location,
     *models: str | Path,
     dataset: str | None = None,
     columns: Sequence[str] = (),
-    precision: str | None = None,
+    precision: Precision | None = None,
     score: str | None = None,
     control: bool = False,
     seed: int = 0,
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> Evaluation:
-    """Materialize what is missing, fit `logistic` on each model's text, image and both, and rank on val."""
+    """Find which model is best for a dataset.
+
+    It materializes what is missing, fits `logistic` on each model's text, image and both, and ranks on val.
+
+    Args:
+        store: A store, or its path.
+        *models: Presets, hub ids or folders.
+        dataset: Needed when the store holds several.
+        columns: Use only these text and image columns.
+        precision: One precision for all models.
+        score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
+        control: Also run on shuffled labels.
+        seed: Sets held-out rows and shuffles.
+        device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
+        trust_remote_code: Let a checkpoint run its own code.
+
+    Returns:
+        A saved run for each setup, the best on val first.
+
+    Example:
+        ```python
+        featurestore.compare(store, "minilm", "siglip-base", columns=["claim", "claim_image"])[0].setup
+        ```
+    """
     store = open_store(store)
     asked = ModelOptions(precision=precision, trust_remote_code=trust_remote_code)
     table = store.dataset(dataset)
@@ -59,22 +87,24 @@ def compare(
     check_labelled(table)
     resolve_score(score, CLASSES)  # so that a typo fails before any model is run
     chosen = _chosen(table, columns)
-    settled = {model: _settings(store, table.name, model, models, asked, device) for model in models}
-    _check_names(list(settled.values()))
-    entrants = [_entrant(model, settings, table, chosen) for model, settings in settled.items()]
-    for entrant in entrants:
+    resolved = {model: _settings(store, table.name, model, models, asked, device) for model in models}
+    _check_names(list(resolved.values()))
+    candidates = [_candidate(model, settings, table, chosen) for model, settings in resolved.items()]
+    for candidate in candidates:
         materialize(
             store,
-            entrant.model,
+            candidate.model,
             dataset=table.name,
-            name=entrant.name,
-            inputs={name: parts for inputs in entrant.inputs.values() for name, parts in inputs.items()},
-            pooling=entrant.pooling or (),
+            name=candidate.name,
+            inputs={name: parts for inputs in candidate.inputs.values() for name, parts in inputs.items()},
+            pooling=candidate.pooling or (),
             precision=precision,
             device=device,
             trust_remote_code=trust_remote_code,
         )
-    return logistic(store, *_setups(entrants), dataset=table.name, score=score, control=control, seed=seed, reuse=True)
+    return logistic(
+        store, *_setups(candidates), dataset=table.name, score=score, control=control, seed=seed, reuse=True
+    )
 
 
 def check_labelled(table: Dataset) -> None:
@@ -96,13 +126,14 @@ def _chosen(table: Dataset, columns: Sequence[str]) -> list[str]:
 def _settings(
     store: Store, dataset: str, model: str | Path, models: Sequence[str | Path], asked: ModelOptions, device: str | None
 ) -> ModelSettings:
-    """A folder whose name another model has, here or in the store, takes its parents' names too: `a/best` is a-best."""
+    """Resolve a model. A folder whose name another model has takes its parents' names too: `a/best` is a-best."""
     resolve_settings = partial(model_settings, store, dataset, model, asked, device=device)
-    if not (names := _folder_names(model)):
+    names = _folder_names(model)
+    if not names:
         return resolve_settings()
-    stored = {name: settings for name in names if (settings := store.model_settings(dataset, name))}
-    for name, settings in stored.items():
-        if ModelSettings.from_json(settings).origin == resolve_source(str(model)):
+    for name in names:
+        stored = store.model_settings(dataset, name)
+        if stored and ModelSettings.from_json(stored).origin == resolve_source(str(model)):
             return resolve_settings(name)
     rivals = [_folder_names(other) or [slug(str(other))] for other in models]
     taken = {name for others in rivals if others != names for name in others}
@@ -115,13 +146,16 @@ def _settings(
 
 def _folder_names(model: str | Path) -> list[str]:
     """What a model's folder could be called, the shortest first."""
-    if str(model) in presets() or not (path := Path(resolve_source(str(model)))).is_absolute():
+    if str(model) in presets():
+        return []
+    path = Path(resolve_source(str(model)))
+    if not path.is_absolute():
         return []
     return [slug("/".join(path.parts[-count:])) for count in range(1, len(path.parts))]
 
 
-def _check_names(settled: Sequence[ModelSettings]) -> None:
-    for one, other in itertools.combinations(settled, 2):
+def _check_names(resolved: Sequence[ModelSettings]) -> None:
+    for one, other in itertools.combinations(resolved, 2):
         if one.name == other.name and one.source != other.source:
             raise InputError(
                 f"{one.source} and {other.source} would both be stored as {one.name!r}. "
@@ -129,11 +163,12 @@ def _check_names(settled: Sequence[ModelSettings]) -> None:
             )
 
 
-def _entrant(model: str | Path, settings: ModelSettings, table: Dataset, columns: Sequence[str]) -> _Entrant:
+def _candidate(model: str | Path, settings: ModelSettings, table: Dataset, columns: Sequence[str]) -> _Candidate:
     traits = settings.traits
     inputs: dict[str, Inputs] = {}
     for column in columns:
-        if traits.tower_for([kind := table.roles.kind(column)]):
+        kind = table.roles.kind(column)
+        if traits.tower_for([kind]):
             inputs.setdefault(kind, {})[column] = (column,)
     if not inputs:
         takes = " or ".join(traits.towers)
@@ -141,7 +176,7 @@ def _entrant(model: str | Path, settings: ModelSettings, table: Dataset, columns
     if len(inputs) == 2:
         inputs["both"] = _joint(table, columns) if "joint" in traits.towers else inputs["text"] | inputs["image"]
     projected = "projected" in traits.poolings and traits.default_view != "sentence"
-    return _Entrant(model, settings.name, "projected" if projected else None, inputs)
+    return _Candidate(model, settings.name, "projected" if projected else None, inputs)
 
 
 def _joint(table: Dataset, columns: Sequence[str]) -> Inputs:
@@ -156,10 +191,9 @@ def _joint(table: Dataset, columns: Sequence[str]) -> Inputs:
     return {ALL_COLUMNS: tuple(sorted(columns, key=table.roles.kind))}
 
 
-def _setups(entrants: Sequence[_Entrant]) -> list[str]:
+def _setups(candidates: Sequence[_Candidate]) -> list[str]:
     """Each model's own setups, and each text-only model joined with each image-only one."""
-    own = [entrant.setup(modality) for entrant in entrants for modality in entrant.inputs]
-    texts, images = (
-        [each.setup(kind) for each in entrants if list(each.inputs) == [kind]] for kind in ("text", "image")
-    )
+    own = [candidate.setup(modality) for candidate in candidates for modality in candidate.inputs]
+    texts = [each.setup("text") for each in candidates if list(each.inputs) == ["text"]]
+    images = [each.setup("image") for each in candidates if list(each.inputs) == ["image"]]
     return own + ["+".join(pair) for pair in itertools.product(texts, images)]

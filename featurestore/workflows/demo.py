@@ -12,6 +12,7 @@ from featurestore.evaluation.api import probe
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location, Run
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.workflows.shapes import TABLE, write_shapes
 
 log = logging.getLogger(__name__)
@@ -28,13 +29,21 @@ SETUPS = {
 
 @dataclass(frozen=True)
 class Demo:
+    """What the demo made.
+
+    Attributes:
+        table: The generated CSV file.
+        store: The store's location.
+        evaluation: The four runs, ranked.
+    """
+
     table: Path
     store: str
     evaluation: Evaluation
 
     @property
     def runs(self) -> dict[str, Run]:
-        """By what the classifier saw."""
+        """The runs, by what the classifier saw."""
         by_setup = {run.setup: run for run in self.evaluation}
         return {seen: by_setup[setup] for seen, setup in SETUPS.items()}
 
@@ -42,10 +51,25 @@ class Demo:
         return {"table": self.table, "store": self.store, "dataset": DATASET, "runs": self.evaluation}
 
 
+@public
 def demo(
     folder: str | os.PathLike[str] = "fstore-demo", *, store: Location | None = None, device: str | None = None
 ) -> Demo:
-    """Generate pictures and claims in `folder`, embed them with three small models, and probe four setups."""
+    """Generate pictures and claims, embed them with three small models, and probe four setups.
+
+    Args:
+        folder: Where the data goes.
+        store: An empty store to use. By default it is `store` in that folder.
+        device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
+
+    Returns:
+        The table, the store and the runs.
+
+    Example:
+        ```python
+        print(featurestore.demo("fstore-demo").evaluation)
+        ```
+    """
     table = Path(folder) / TABLE
     store = open_store(Path(folder) / "store" if store is None else store)
     if store.datasets() and DATASET not in store.datasets():

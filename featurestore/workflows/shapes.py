@@ -9,6 +9,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
+from featurestore.util.arguments import public
+
 TABLE = "shapes.csv"
 COLOURS = {"red": (215, 40, 40), "green": (40, 165, 60), "blue": (40, 80, 215)}
 LIKENESSES = {"red": "a ripe tomato", "green": "fresh grass", "blue": "the deep sea"}
@@ -23,11 +25,24 @@ _WORDS = (
 )
 
 
+@public
 def write_shapes(folder: str | os.PathLike[str], seed: int = 0) -> Path:
-    """Write shapes.csv and its pictures, and return the table's path.
+    """Write shapes.csv and its pictures.
 
     Each picture and each claim is supported as often as it is refuted, so neither alone beats chance.
     No picture and no claim stands in two splits.
+
+    Args:
+        folder: Where they go.
+        seed: Sets the wordings and the shapes.
+
+    Returns:
+        The table's path.
+
+    Example:
+        ```python
+        featurestore.write_shapes("shapes")
+        ```
     """
     folder = Path(folder)
     rng = random.Random(seed)

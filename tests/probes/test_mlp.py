@@ -57,6 +57,7 @@ def test_the_schedule_equals_transformers(steps):
 
 def test_the_papers_shapes():
     assert len(points(read_grid(True))) == 180
+    assert len(points(read_grid({"lr": list(torch.logspace(-3, -1, 3).double().numpy())}))) == 3
     assert [middle_width(256, features) for features in (1, 2, 4)] == [32, 64, 128]
 
 
@@ -126,9 +127,11 @@ def test_vectors_too_large_for_the_gpu_train_the_same(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("learning = [0.1]", "no setting 'learning'"),
-        ("dropout = [1.5]", "below 1"),
-        ("hidden = ['wide']", "whole number"),
+        ("learning = [0.1]", "Unknown key 'learning'"),
+        ("dropout = [1.5]", "dropout.*< 1"),
+        ("hidden = ['wide']", "hidden.*Expected int"),
+        ("lr = nan", "lr"),
+        ("lr = inf", "lr"),
         ("lr = []", "0 points"),
         ("lr: 0.1", "Can't read the grid"),
         ("", "no settings"),

@@ -49,7 +49,8 @@ def test_a_score_of_probabilities_needs_only_its_entry_in_the_catalog(lab, tmp_p
     results = getattr(featurestore, evaluator)(lab.store, score="surprise", control=True, **options)
     best, worse = results
     assert best.val_score == min(each["val_surprise"] for each in best.candidates) < worse.val_score
-    assert best.test_score == pytest.approx(metrics.log_loss(best.predictions.labels, best.predictions.probabilities))
+    probabilities = best.predictions.probabilities.astype(np.float32)
+    assert best.test_score == pytest.approx(metrics.log_loss(best.predictions.labels, probabilities), rel=1e-5)
     assert best.interval[0] < best.test_score < best.interval[1]
     assert worse.difference.value == pytest.approx(worse.test_score - best.test_score)
     assert worse.difference.p_value < 0.05

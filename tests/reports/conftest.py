@@ -1,9 +1,7 @@
-import os
-import shutil
-
 import pytest
 
 import featurestore
+from tests.reports.programs import program
 from tests.reports.stores import FORMULA, MARKUP, guess, make_store
 
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -28,8 +26,7 @@ def runs(store):
 
 @pytest.fixture(scope="package")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("There is no chromium on PATH.")
+    chromium = program("chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

@@ -17,6 +17,8 @@ from featurestore.probes.grid import combinations
 from featurestore.reports import outcomes, thumbnails
 from tests.reports.stores import LABELS, MARKUP, add_table, add_vectors, colour, guess, make_rows, make_store, verdicts
 
+pytestmark = pytest.mark.slow
+
 
 def texts(page, selector):
     return page.locator(selector).all_text_contents()

@@ -1,5 +1,4 @@
 import csv
-import shutil
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import featurestore
 from featurestore.errors import InputError
 from featurestore.reports.contents import Report
 from featurestore.reports.markdown import to_markdown
+from tests.reports.programs import program
 from tests.reports.stores import FORMULA, LABELS, MARKUP, add_table, guess, make_rows, make_store
 
 GITHUB = MarkdownIt().enable(["table", "strikethrough"])
@@ -69,12 +69,13 @@ def test_latex_escapes_its_specials(store, tmp_path):
     assert r"\input" not in text.read_text()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="There is no pdflatex on PATH.")
+@pytest.mark.slow
 def test_latex_compiles_and_fits_the_page(store, tmp_path):
+    pdflatex = program("pdflatex")
     featurestore.report(store, out=tmp_path / "r.tex", title=MARKUP, notes=[MARKUP])
     paper = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{r}\end{document}"
     (tmp_path / "paper.tex").write_text(paper)
-    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
+    done = subprocess.run([pdflatex, "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()[-2000:]
     assert b"in alignment" not in done.stdout
 
@@ -116,6 +117,11 @@ def test_a_mistake_is_named_and_writes_nothing(cli, store, tmp_path, words, mess
     assert [path.name for path in tmp_path.iterdir()] == ["kept"]
 
 
+def test_an_empty_list_of_runs_is_not_taken_for_all_of_them(store, tmp_path):
+    with pytest.raises(InputError):
+        featurestore.report(store, [], out=tmp_path / "r.md")
+
+
 def test_a_dataset_with_no_runs(cli, tmp_path):
     make_store(tmp_path)
     assert "has no runs" in cli("report", fails=True)
@@ -127,6 +133,7 @@ def test_options_must_fit_the_runs(store, runs, tmp_path):
             featurestore.report(store, runs[0].id, out=tmp_path / "r.md", **options)
 
 
+@pytest.mark.slow
 def test_a_report_loads_no_torch(store, tmp_path):
     code = "import sys, featurestore; featurestore.report(sys.argv[1], out='r.html'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, store.location], cwd=tmp_path, check=True)

@@ -68,8 +68,8 @@ def test_a_rerun_does_only_what_changed(cli, tmp_path, store, rows, file):
         ("title", "titel", "Did you mean 'title'"),
         ('"Mine"', "Mine", "line 2"),
         ('"probe"', '"prob"', "[[evaluate]] 2: Unknown kind 'prob'. Did you mean 'probe'"),
-        ("k = [1, 3]", 'k = "7"', "k must be a whole number"),
-        ("k = [1, 3]", 'standardize = "no"', "true or false"),
+        ("k = [1, 3]", 'k = "7"', "k: Expected int | array, got str"),
+        ("k = [1, 3]", 'standardize = "no"', "standardize: Expected bool"),
         ("k = [1, 3]", 'metric = "cosin"', "cosine"),
         ("tree.py:Tree", "tree.py:Bush", "defines no Bush"),
         ("own:claim", "own:clam", "Did you mean 'claim'"),
@@ -79,6 +79,8 @@ def test_a_rerun_does_only_what_changed(cli, tmp_path, store, rows, file):
         ("smollm2:evidence", "smollm2:evidence@paper", "paper"),
         ("models.own", "models.onw", "No setup uses"),
         ("bf16", "bf17", "Unknown precision"),
+        ('title = "Mine"', 'score = "acuracy"', "Did you mean 'accuracy'"),
+        ("k = [1, 3]", 'device = "cpu"', "Unknown key 'device'"),
         ("0.123", "12.3", "from 0 to 1"),
     ],
 )
@@ -86,6 +88,14 @@ def test_a_typo_is_an_error_before_any_work(cli, store, file, right, wrong, said
     file.write_text(file.read_text().replace(right, wrong))
     assert said in cli("run", file, fails=True)
     assert (store.features(), store.dataset().version) == ([], 1)
+
+
+def test_a_file_names_the_score_that_chooses_and_ranks(cli, store, tmp_path):
+    text = 'score = "accuracy"\nevaluate = [{ kind = "knn", weights = "distance", setups = ["smollm2:claim"] }]'
+    (tmp_path / "mine.toml").write_text(text)
+    (run,) = cli("run", "mine.toml", "--out", "mine.md", "--json")["runs"]
+    assert (run["score"], run["options"]["score"], run["options"]["weights"]) == ("accuracy", "accuracy", "distance")
+    assert "Ranked by val accuracy" in (tmp_path / "mine.md").read_text()
 
 
 def test_the_small_trio_runs_by_name_on_what_the_table_has(cli, tmp_path, rows):

@@ -7,7 +7,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from featurestore.datasets.splits.groups import linked
 from featurestore.errors import InputError, warn
 from featurestore.evaluation.groups import FEW_GROUPS
 from featurestore.evaluation.runs.rescoring import rescored
@@ -18,7 +17,7 @@ from featurestore.scores.catalog import resolve_score
 from featurestore.scores.intervals import effective_groups, group_numbers
 from featurestore.scores.paired_test import holm
 from featurestore.util.arguments import public
-from featurestore.util.joins import positions_of
+from featurestore.util.joins import linked, positions_of
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,9 +18,14 @@ from featurestore.probes.mlp.training import VAL_ROWS_AT_ONCE, Network
 from featurestore.probes.user_code import blamed_on
 from featurestore.util.matrices import blocks
 
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LazyBatchNorm1d, nn.SyncBatchNorm)
+
 
 class ModuleProbe(MlpProbe):
-    """`make` is a module, or is called as make(width, classes), with `widths`, `hidden` or `dropout` if it asks."""
+    """A user's torch module as a probe.
+
+    `make` is a module, or is called as make(width, classes), with `widths`, `hidden` or `dropout` if it asks.
+    """
 
     kind = "module"
 
@@ -57,15 +62,14 @@ class ModuleProbe(MlpProbe):
 
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:
-        """A user's layers and dropout draw from the global generator, which is put back as it was."""
+        """Seed the global generator, which a user's layers draw from, and put it back afterwards."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(seed)
             yield
 
     def _build(self, widths: Sequence[int], classes: int, point: Point) -> nn.Module:
-        offered = {"widths": tuple(widths)} | {
-            n: v for n, v in self.settings_of(point).items() if n in ("hidden", "dropout")
-        }
+        offered = {name: value for name, value in self.settings_of(point).items() if name in ("hidden", "dropout")}
+        offered["widths"] = tuple(widths)
         extras = {name: value for name, value in offered.items() if name in self.takes}
         with blamed_on(self.name):
             if isinstance(self.make, nn.Module):
@@ -78,12 +82,14 @@ class ModuleProbe(MlpProbe):
 
 
 class _Single:
+    """One module as a `Network`."""
+
     def __init__(self, name: str, module: nn.Module, point: Point, classes: int) -> None:
         self.name = name
         self.module = module
         self.points = [point]
         self.classes = classes
-        self.has_batch_norm = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules())
+        self.has_batch_norm = any(isinstance(layer, BATCH_NORMS) for layer in module.modules())
         with blamed_on(name):
             self.optimizer = torch.optim.Adam(module.parameters())
 

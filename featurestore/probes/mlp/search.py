@@ -23,6 +23,8 @@ BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies
 
 
 class MlpProbe:
+    """The paper's MLP, with its settings chosen on val."""
+
     name = "probe"
     kind = "probe"
     stops_on_val = True
@@ -62,7 +64,7 @@ class MlpProbe:
         return partial(mlp_probabilities, weights)
 
     def room_to_pause(self, problem: Problem) -> int:
-        """How many hidden units may wait in memory between two rounds of halving."""
+        """How many hidden units may stay in memory between two rounds of halving."""
         return free_memory(self.device) // BYTES_PER_WEIGHT // sum(problem.widths)
 
     def _search(self, problem: Problem, chosen: Sequence[Point]) -> Fitted:
@@ -92,10 +94,10 @@ class MlpProbe:
         going = list(chosen)
         paused = list[ProbeBatch]()
         for until in sorted({math.ceil(share * self.epochs) for share in HALVING if self.halving} | {self.epochs}):
-            waiting = {point for batch in paused for point in batch.points}
-            fresh = [point for point in going if point not in waiting and not (point in trials and trials[point].done)]
+            resumed = {point for batch in paused for point in batch.points}
+            fresh = [point for point in going if point not in resumed and not (point in trials and trials[point].done)]
             started = (ProbeBatch(trainer, networks) for networks in self.probe_batches(problem, fresh))
-            with progress_bar(f"Training to epoch {until}", len(waiting) + len(fresh), "probes") as bar:
+            with progress_bar(f"Training to epoch {until}", len(resumed) + len(fresh), "probes") as bar:
                 for batch in itertools.chain(list(paused), started):
                     count = len(batch.points)
                     batch.advance(until)
@@ -113,7 +115,7 @@ class MlpProbe:
 
 
 def _free_weights(trials: Collection[Trial], paused: Sequence[ProbeBatch]) -> None:
-    """Only the best finished probe, and those that still train, can win."""
+    """Free the weights of all but the best finished probe and those that still train."""
     needed = {point for batch in paused for point in batch.points}
     best = min((trial for trial in trials if trial.done), key=_rank, default=None)
     for trial in trials:

@@ -72,17 +72,17 @@ def pace(step: int, steps: int) -> float:
 class _Rows:
     """Labelled rows. Vectors too large for the device stay in memory or in their file, and go over block by block."""
 
-    def __init__(self, part: LabelledVectors, class_weights: np.ndarray, device: torch.device) -> None:
+    def __init__(self, rows: LabelledVectors, class_weights: np.ndarray, device: torch.device) -> None:
         self.device = device
-        self.labels = part.labels
+        self.labels = rows.labels
         self.classes = len(class_weights)
-        self.vectors = part.vectors
-        in_file = isinstance(part.vectors, np.memmap)
-        fits = not in_file if device.type == "cpu" else part.vectors.nbytes < free_memory(device) // 3
-        self.on_device = torch.from_numpy(part.vectors).to(device) if fits else None
-        known = np.minimum(part.labels, self.classes - 1)
+        self.vectors = rows.vectors
+        in_file = isinstance(rows.vectors, np.memmap)
+        fits = not in_file if device.type == "cpu" else rows.vectors.nbytes < free_memory(device) // 3
+        self.on_device = torch.from_numpy(rows.vectors).to(device) if fits else None
+        known = np.minimum(rows.labels, self.classes - 1)
         self.codes = torch.from_numpy(known).to(device)
-        weights = np.where(part.labels < self.classes, class_weights[known], 0)
+        weights = np.where(rows.labels < self.classes, class_weights[known], 0)
         self.weights = torch.from_numpy(weights.astype(np.float32)).to(device)
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from featurestore.probes.grid import Point
+from featurestore.util.torch_compat import adam_step, onednn_linear
 
 ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
@@ -35,10 +36,8 @@ def initial_weights(widths: Sequence[int], hidden: int, classes: int, seed: int)
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right.T. On the CPU it goes to oneDNN, since torch's default leaves AVX-512 unused on AMD processors."""
-    if left.is_cpu and torch.backends.mkldnn.is_available():
-        # A strided `right` would get its reference kernel, which is thousands of times slower.
-        return torch.ops.mkldnn._linear_pointwise(left, right.contiguous(), None, "none", [], "")
-    return left @ right.T
+    # A strided `right` would get oneDNN's reference kernel, which is thousands of times slower.
+    return onednn_linear(left, right.contiguous()) if left.is_cpu else left @ right.T
 
 
 def batched_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -52,7 +51,7 @@ def batched_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> 
 
 
 class WideMlp:
-    """All probes start from the same weights and see the same noise, so none depends on those beside it."""
+    """Probes of one width. All start from the same weights and get the same noise, so none depends on the others."""
 
     def __init__(self, points: Sequence[Point], widths: Sequence[int], classes: int, seed: int, device: torch.device):
         self.widths = list(widths)
@@ -114,10 +113,10 @@ class WideMlp:
 
     def _update(self, gradients: Sequence[Tensor], pace: float) -> None:
         steps = [self.steps.add_(1)] * len(gradients)
-        for lr, slopes, weights, *moments in zip(
+        for lr, slopes, weights, means, squares in zip(
             self.rates, self._by_rate(gradients), *self.state_by_rate, strict=True
         ):
-            torch._fused_adam_(weights, slopes, *moments, [], steps, lr=lr * pace, **ADAM)  # type: ignore[call-overload]
+            adam_step(weights, slopes, means, squares, steps, lr=lr * pace, **ADAM)
 
     def _first_layer(self, vectors: Tensor) -> Tensor:
         outputs = []

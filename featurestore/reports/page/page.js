@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const count = (number) => number.toLocaleString("en");
-const ABSENT = -1, FIRST_ROWS = 5, MORE_ROWS = 50;
+const NOT_SCORED = -1, FIRST_ROWS = 5, MORE_ROWS = 50;
 
 // Okabe and Ito's colours, each with its own shape. Labels past the seventh share the last style.
 const STYLES = [
@@ -31,7 +31,7 @@ function drawing(tag, attributes, ...children) {
 }
 
 const isRight = (run, row) => run.predicted[row] === data.truth[row];
-const isWrong = (run, row) => run.predicted[row] !== ABSENT && !isRight(run, row);
+const isWrong = (run, row) => run.predicted[row] !== NOT_SCORED && !isRight(run, row);
 
 function verdict(name, run, row) {
   const answer = data.answers[run.predicted[row]];
@@ -68,10 +68,10 @@ function fitted(points, { width, height }) {
 }
 
 function showMap(run) {
-  const { absent, points, variance } = run.map;
-  byId("map").classList.toggle("absent", Boolean(absent));
+  const { missing, points, variance } = run.map;
+  byId("map").classList.toggle("missing", Boolean(missing));
   for (const id of ["map", "legend", "pointed"]) byId(id).replaceChildren();
-  if (absent) return byId("map-caption").replaceChildren(absent);
+  if (missing) return byId("map-caption").replaceChildren(missing);
 
   const labels = [...new Set(run.mapped.map((row) => data.truth[row]))].sort((a, b) => a - b);
   const style = (label) => STYLES[Math.min(labels.indexOf(label), STYLES.length - 1)];

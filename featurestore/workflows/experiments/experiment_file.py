@@ -3,31 +3,56 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from featurestore.errors import InputError, suggest
+from featurestore.scores.catalog import resolve_score
+from featurestore.scores.score import Score
+from featurestore.scores.targets import CLASSES
 from featurestore.util.names import check_name
-from featurestore.util.schema import check_table, located
+from featurestore.util.schema import located, parse
 from featurestore.workflows.experiments.kinds import KINDS, Kind
 
-Table = Mapping[str, Any]
-_SETUPS = Sequence[str | Table]
-_TOP = {
-    "title": str,
-    "dataset": str,
-    "precision": str,
-    "skip_missing": bool,
-    "notes": Sequence[str],
-    "published_notes": Sequence[str],
-    "inputs": Mapping[str, Sequence[str]],
-    "models": Mapping[str, Table],
-    "setups": _SETUPS,
-    "evaluate": Sequence[Table],
-}
-_MODEL = {"source": str, "weights": str, "revision": str, "precision": str, "prompt": str, "max_tokens": int}
-_SETUP = {"setup": str, "published": Mapping[str, float]}
+
+@dataclass
+class _Setup:
+    setup: str
+    published: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class _Model:
+    source: str | None = None
+    weights: str | None = None
+    revision: str | None = None
+    precision: str | None = None
+    prompt: str | None = None
+    max_tokens: int | None = None
+
+
+@dataclass
+class _Evaluate:
+    """The keys of an [[evaluate]] table that are not its function's options."""
+
+    kind: str = ""
+    setups: list[str | _Setup] | None = None
+
+
+@dataclass
+class _Document:
+    title: str | None = None
+    dataset: str | None = None
+    precision: str | None = None
+    score: str | None = None
+    skip_missing: bool = False
+    notes: list[str] = field(default_factory=list)
+    published_notes: list[str] = field(default_factory=list)
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    setups: list[str | _Setup] = field(default_factory=list)
+    evaluate: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,11 +62,13 @@ class Step:
     place: str
     kind: Kind
     options: dict[str, Any]
-    setups: dict[str, dict[str, float]]  # each with its published macro-F1 by dataset
+    setups: dict[str, dict[str, float]]  # each with its published score by dataset
 
 
 @dataclass(frozen=True)
 class ExperimentFile:
+    """What a file asks for, checked."""
+
     path: Path
     steps: list[Step]
     models: dict[str, dict[str, Any]]
@@ -49,36 +76,49 @@ class ExperimentFile:
     title: str | None = None
     dataset: str | None = None
     precision: str | None = None
+    score: str | None = None
     skip_missing: bool = False
     notes: Sequence[str] = ()
     published_notes: Sequence[str] = ()
 
 
 def read_experiment(file: str | os.PathLike[str]) -> ExperimentFile:
-    """A file, or the name of a shipped one such as "table3"."""
+    """Read and check a file, or a shipped one by its name, such as "table3"."""
     path = _find(Path(file))
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     with located(str(path)):
-        check_table(document, _TOP)
-        if not document.get("evaluate"):
+        document = parse(_Document, table)
+        resolve_score(document.score, CLASSES)
+        if not document.evaluate:
             raise InputError('It evaluates nothing. Add an [[evaluate]] table, such as one with kind = "knn".')
-    shared = document.pop("setups", [])
     steps = [
-        _step(f"{path}, [[evaluate]] {number}", entry, shared, path.parent)
-        for number, entry in enumerate(document.pop("evaluate"), 1)
+        _step(f"{path}, [[evaluate]] {number}", entry, document, path.parent)
+        for number, entry in enumerate(document.evaluate, 1)
     ]
-    models = {name: _model(path, name, entry) for name, entry in document.pop("models", {}).items()}
-    used = {part.partition(":")[0] for step in steps for setup in step.setups for part in setup.split("+")}
+    models = {name: _model(path, name, entry) for name, entry in document.models.items()}
+    used = {feature.partition(":")[0] for step in steps for setup in step.setups for feature in setup.split("+")}
     if unused := [name for name in models if name not in used]:
         raise InputError(f"{path}: No setup uses [models.{unused[0]}]. {suggest(unused[0], sorted(used))}")
-    return ExperimentFile(path, steps, models, document.pop("inputs", {}), **document)
+    return ExperimentFile(
+        path,
+        steps,
+        models,
+        document.inputs,
+        title=document.title,
+        dataset=document.dataset,
+        precision=document.precision,
+        score=document.score,
+        skip_missing=document.skip_missing,
+        notes=document.notes,
+        published_notes=document.published_notes,
+    )
 
 
 def shipped() -> dict[str, Path]:
-    """A wheel holds these files inside the package, and a checkout in its top-level probes/."""
+    """The shipped files, by name. A wheel holds them inside the package, and a checkout in its top-level probes/."""
     here = Path(__file__).parent
     folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[2] / "probes"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
@@ -92,38 +132,35 @@ def _find(path: Path) -> Path:
     raise InputError(f"There is no experiment file {path}. Check the path, or name one of: {', '.join(shipped())}.")
 
 
-def _step(place: str, entry: Table, shared: list[Any], folder: Path) -> Step:
+def _step(place: str, entry: dict[str, Any], document: _Document, folder: Path) -> Step:
+    options = dict(entry)
     with located(place):
-        if (name := str(entry.get("kind", ""))) not in KINDS:
-            raise InputError(f"{f'Unknown kind {name!r}' if name else 'Give it a kind'}. {suggest(name, KINDS)}")
-        check_table(entry, {"kind": str, "setups": _SETUPS, **KINDS[name].options})
-        options = {key: value for key, value in entry.items() if key not in ("kind", "setups")}
-        for key, choices in KINDS[name].choices.items():
-            if key in options and options[key] not in choices:
-                raise InputError(f"Unknown {key} {options[key]!r}. {suggest(options[key], choices)}")
+        own = parse(_Evaluate, {key: options.pop(key) for key in ("kind", "setups") if key in options})
+        if own.kind not in KINDS:
+            problem = f"Unknown kind {own.kind!r}" if own.kind else "Give it a kind"
+            raise InputError(f"{problem}. {suggest(own.kind, KINDS)}")
+        KINDS[own.kind].check(options)
         for key in {"classifier", "grid", "prompt"} & options.keys():
             if isinstance(options[key], str):
                 options[key] = str(folder.absolute() / Path(options[key]).expanduser())
-        if not (setups := dict(map(_setup, entry.get("setups", shared)))):
+        score = resolve_score(document.score, CLASSES)
+        setups = dict(_setup(each, score) for each in (document.setups if own.setups is None else own.setups))
+        if not setups:
             raise InputError('It has no setups. Add some, such as: setups = ["minilm:claim"]')
-        return Step(place, KINDS[name], options, setups)
+        return Step(place, KINDS[own.kind], options, setups)
 
 
-def _setup(entry: str | Table) -> tuple[str, dict[str, float]]:
-    entry = {"setup": entry} if isinstance(entry, str) else entry
-    check_table(entry, _SETUP)
-    if "setup" not in entry:
-        raise InputError('A table among the setups needs its own, as in { setup = "minilm:claim" }.')
-    published = entry.get("published", {})
-    if not all(0 <= figure <= 1 for figure in published.values()):
-        raise InputError(f"The published macro-F1 of {entry['setup']} must be from 0 to 1.")
-    return "+".join(part.strip() for part in entry["setup"].split("+")), published
+def _setup(entry: str | _Setup, score: Score) -> tuple[str, dict[str, float]]:
+    entry = _Setup(entry) if isinstance(entry, str) else entry
+    for figure in entry.published.values():
+        score.check(figure, f"The published figure of {entry.setup}")
+    return "+".join(feature.strip() for feature in entry.setup.split("+")), entry.published
 
 
-def _model(path: Path, name: str, entry: Table) -> dict[str, Any]:
-    """A source or weights that start with a dot are a folder beside the file."""
+def _model(path: Path, name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """Check a model's entry. A source or weights that start with a dot are a folder beside the file."""
     with located(f"{path}, [models.{name}]"):
         check_name("model", name)
-        check_table(entry, _MODEL)
+        parse(_Model, entry)
     folders = [key for key in ("source", "weights") if entry.get(key, "").startswith(".")]
     return {**entry, **{key: str(path.parent.absolute() / entry[key]) for key in folders}}

@@ -1,16 +1,20 @@
 """The kinds of evaluation that an experiment file can ask for."""
 
 import inspect
+import os
+import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, make_dataclass
+from typing import Any, Literal
 
-import featurestore
+from featurestore.evaluation.api import knn, logistic, probe, svm
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.setups import parse_setup
-from featurestore.probes.neighbours import METRICS
+from featurestore.generative.finetune import finetune
+from featurestore.generative.zero_shot import zero_shot
 from featurestore.store import FeatureName
+from featurestore.util.schema import parse
 
 NOT_FROM_A_FILE = {"store", "dataset", "models", "inputs", "reuse", "device", "trust_remote_code"}
 NOT_FROM_A_FILE |= {"name", "weights", "out"}  # [models] holds the first two, and a file must not choose where we write
@@ -18,42 +22,45 @@ NOT_FROM_A_FILE |= {"name", "weights", "out"}  # [models] holds the first two, a
 
 @dataclass(frozen=True)
 class Kind:
-    """A function of the API, called as `function(store, *setups, dataset=, reuse=True, **options)`.
+    """A function of the API, called as `evaluate(store, *setups, dataset=, reuse=True, **options)`.
 
     It checks its options before it looks for the dataset, so that a call on an empty store rehearses it.
     """
 
-    function: str
-    features: Callable[[str], list[FeatureName]] = parse_setup  # what must be materialized for a setup
-    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for options that it checks only when fitting
+    evaluate: Callable[..., Evaluation]
     asks_models: bool = False  # its setups are models, taken one at a time, with their entries under [models]
 
-    @property
-    def evaluate(self) -> Callable[..., Evaluation]:
-        return getattr(featurestore, self.function)
+    def features(self, setup: str) -> list[FeatureName]:
+        """What must be materialized for a setup."""
+        return [] if self.asks_models else parse_setup(setup)
 
     @property
     def keywords(self) -> dict[str, Any]:
         """The type of each keyword that the function takes."""
         hints = typing.get_type_hints(self.evaluate)
-        found = {}
-        for name, parameter in inspect.signature(self.evaluate).parameters.items():
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                found[name] = hints[name]
-            elif typing.get_origin(hints[name]) is typing.Unpack:
-                found |= typing.get_type_hints(*typing.get_args(hints[name]))
-        return found
+        parameters = inspect.signature(self.evaluate).parameters
+        return {name: hints[name] for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return {name: hint for name, hint in self.keywords.items() if name not in NOT_FROM_A_FILE}
+    def check(self, options: dict[str, Any]) -> None:
+        """Refuse options that a file can't set, and values of the wrong type."""
+        refused = NOT_FROM_A_FILE if self.asks_models else NOT_FROM_A_FILE - {"weights"}  # knn's are its votes'
+        allowed = [(name, _in_toml(hint), None) for name, hint in self.keywords.items() if name not in refused]
+        parse(make_dataclass("Options", allowed), options)
+
+
+def _in_toml(hint: Any) -> Any:
+    """A type as TOML can hold it. Paths are strings, and so are choices, which the function itself checks."""
+    origin = typing.get_origin(hint)
+    if origin in (types.UnionType, typing.Union):
+        return typing.Union[tuple(map(_in_toml, typing.get_args(hint)))]  # noqa: UP007
+    return str if origin in (os.PathLike, Literal) else hint
 
 
 KINDS = {
-    "knn": Kind("knn", choices={"metric": METRICS}),
-    "svm": Kind("svm"),
-    "logistic": Kind("logistic"),
-    "probe": Kind("probe"),
-    "zero-shot": Kind("zero_shot", lambda model: [], asks_models=True),
-    "finetune": Kind("finetune", lambda model: [], asks_models=True),
+    "knn": Kind(knn),
+    "svm": Kind(svm),
+    "logistic": Kind(logistic),
+    "probe": Kind(probe),
+    "zero-shot": Kind(zero_shot, asks_models=True),
+    "finetune": Kind(finetune, asks_models=True),
 }

@@ -18,6 +18,8 @@ from featurestore.store import FeatureName, Store
 
 @dataclass(frozen=True)
 class Need:
+    """The inputs and views of one model that an experiment reads."""
+
     name: str
     source: str
     inputs: list[str]
@@ -53,7 +55,7 @@ class Need:
 
 
 def needs(features: Iterable[FeatureName], models: dict[str, dict[str, Any]], precision: str | None) -> list[Need]:
-    """One for each model, so that it is loaded once. `precision` is for those that name none of their own."""
+    """Gather features by model, so that each is loaded once. `precision` is for those that name none of their own."""
     by_model = defaultdict(list)
     for feature in features:
         by_model[feature.model].append(feature)

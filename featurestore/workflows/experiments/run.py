@@ -16,9 +16,11 @@ from featurestore.errors import InputError, NotFoundError, suggest, warn
 from featurestore.evaluation.runs.ranking import Evaluation, rank
 from featurestore.evaluation.runs.run import Location, Run
 from featurestore.generative.task import Asking, make_task
-from featurestore.reports.api import FORMATS, report
+from featurestore.models.recipe import Precision
+from featurestore.reports.api import report, writer_for
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.schema import located
 from featurestore.workflows.compare import check_labelled
 from featurestore.workflows.experiments.experiment_file import ExperimentFile, Step, read_experiment
@@ -29,9 +31,20 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Experiment:
+    """The outcome of an experiment file.
+
+    Attributes:
+        title: Its title.
+        evaluation: All its runs, ranked together.
+        published: The published figures, by run id.
+        notes: The lines that stand under the report's table.
+        materialized: What was computed and reused for each model.
+        report: The report's path.
+    """
+
     title: str
     evaluation: Evaluation
-    published: dict[str, float]  # by run id
+    published: dict[str, float]
     notes: list[str]
     materialized: list[Materialized]
     report: Path
@@ -42,30 +55,52 @@ class Experiment:
         return {"title": self.title, **totals, "runs": runs, "notes": self.notes, "report": self.report}
 
 
+@public
 def run(
     store: Location,
     file: str | os.PathLike[str],
     *,
     dataset: str | None = None,
     out: str | os.PathLike[str] | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     inputs: Mapping[str, Sequence[str]] | None = None,
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> Experiment:
-    """Run an experiment file, or a shipped one by name. Only what has changed since the last time is done."""
+    """Carry out an experiment file: materialize, evaluate and report. A rerun does only what has changed.
+
+    Args:
+        store: A store, or its path.
+        file: A TOML file, or the name of a shipped one, such as "small-trio".
+        dataset: It replaces the file's.
+        out: The report to write. By default it is NAME-DATASET.html.
+        precision: One precision for all models, in place of any in the file.
+        inputs: Inputs that the file uses, each as its columns.
+        device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
+        trust_remote_code: Let a checkpoint run its own code.
+
+    Returns:
+        The ranked runs, and the report's path.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        Path("mine.toml").write_text('evaluate = [{ kind = "knn", setups = ["minilm:claim"] }]')
+        print(featurestore.run(store, "mine.toml", out="mine.md").evaluation)
+        ```
+    """
     store = open_store(store)
     machine = Machine(None, device, trust_remote_code)
     plan = read_experiment(file)
     table = store.dataset(dataset or plan.dataset).with_inputs({**plan.inputs, **(inputs or {})})
     check_labelled(table)
     out = Path(out or f"{plan.path.stem}-{table.name}.html")
-    if out.suffix.lower() not in FORMATS:
-        raise InputError(f"Can't tell the format of {out}. End its name with one of: {', '.join(FORMATS)}.")
+    writer_for(out)
     if precision:  # it goes before any in the file
         models = {name: entry | {"precision": precision} for name, entry in plan.models.items()}
         plan = replace(plan, precision=precision, models=models)
-    given = {"device": device, "precision": plan.precision, "trust_remote_code": trust_remote_code}
+    given = {"device": device, "precision": plan.precision, "score": plan.score, "trust_remote_code": trust_remote_code}
     plan = replace(plan, steps=[each for step in plan.steps for each in _by_model(step, plan.models, precision)])
     steps, features = _checked(store, table, plan, given)
     wanted = needs(features, plan.models, plan.precision)
@@ -82,7 +117,7 @@ def run(
     evaluation, published = _evaluated(store, table, steps, given)
     title = plan.title or plan.path.stem
     notes = [*plan.notes, *(plan.published_notes if published else ())]
-    report(store, *evaluation, out=out, title=title, published=published, notes=notes)
+    report(store, *evaluation, out=out, score=evaluation[0].score, title=title, published=published, notes=notes)
     return Experiment(title, evaluation, published, notes, made, out)
 
 
@@ -113,30 +148,31 @@ def _checked(
     imported = {info.name for info in store.features(table) if info.newest.imported}
     steps = []
     features = list[FeatureName]()
-    absent = list[str]()
+    missing = list[str]()
     for step in plan.steps:
         with located(step.place):
             _rehearse(step, given)
             kept = {}
             for setup, figures in step.setups.items():
                 own = _to_materialize(store, table, step.kind.features(setup), imported)
-                if lacking := [feature.input for feature in own if feature.input not in table.inputs]:
-                    absent += lacking
+                if unknown := [feature.input for feature in own if feature.input not in table.inputs]:
+                    missing += unknown
                 else:
                     kept[setup] = figures
-                    features = features + own
-            if absent and not plan.skip_missing:
-                raise _no_input(table, absent[0])
-        steps += [replace(step, setups=kept)] if kept else []
+                    features += own
+            if missing and not plan.skip_missing:
+                raise _no_input(table, missing[0])
+        if kept:
+            steps.append(replace(step, setups=kept))
     if not steps:
-        raise _no_input(table, absent[0])
-    if absent:
-        warn(f"Left out the setups with inputs that {table.name!r} lacks: {', '.join(dict.fromkeys(absent))}.")
+        raise _no_input(table, missing[0])
+    if missing:
+        warn(f"Skipped the setups with inputs that {table.name!r} doesn't have: {', '.join(dict.fromkeys(missing))}.")
     return steps, features
 
 
 def _to_materialize(store: Store, table: Dataset, features: list[FeatureName], imported: set[str]) -> list[FeatureName]:
-    """Pinned and imported features can't be made, so they must be there."""
+    """The features that can be computed. Pinned and imported ones can't be, so they must be stored already."""
     fixed = [feature for feature in features if feature.ref or f"{feature.model}:{feature.input}" in imported]
     for feature in fixed:
         store.resolve(feature, table.splits[0], table.name)
@@ -151,6 +187,7 @@ def _no_input(table: Dataset, name: str) -> InputError:
 
 
 def _rehearse(step: Step, given: dict[str, Any]) -> None:
+    """Have a step check its options, by running it on an empty store."""
     with tempfile.TemporaryDirectory() as empty, suppress(NotFoundError):
         _evaluate(Store(empty), None, step, given)
 
@@ -174,8 +211,9 @@ def _evaluated(
         for each in evaluation:
             runs[each.id or each] = each
             written = next(iter(step.setups)) if step.kind.asks_models else each.setup
-            if each.id and corpus in (figures := step.setups.get(written, {})):
+            figures = step.setups.get(written, {})
+            if each.id and corpus in figures:
                 published[each.id] = figures[corpus]
-    ranked = rank(runs.values())
+    ranked = rank(runs.values(), score=given["score"])
     replace(ranked, notes=[note for note in ranked.notes if note not in said]).with_warnings()
     return ranked, published
