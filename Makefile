@@ -2,30 +2,43 @@ PYTHON ?= python3
 BIN := .venv/bin
 # gpu-check also runs from a bare checkout, with whatever Python already has torch.
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
 
-.PHONY: install demo test test-weights lint bench gpu-wheels gpu-check
+.PHONY: install demo test test-fast test-weights lint docs bench gpu-wheels gpu-check
 
 install: .venv/installed
+
+# The product alone, which is all that the demo needs.
+.venv/product: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable .
+	touch $@
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable ".[dev]"
-	touch $@
+	touch .venv/product $@
 
-demo: install
+demo: .venv/product
 	$(BIN)/fstore demo
 
 test: install
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
+	$(PYTEST) --numprocesses auto --maxprocesses 8 --dist loadfile
+
+test-fast: install
+	$(PYTEST) --numprocesses auto --maxprocesses 8 --dist loadfile -m "not slow"
 
 test-weights: install
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -m weights
+	$(PYTEST) -m weights --timeout 0
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-WANTED = ["fstore", "pytest", "hypothesis", "openpyxl"]
+WANTED = ["fstore", "pytest", "pytest-timeout", "hypothesis", "openpyxl"]
 PLATFORMS = [f"manylinux_2_{glibc}_x86_64" for glibc in range(39, 4, -1)]
 PLATFORMS += ["manylinux2014_x86_64", "manylinux1_x86_64"]
 
