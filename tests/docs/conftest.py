@@ -31,7 +31,9 @@ def prepared(tmp_path_factory):
             Image.fromarray(random.integers(0, 256, (24, 24, 3), np.uint8)).save(folder / row[column])
     store = tables.add(folder, rows)
     with (folder / "new.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, [name for name in rows[0] if name not in ("label", "split")], extrasaction="ignore")
+        writer = csv.DictWriter(
+            file, [name for name in rows[0] if name not in ("label", "split")], extrasaction="ignore"
+        )
         writer.writeheader()
         writer.writerows(rows[:6])
     with pytest.MonkeyPatch.context() as patch:

@@ -17,7 +17,9 @@ BLOCK = re.compile(r"^ *```(python|sh)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
 def pages():
-    return {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+    return {
+        path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    }
 
 
 def docstrings():
@@ -26,7 +28,9 @@ def docstrings():
         member = getattr(featurestore, name)
         methods = vars(member).items() if inspect.isclass(member) else ()
         found[name] = inspect.getdoc(member) or ""
-        found |= {f"{name}.{key}": inspect.getdoc(getattr(member, key)) or "" for key, value in methods if key[0] != "_"}
+        found |= {
+            f"{name}.{key}": inspect.getdoc(getattr(member, key)) or "" for key, value in methods if key[0] != "_"
+        }
     return found
 
 
