@@ -14,13 +14,14 @@ KEYWORDS = {"as": "name", "layer": "layers", "input": "inputs", "wording": "word
 # Flags that take no value.
 SWITCHES = {
     *("append", "clear", "download", "dry-run", "force", "fuse", "generate", "halving", "parts", "rehash", "replace"),
-    *("resplit", "share-credentials", "skip-unknown", "table-order", "trust-remote-code"),
+    *("resplit", "runs", "share-credentials", "skip-unknown", "table-order", "trust-remote-code", "two-step"),
 }
-_WORDS = "cpu|cuda|torch|onnx|tensorrt|[a-z]+[0-9]+|utf-[0-9]+|keep|merge|mocheg|projected"  # that are a flag's value
+# Words that are a flag's value. Any other value must be a number, a PLACEHOLDER, or in single quotes.
+_WORDS = "cpu|cuda|torch|onnx|tensorrt|[a-z]+[0-9]+|utf-[0-9]+|keep|merge|mocheg|projected"
 _FLAG = re.compile(
     # Commands in backticks and users' text in quotes are matched first, and left as they are.
     r"`[^`]*`|(?<!\w)'[^']*'|\"[^\"]*\""
-    rf"|(?<![^\s(])--(?P<flag>[a-z][a-z-]*)(?: (?:(?P<word>{_WORDS})|(?P<value>[A-Z]+|[0-9]+))\b)?"
+    rf"|(?<![^\s(])--(?P<flag>[a-z][a-z-]*)(?: (?:(?P<word>{_WORDS})\b|(?P<value>(?:[A-Z]+|[0-9]+)\b|'[^']*')))?"
 )
 _on_command_line = False
 
@@ -90,7 +91,7 @@ def _as_keyword(match: re.Match[str]) -> str:
         return f"{keyword}={flag in SWITCHES}" + match[0].removeprefix(f"--{flag}")
     if match["word"]:
         return f'{keyword}="{match["word"]}"'
-    return f"{keyword}={match['value'] or ''}"
+    return f"{keyword}={match['value']}" if match["value"] else f"`{keyword}`"
 
 
 def reason_of(error: BaseException) -> str:

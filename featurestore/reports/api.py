@@ -17,11 +17,13 @@ from featurestore.reports.spreadsheet import to_csv
 from featurestore.reports.webpage import to_html
 from featurestore.store import Store
 from featurestore.store import open as open_store
+from featurestore.util.arguments import public
 from featurestore.util.files import output_file
 
 FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_csv}
 
 
+@public
 def report(
     store: Location,
     *runs: str | Run | Iterable[str | Run],

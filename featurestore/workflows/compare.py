@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from featurestore.datasets import Dataset
 from featurestore.engine.materialize import materialize
@@ -35,7 +36,7 @@ class _Candidate:
 
     model: str | Path
     name: str
-    pooling: str | None
+    pooling: Literal["projected"] | None
     inputs: dict[str, Inputs]  # for "text", "image" and "both", where the model takes them
 
     def setup(self, modality: str) -> str:

@@ -17,6 +17,9 @@ from featurestore.datasets import Change, Dataset, compare, file_digests, read_d
 from featurestore.datasets.images import files
 from featurestore.errors import InputError, NotFoundError
 from tests.datasets.files import picture, read, reloaded, saved, write
+from tests.expected import may_warn
+
+pytestmark = may_warn("of the images in")
 
 TABLE = """id,split,label,claim,evidence,claim_image,evidence_image
 a,train,x,one,two,0.png,1.png

@@ -13,6 +13,7 @@ from featurestore.datasets.ingest import download
 from featurestore.errors import FstoreWarning, InputError
 from tests.datasets.files import as_csv, column, picture, read, split_of, write
 from tests.datasets.test_published import factify
+from tests.expected import may_warn
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -102,7 +103,7 @@ def test_links_to_one_picture_share_a_split_in_a_sample(server):
 
 
 def test_nothing_is_fetched_unless_asked(server):
-    with pytest.raises(InputError, match="--download"):
+    with pytest.raises(InputError, match="download=True"):
         read(table(server, "ok/1"))
     assert server.seen == []
 
@@ -112,6 +113,7 @@ def test_downloads_run_in_parallel_and_follow_redirects(server):
     assert images_of(dataset) == [picture(n) for n in range(5)]
 
 
+@may_warn("are not downloaded", "the same command tries them again")
 def test_a_rerun_fetches_only_what_failed_and_keeps_ids(server):
     rows = table(server, "ok/1", "ok/2")
     server.dead = {"/ok/2"}
@@ -125,6 +127,7 @@ def test_a_rerun_fetches_only_what_failed_and_keeps_ids(server):
     assert read(rows).digest == second.digest
 
 
+@pytest.mark.slow
 def test_each_failure_is_listed_with_its_reason(server, monkeypatch):
     monkeypatch.setattr(limits, "DOWNLOAD_BYTES", 200_000)
     monkeypatch.setattr(limits, "DOWNLOAD_SECONDS", 2)
@@ -144,6 +147,7 @@ def test_a_sample_fetches_only_its_own_images(server):
     assert len(server.seen) == 3
 
 
+@may_warn("are not downloaded", "rows lack a text or an image", "the same command tries them again")
 def test_factify2_counts_dead_links_per_label(server):
     factify(None, url=server.url + "/{split}/{side}/{index}", sizes=(10, 5))
     server.dead = {"/val/claim/4"}

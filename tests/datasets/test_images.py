@@ -41,7 +41,7 @@ def test_exif_orientation_6_is_turned_upright(format):
     ("image", "format", "options", "reference"),
     [
         (GREY, "JPEG", {}, GREY),
-        (COLOUR.quantize(), "PNG", {}, COLOUR),
+        (COLOUR.quantize(), "PNG", {}, COLOUR.quantize()),
         (COLOUR.convert("CMYK"), "JPEG", {}, COLOUR),
         (Image.fromarray(RAMP.astype(np.uint16) * 257), "PNG", {}, GREY),
         (Image.fromarray(RAMP.astype(np.uint16) * 257), "TIFF", {}, GREY),

@@ -8,6 +8,7 @@ from sklearn.model_selection import train_test_split
 from featurestore.datasets import read_dataset
 from featurestore.errors import InputError
 from tests.datasets.files import as_csv, column, picture, rows_of, write
+from tests.expected import may_warn
 
 CATEGORIES = ["Support_Multimodal", "Support_Text", "Insufficient_Multimodal", "Insufficient_Text", "Refute"]
 LABELS = ["supported", "supported", "NEI", "NEI", "refuted"]
@@ -67,6 +68,7 @@ def factify(layout, url="http://localhost/{split}/{side}/{index}", sizes=(50, 10
     write("factify/test.csv", "\tclaim\n0\tunlabelled\n")
 
 
+@may_warn("rows lack a text or an image")
 def test_mocheg():
     mocheg()
     dataset = read_dataset("m", "mocheg", format="mocheg")
@@ -88,6 +90,7 @@ def test_mocheg():
         read_dataset("m", "mocheg", format="mocheg", text=["Origin"])
 
 
+@may_warn("rows lack a text or an image", "so the dataset has text alone and keeps")
 def test_mocheg_without_images_has_text_alone():
     mocheg()
     for images in Path("mocheg").glob("*/images"):
@@ -97,6 +100,7 @@ def test_mocheg_without_images_has_text_alone():
     assert dataset.rows("train").ids.tolist() == ["110", "123456", "8"]
 
 
+@may_warn("may give the label away")
 def test_mochegs_corpus_as_a_plain_table_shows_no_verdict():
     mocheg()
     dataset = read_dataset("m", "mocheg/train/Corpus2.csv")
@@ -104,6 +108,7 @@ def test_mochegs_corpus_as_a_plain_table_shows_no_verdict():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@may_warn("are not downloaded", "rows lack a text or an image")
 def test_factify2(layout):
     factify(layout)
     Path("factify", layout.format(split="val", side="claim", index=4, category="Refute")).unlink()
@@ -126,7 +131,7 @@ def test_factify2(layout):
 
 def test_factify2_without_images_names_the_options():
     factify(None, sizes=(6, 5))
-    with pytest.raises(InputError, match="--download"):
+    with pytest.raises(InputError, match="download=True"):
         read_dataset("f", "factify", format="factify2")
     texts = read_dataset("f", "factify", format="factify2", image=[""])
     assert len(rows_of(texts)) == 11
@@ -139,7 +144,7 @@ def test_another_layout_names_the_file_that_is_missing(format, file):
         read_dataset("x", ".", format=format)
 
 
-@pytest.mark.parametrize(("table", "advice"), [("train/Corpus2.csv", "--format mocheg"), ("train.csv", "factify2")])
+@pytest.mark.parametrize(("table", "advice"), [("train/Corpus2.csv", 'format="mocheg"'), ("train.csv", "factify2")])
 def test_a_published_layout_is_not_taken_for_class_folders(tmp_path, table, advice):
     (tmp_path / "train/images").mkdir(parents=True)
     (tmp_path / "train/images/1.jpg").write_bytes(b"picture")

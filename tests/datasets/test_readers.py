@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from featurestore.datasets import limits, open_image, read_dataset
 from featurestore.errors import FstoreWarning, InputError
 from tests.datasets.files import as_csv, column, picture, read, reloaded, rows_of, write
+from tests.expected import may_warn
 
 ROWS = [
     {"split": "train", "id": "007", "label": "true", "claim": 'A café, "open"; they say'},
@@ -69,12 +70,14 @@ def workbook(name="book.xlsx", **sheets):
 
 
 @pytest.mark.parametrize("name", SAVED_OTHERWISE)
+@may_warn("and is not read as data", "and its other keys are skipped", "and what stands above it is skipped")
 def test_a_file_as_people_save_it_equals_the_clean_one(name):
     dataset = read(SAVED_OTHERWISE[name], name)
     assert rows_of(reloaded(dataset)) == ROWS
     assert dataset.digest == read(CLEAN).digest
 
 
+@may_warn("and what stands above it is skipped", "only the sheet")
 def test_parquet_and_workbooks_equal_the_clean_file():
     pq.write_table(pa.table(COLUMNS), "rows.parquet")
     grid = [["My claims"], [], [None, *ROWS[0]], *([None, *row.values()] for row in ROWS)]
@@ -91,6 +94,7 @@ def test_any_text_survives_any_separator(texts, separator):
     assert column(read(as_csv(rows, delimiter=separator)), "text") == texts
 
 
+@may_warn("and what stands above it is skipped")
 def test_a_header_of_unfamiliar_names_is_found_below_a_title():
     dataset = read("Export;;\nsatz;quelle;jahr\nein Satz, kurz;Zeitung;2020\nnoch einer;Radio;2021\n")
     assert column(dataset, "satz") == ["ein Satz, kurz", "noch einer"]
@@ -143,6 +147,7 @@ def test_parquet_images(kind):
     assert (ref.data or Path(ref.location).read_bytes()) == picture(1)
 
 
+@may_warn("files that are not named as images")
 def test_class_folders():
     for seed, name in enumerate(["cat/1.png", "cat/deep/2.JPG", "train/3.png", "cat/._1.png", "cat/notes.txt"]):
         write(f"flat/{name}", picture(seed))
@@ -161,6 +166,7 @@ def test_class_folders_under_split_folders():
     assert found == {("train", "cat/1.png", "cat"), ("val", "cat/1.png", "cat"), ("test", "9.png", "")}
 
 
+@may_warn("so its rows have none")
 def test_several_files_and_patterns():
     for name in ("a-1", "a-2", "b"):
         write(f"{name}.csv", f"id,text{',label' * (name != 'b')}\n{name},words{',yes' * (name != 'b')}\n")
@@ -175,11 +181,11 @@ def test_several_files_and_patterns():
 @pytest.mark.parametrize(
     ("content", "cause", "option"),
     [
-        ("text\ncafé\n".encode("cp1252"), "not UTF-8.*--encoding", {"encoding": "cp1252"}),
-        ("text\ncafé\n".encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}),
-        ("aa,bb;cc\ndd,ee;ff\n", "comma or semicolon.*--separator", {"separator": ";"}),
-        ('id\ttext\n1\t"Hi" she said\n', "line 2.*--no-quotes", {"quotes": False}),
-        ("2020,words\n2021,more words\n", "looks like data.*--header-row", {"header_row": 1}),
+        ("text\ncafé\n".encode("cp1252"), "not UTF-8.*encoding=", {"encoding": "cp1252"}),
+        ("text\ncafé\n".encode("utf-16"), "not UTF-8.*encoding=", {"encoding": "utf-16"}),
+        ("aa,bb;cc\ndd,ee;ff\n", "comma or semicolon.*separator='comma'", {"separator": ";"}),
+        ('id\ttext\n1\t"Hi" she said\n', "line 2.*quotes=False", {"quotes": False}),
+        ("2020,words\n2021,more words\n", "looks like data.*header_row=N", {"header_row": 1}),
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(content, cause, option):
@@ -190,7 +196,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(content, cause, opti
 
 def test_two_tables_in_a_workbook_need_a_name():
     path = workbook(first=[["id", "text"], [1, "a"]], second=[["id", "text"], [2, "b"]])
-    with pytest.raises(InputError, match="--sheet: first, second"):
+    with pytest.raises(InputError, match="`sheet`: first, second"):
         read_dataset("a", path)
     assert column(read_dataset("a", path, sheet="second"), "text") == ["b"]
 

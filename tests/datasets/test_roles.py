@@ -4,6 +4,7 @@ from featurestore.datasets import Change, compare, read_dataset
 from featurestore.errors import FstoreWarning, InputError
 from featurestore.util.names import check_name, slug
 from tests.datasets.files import column, picture, read, rows_of, write
+from tests.expected import may_warn
 
 
 def test_roles_are_found_by_name_and_by_content():
@@ -18,6 +19,7 @@ def test_roles_are_found_by_name_and_by_content():
     assert dataset.usable("shot", "train") == 1
 
 
+@may_warn("gives the label away", "may give the label away")
 def test_columns_that_give_the_label_away_are_no_inputs_unless_named():
     rows = [
         {"claim": f"claim {n}", "Origin": f"why {n}", "ruling_outline": f"so {n}", "label_text": "x"}
@@ -28,6 +30,7 @@ def test_columns_that_give_the_label_away_are_no_inputs_unless_named():
     assert list(read(rows, text=["Origin", "stamp"]).inputs) == ["origin", "stamp"]
 
 
+@may_warn("Read the label")
 def test_labels_that_differ_in_case_or_spaces_are_one_class():
     labels = [
         "Supported",
@@ -75,6 +78,7 @@ def test_a_row_that_moves_to_another_split_has_changed():
 
 
 @pytest.mark.parametrize("id", ["id", ""])
+@may_warn("Read the label", "rows are in the dataset already")
 def test_append_adds_new_rows_once_and_replaces_none(id):
     first = read("id,text,label\n1,a,x\n2,b,y\n", id=id)
     second = read("text,id,label\nb,2,y\nc,3,X\n", previous=first, append=True)
@@ -105,7 +109,7 @@ def test_append_takes_a_new_split_with_ids_of_its_own():
         ("id,text\n1,\n2,  \n", {}, "No usable rows"),
         ("id,score\n1,0.5\n", {}, "no text or image column"),
         ("text,image\na,gone.jpg\n", {}, "Every image in 'image' is missing"),
-        ("text,class,target\na,b,c\n", {}, "'class' or 'target'.*--label"),
+        ("text,class,target\na,b,c\n", {}, "'class' or 'target'.*label=COLUMN"),
         ("text,label\na,b\n", {"label": "lable"}, "no column 'lable'. Did you mean 'label'"),
         ("text,label\na,b\n", {"label": "label", "text": ["label"]}, "another role"),
         ("text\na\n", {"format": "mocheq"}, "Did you mean 'mocheg'"),
@@ -132,6 +136,7 @@ def test_slugs_are_names_and_keep_other_scripts_apart():
     assert len({check_name("input", slug(text)) for text in ("文本", "标题", "текст")}) == 3
 
 
+@may_warn("so its rows have none")
 def test_appending_unlabelled_rows_keeps_the_roles():
     first = read("fold,text,truth\ntrain,a,x\n", split="fold", label="truth")
     second = read_dataset("data", {"test": write("more.csv", "text\nb\n")}, previous=first, append=True)
@@ -184,14 +189,17 @@ def test_a_column_that_is_not_text_is_no_input(name, cells, kind):
         ["I could not open the file that you call report.pdf"],
     ],
 )
+@may_warn("Rows that share a common value of")
 def test_text_that_resembles_those_is_an_input(cells):
     assert "body" in read_dataset("data", with_column("body", cells)).inputs
 
 
+@may_warn("Rows that share a common value of")
 def test_evidence_may_be_a_list_of_sentences():
     assert "evidence" in read_dataset("data", with_column("evidence", [["It was so.", "It still is."]])).inputs
 
 
+@may_warn("gives the label away")
 def test_a_label_named_later_finds_the_column_that_gives_it_away():
     rows = [{"text": f"t{n}", "stamp": ["wrong", "right"][n % 2], "stars": n % 2} for n in range(12)]
     assert list(read(rows, previous=read(rows), label="stars").inputs) == ["text"]

@@ -5,6 +5,7 @@ from featurestore.datasets.images import s3 as s3_images
 from featurestore.errors import StaleError, StorageError
 from featurestore.util import s3
 from tests.datasets.files import picture, read, write
+from tests.expected import may_warn
 from tests.s3_server import s3_server, s3_url  # noqa: F401
 
 
@@ -24,6 +25,7 @@ def dataset_of(folder):
     return read([{"id": n, "split": "train", "image": f"{folder}/photo {n}.png"} for n in range(4)])
 
 
+@may_warn("of the images in")
 def test_an_object_equals_the_same_file_on_disk(folder):
     dataset = dataset_of(folder)
     local = image_ref(write("a.png", picture(1)))
@@ -33,6 +35,7 @@ def test_an_object_equals_the_same_file_on_disk(folder):
     assert dataset.contents("image", "train").skipped == {"3": f"image is missing: {folder}/photo 3.png"}
 
 
+@may_warn("of the images in")
 def test_a_rerun_downloads_only_objects_with_a_new_etag(folder, monkeypatch):
     dataset = dataset_of(folder)
     downloads = []

@@ -8,6 +8,7 @@ import featurestore
 from featurestore.datasets import Dataset, read_dataset
 from featurestore.errors import FstoreWarning, InputError
 from tests.datasets.files import as_csv, picture, read, rows_of, split_of, write
+from tests.expected import may_warn
 
 
 def plain_rows(count, start=0):
@@ -56,6 +57,7 @@ def test_a_column_of_few_values_does_not_decide_the_split(outlets, recwarn):
 
 @pytest.mark.parametrize("append", [False, True])
 @pytest.mark.parametrize("id", ["id", ""])
+@may_warn("rows are in the dataset already")
 def test_old_rows_stay_in_place_and_their_repeats_join_them(append, id):
     old = plain_rows(60)
     new = plain_rows(240, start=60) + [row | {"id": f"again-{row['id']}"} for row in old]
@@ -117,6 +119,7 @@ def patients(count=300):
     return [row | {"patient": n // 5} for n, row in enumerate(plain_rows(count))]
 
 
+@may_warn("so scores from before and after don")
 def test_a_group_named_later_divides_the_rows_as_if_named_at_once():
     with pytest.warns(FstoreWarning, match="groups of 'patient' were in several splits"):
         later = read(patients(), previous=read(patients()), group="patient")
@@ -124,6 +127,7 @@ def test_a_group_named_later_divides_the_rows_as_if_named_at_once():
     assert read(patients(), previous=later).digest == later.digest
 
 
+@may_warn("so scores from before and after don")
 def test_groups_that_are_filled_in_later_are_made_whole():
     first = read([row | {"patient": ""} for row in patients()], group="patient")
     second = read(patients(), previous=first)
@@ -131,6 +135,7 @@ def test_groups_that_are_filled_in_later_are_made_whole():
     assert shares(second) == pytest.approx([0.7, 0.15, 0.15], abs=0.03)
 
 
+@may_warn("so scores from before and after don", "so the rows are divided again")
 def test_rows_that_come_back_follow_their_new_group():
     store = featurestore.open("store")
     store.add_dataset("d", write("a.csv", as_csv(patients())))
@@ -140,14 +145,15 @@ def test_rows_that_come_back_follow_their_new_group():
 
 
 def test_a_group_cannot_start_with_appended_rows():
-    with pytest.raises(InputError, match="whole table with --group patient"):
+    with pytest.raises(InputError, match="whole table with group='patient'"):
         read(patients(60)[30:], previous=read(patients(30)), append=True, group="patient")
 
 
+@may_warn("groups are in several splits", "rows changed split")
 def test_an_unchanged_table_keeps_divided_groups_until_a_resplit():
     splits = split_of(read(patients()))
     given = read([row | {"split": splits[row["id"]]} for row in patients()], group="patient")
-    with pytest.warns(FstoreWarning, match="--resplit"):
+    with pytest.warns(FstoreWarning, match="resplit=True"):
         assert split_of(read(patients(), previous=given, split="")) == splits
     anew = read(patients(), previous=given, split="", resplit=True)
     assert split_of(anew) == split_of(read(patients(), group="patient"))
@@ -233,6 +239,7 @@ def test_the_real_shares_are_reported(caplog):
 
 
 @pytest.mark.parametrize(("name", "placeholders"), [("body", 100), ("evidence", 360)])
+@may_warn("Rows that share a common value of")
 def test_a_placeholder_does_not_free_a_columns_other_repeats(name, placeholders):
     rows = [
         row | {name: "[deleted]" if n < placeholders else f"post {n // 4}"} for n, row in enumerate(plain_rows(400))

@@ -56,7 +56,7 @@ def test_each_flag_in_a_message_reads_as_a_keyword_that_python_has():
     outside_commands = re.sub(r"`[^`\n]*`|#.*", "", "\n".join(sources))
     wrong = {}
     for flag in set(re.findall(r"(?<=[ \"(])--[a-z][a-z-]*", outside_commands)) & set(flags):
-        keyword, _, value = errors.for_reader(flag).partition("=")
+        keyword, _, value = errors.for_reader(flag).strip("`").partition("=")
         if keyword not in keywords or (flags[flag].is_flag and not value):
             wrong[flag] = keyword
     assert wrong == {}

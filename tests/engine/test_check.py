@@ -17,6 +17,7 @@ from featurestore.engine.torch.runners import OneRowRunner, PackedRunner
 from tests.engine import reference
 from tests.engine.flash import use_flash
 from tests.engine.tiny import checkpoint
+from tests.expected import may_warn
 from tests.models import tiny as presets
 
 
@@ -69,6 +70,7 @@ def test_heads_that_flash_cannot_take_never_reach_it(job, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", ["misaligned mask", "lost window", "leak", "raises"])
+@pytest.mark.slow
 def test_a_wrong_kernel_is_dropped(job, monkeypatch, fault):
     use_flash(monkeypatch, fault)
     check, [warning] = job()
@@ -92,7 +94,7 @@ def test_when_every_fast_path_is_wrong_rows_run_alone(job, monkeypatch):
 
 @pytest.mark.skipif(not cpu_kernels.has_onednn(torch.device("cpu")), reason="needs oneDNN")
 def test_a_wrong_fused_layer_in_an_image_tower_is_dropped(store, rows, tmp_path, monkeypatch):
-    monkeypatch.setitem(cpu_kernels.FUSED_ACTIVATIONS, "GELUTanh", ("relu", ""))
+    monkeypatch.setitem(cpu_kernels.FUSED_ACTIVATIONS, "GELUTanh", "silu")
     with pytest.warns(FstoreWarning, match="packed.onednn is off by"):
         done = materialize(store, checkpoint("idefics3"), precision="fp32", device="cpu", inputs="mm_claim")
     assert done.provenance["check"]["path"] == "packed"
@@ -106,6 +108,7 @@ def test_compiled_layers_are_checked_and_kept(job, compiler):
     assert (check["path"].endswith("+compiled"), said) == (True, [])
 
 
+@pytest.mark.slow
 def test_layers_survive_a_graph_break(job, monkeypatch):
     """The CPU's attention breaks the graph. Only torch's tracer runs here, and not its code generator."""
     monkeypatch.setattr(torch_backend, "can_compile", lambda model: True)
@@ -159,6 +162,7 @@ def test_when_even_the_plainest_path_fails_nothing_is_published(store, monkeypat
     assert store.features() == []
 
 
+@may_warn("The recipe of llama")
 def test_a_pass_is_remembered_for_its_recipe_and_libraries_and_a_failure_is_not(store, monkeypatch):
     plain_runs = []
     launch = OneRowRunner.launch
@@ -189,6 +193,7 @@ def test_a_speedup_can_be_turned_off(job, monkeypatch):
 @pytest.mark.parametrize(
     ("preset", "precision"), [("qwen-vl", "nf4"), ("qwen2.5-vl", "fp32"), ("paligemma", "bf16"), ("idefics2", "int8")]
 )
+@pytest.mark.slow
 def test_the_large_presets_pass_through_flash(store, monkeypatch, preset, precision):
     use_flash(monkeypatch)
     done = materialize(store, preset, weights=presets.checkpoint(preset), precision=precision, inputs="mm_claim")

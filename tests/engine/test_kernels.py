@@ -27,6 +27,7 @@ def test_row_scaled_layers_follow_the_float_layer(precision, tolerance, count):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
+@pytest.mark.slow
 def test_layers_with_flash_attention_compile_whole_and_once(precision):
     """Tensors without data go through the real flash call's shape rules."""
     model = resolve_settings(
@@ -53,6 +54,7 @@ def test_layers_with_flash_attention_compile_whole_and_once(precision):
     assert len(graphs) == 1
 
 
+@pytest.mark.slow
 def test_two_lanes_give_the_one_row_vectors_and_restore_the_thread_count(store, rows, tmp_path, monkeypatch):
     monkeypatch.setattr("featurestore.engine.torch.backend.CPU_TOKENS", 50)
     before = torch.get_num_threads()

@@ -63,12 +63,12 @@ def test_a_model_that_is_random_in_eval_mode_is_refused(store):
 def test_own_code_runs_only_when_trusted_each_time(store, rows, folder, tmp_path):
     (folder / "doubled.py").write_text(OWN_CODE)
     edit_json(folder / "config.json", auto_map={"AutoModel": "doubled.Doubled"})
-    with pytest.raises(FstoreError, match="--trust-remote-code"):
+    with pytest.raises(FstoreError, match="trust_remote_code=True"):
         materialize(store, folder)
     materialize(store, folder, inputs="claim", precision="fp32", trust_remote_code=True)
     stock = reference.Text(checkpoint("llama"), 256)([], rows[0]["claim"])["mean"]
     assert tables.relative_error(tables.vectors(store, "mine:claim")["r0"], 2 * stock) < 1e-4
-    with pytest.raises(FstoreError, match="--trust-remote-code"):
+    with pytest.raises(FstoreError, match="trust_remote_code=True"):
         materialize(store, "mine", inputs="evidence")
 
 
@@ -93,6 +93,7 @@ class RefusingHub(BaseHTTPRequestHandler):
         ("lab/model", False, "Check the network"),
     ],
 )
+@pytest.mark.slow
 def test_a_gated_misspelt_or_unreachable_model_is_one_line(store, tmp_path, monkeypatch, model, running, advice):
     with ThreadingHTTPServer(("127.0.0.1", 0), RefusingHub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()

@@ -19,6 +19,7 @@ from featurestore.engine.torch.runners import PackedRunner
 from featurestore.models.families.vlm_base import VisionLanguageModel
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
+from tests.expected import may_warn
 
 
 def embed(store, tiny="llama", **options):
@@ -47,6 +48,7 @@ def test_an_unchanged_rerun_loads_no_model_and_writes_nothing(store):
     assert files(store) == before
 
 
+@pytest.mark.slow
 def test_edits_compute_only_what_shows_them(store, rows, tmp_path):
     embed(store, "idefics3")
     rows[3]["claim"] = "a claim that nobody made before"
@@ -83,6 +85,7 @@ def test_a_changed_recipe_is_named_computed_and_kept(store, change):
     assert not any(feature.new for feature in rerun.features)
 
 
+@may_warn("The recipe of mine")
 def test_changed_weights_are_computed_again_and_moved_ones_are_not(store, tmp_path):
     from safetensors.torch import load_file, save_file
 
@@ -97,7 +100,7 @@ def test_changed_weights_are_computed_again_and_moved_ones_are_not(store, tmp_pa
 
 def test_a_name_that_stands_for_another_model_is_refused(store):
     embed(store, inputs="claim", name="mine")
-    with pytest.raises(FstoreError, match="--as NAME"):
+    with pytest.raises(FstoreError, match="name=NAME"):
         embed(store, "bert", inputs="claim", name="mine")
     assert [materialize(store, "mine", name="copy", inputs="claim").computed for _ in range(2)] == [0, 0]
 
@@ -156,6 +159,7 @@ def test_a_run_with_no_usable_row_is_an_error(store, tmp_path):
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 3), (499, 1)])
 @pytest.mark.parametrize("name", ["idefics3", "clip"])
+@pytest.mark.slow
 def test_tiny_and_thin_images_embed(store, tmp_path, name, size):
     Image.new("RGB", size, "red").save(tmp_path / "0.png")
     assert embed(store, name, inputs="claim_image").skipped == 0
@@ -211,6 +215,7 @@ def test_ctrl_c_keeps_finished_work(store, cli, monkeypatch):
     assert (resumed["computed"], resumed["reused"], resumed["models"][0]["precision"]) == (5, 3, "fp32")
 
 
+@may_warn("is damaged or missing")
 def test_a_damaged_source_is_computed_again(store, rows, tmp_path):
     embed(store, inputs="evidence")
     want = tables.vectors(store, "llama:evidence")
@@ -274,6 +279,7 @@ def test_an_absent_device_is_refused_even_when_all_could_be_reused(store):
         embed(store, inputs="claim", name="copy", device="cuda:7")
 
 
+@pytest.mark.slow
 def test_models_and_doctor(cli):
     assert {"smolvlm", "smollm2", "siglip-base", "siglip", "minilm"} <= {one["name"] for one in cli("models", "--json")}
     checks = {check["name"]: check for check in cli("doctor", "--device", "cpu", "--json")}

@@ -6,12 +6,14 @@ from PIL import Image
 from featurestore import FstoreError, FstoreWarning, materialize
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
+from tests.expected import may_warn
 
 
 def embed(store, **options):
     return materialize(store, checkpoint("vit"), precision="fp32", inputs="claim_image", **options)
 
 
+@may_warn("image files are missing")
 def test_stored_vectors_outlast_a_missing_file_and_gc(store, tmp_path):
     embed(store)
     before = tables.vectors(store, "vit:claim_image")
@@ -19,7 +21,7 @@ def test_stored_vectors_outlast_a_missing_file_and_gc(store, tmp_path):
     with pytest.warns(FstoreWarning, match="0.png"):
         assert not any(feature.new for feature in embed(store).features)
     assert store.dataset().version == 1
-    with pytest.raises(FstoreError, match="leave out --force"):
+    with pytest.raises(FstoreError, match="leave out force=True"):
         embed(store, force=True)
     Image.new("RGB", (40, 30), "red").save(tmp_path / "1.png")
     assert embed(store).computed == 1
@@ -28,6 +30,7 @@ def test_stored_vectors_outlast_a_missing_file_and_gc(store, tmp_path):
     assert {row for row in before if (after[row] != before[row]).any()} == {"r1", "r5"}
 
 
+@may_warn("image files are missing")
 def test_rows_without_vectors_wait_for_their_file(store, tmp_path):
     (tmp_path / "0.png").rename(tmp_path / "away")
     assert embed(store).skipped == 2
@@ -39,6 +42,7 @@ def test_rows_without_vectors_wait_for_their_file(store, tmp_path):
     assert (result.computed, result.skipped) == (1, 0)
 
 
+@may_warn("image files are missing")
 def test_nothing_is_published_when_every_file_is_away(store, tmp_path):
     for path in tmp_path.glob("*.png"):
         path.unlink()

@@ -58,7 +58,7 @@ def test_text_before_an_image_is_cut_too():
 @pytest.mark.parametrize("name", ["idefics3", "tiny-llava"])
 def test_a_limit_below_the_image_is_refused(name):
     model = opened(name, max_tokens=10)
-    with pytest.raises(FstoreError, match="Raise --max-tokens"):
+    with pytest.raises(FstoreError, match="Raise `max_tokens`"):
         model.prompts([[picture(model), "river"]])
 
 

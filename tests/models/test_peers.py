@@ -20,4 +20,5 @@ def test_the_benchmarks_loop_gives_the_stored_vectors(tmp_path, preset):
     settings = ModelSettings.from_json(store.model_settings("rows", preset))
     rows = [Row((image.location,), text) for image, text in table.shown("mm_claim", "train", np.arange(3))]
     vectors = peers_of(settings, CPU)[0](settings, CPU).embed(rows, 1)
-    np.testing.assert_allclose(vectors, store.read(f"{preset}:mm_claim").vectors, atol=1e-4)
+    # The peer resizes with torchvision, which rounds some pixels otherwise than Pillow.
+    np.testing.assert_allclose(vectors, store.read(f"{preset}:mm_claim").vectors, atol=1e-3)

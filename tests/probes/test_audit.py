@@ -1,4 +1,5 @@
 import featurestore
+from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows, make_vectors
 
 
@@ -51,6 +52,7 @@ def test_equal_content_with_different_labels(tmp_path, cli):
     assert "r0 (maybe), r5 (no)" in cli("audit")
 
 
+@may_warn("has no vector for")
 def test_rows_lost_per_label(tmp_path):
     lab = Lab(tmp_path, edited({n: {"evidence": ""} for n in (0, 5, 10)}))
     lab.put("gaps:claim", lab.vectors["good:claim"], keep=lambda row: row["label"] != "no" or int(row["id"][1:]) > 60)

@@ -13,6 +13,7 @@ from benchmarks.grid import PlainMlp
 from featurestore.errors import InputError
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.probes import linear
+from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows, make_vectors
 
 BOTH = "good:claim+weak:evidence"
@@ -79,6 +80,7 @@ def test_more_columns_than_rows_give_scikit_learns_optimum(lab, monkeypatch, nam
 
 @pytest.mark.parametrize("name", ["logistic", "svm"])
 @pytest.mark.parametrize("cells", [0, 2**30])
+@may_warn("The logistic solver did not converge at C", "The svm solver did not converge at C")
 def test_a_solver_says_when_it_did_not_converge(lab, monkeypatch, name, cells):
     monkeypatch.setattr(getattr(linear, name.title()), "large", cells)
     assert "did not converge" in getattr(featurestore, name)(lab.store, BOTH, max_iter=1, c=1.0).notes[0]
@@ -116,7 +118,7 @@ def test_a_classifier_from_a_file_predicts_again_only_when_its_code_is_named(lab
     run = featurestore.load_run(lab.store, result["run"])
     again = SavedClassifier(lab.store, run, f"own.py:{name}")(lab.arrays(BOTH, "test")[0])
     np.testing.assert_allclose(again, run.predictions.probabilities, atol=1e-6)
-    with pytest.raises(InputError, match=f"--classifier own.py:{name}"):
+    with pytest.raises(InputError, match=f"classifier='own.py:{name}"):
         SavedClassifier(lab.store, run)
     file.write_text(OWN_FILE + "edited = True")
     with pytest.raises(InputError, match="has changed"):

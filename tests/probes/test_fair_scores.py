@@ -14,6 +14,7 @@ import featurestore
 from featurestore.errors import FstoreWarning
 from featurestore.evaluation.runs.arrays import pack
 from featurestore.evaluation.runs.saving import save_predictions
+from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store import fakes
 
@@ -24,6 +25,7 @@ def number(row):
     return int(row["id"][1:])
 
 
+@may_warn("has no vector for")
 def test_setups_are_ranked_on_the_val_rows_that_they_share(tmp_path):
     """`part` lacks the hard rows, so its own val score is the higher, though `whole` is better on the others."""
     lab = Lab(tmp_path, make_rows(600))
@@ -52,6 +54,7 @@ def with_copies(folder, copied):
 
 
 @pytest.mark.parametrize(("every", "protocol", "n_val"), [(10, "splits", 100), (5, "holdout", 120)])
+@may_warn("so a fifth of train is held out", "val rows are copies of train rows")
 def test_val_rows_copied_from_train_neither_choose_nor_rank(tmp_path, every, protocol, n_val):
     lab = with_copies(tmp_path, lambda n: n % every == 3)
     (run,) = featurestore.knn(lab.store, "noise:claim", k=1)
@@ -60,6 +63,7 @@ def test_val_rows_copied_from_train_neither_choose_nor_rank(tmp_path, every, pro
     assert "val rows are copies of train rows" in run.notes[0]
 
 
+@may_warn("Test content also stands in train")
 def test_the_score_is_also_given_without_test_rows_copied_from_train(tmp_path):
     lab = with_copies(tmp_path, lambda n: n % 10 == 4)
     (run,) = evaluation = featurestore.knn(lab.store, "noise:claim", k=1)
@@ -95,6 +99,7 @@ def test_a_probe_learns_from_vectors_of_any_scale_or_offset(lab, cli, scale, off
     assert cli("probe", "odd:claim", "--json")[0]["macro_f1"] > 0.9
 
 
+@may_warn("Text was truncated to fit the model in")
 def test_cut_rows_are_counted_wherever_a_score_is_shown(tmp_path, cli):
     store = featurestore.open(tmp_path / "store")
     rows = fakes.make_rows(80)
@@ -110,6 +115,9 @@ def test_cut_rows_are_counted_wherever_a_score_is_shown(tmp_path, cli):
         assert next(csv.DictReader(file))["n_cut"] == "5"
 
 
+@may_warn(
+    "Rows skipped for a missing vector or", "Text was truncated to fit the model in", "so a fifth of train is held out"
+)
 def test_a_released_run_is_ranked_and_reported_beside_a_new_one(tmp_path):
     store = featurestore.open(shutil.copytree(RELEASED_STORE, tmp_path / "store"))
     old = featurestore.list_runs(store)[0]

@@ -19,6 +19,7 @@ SMALL = {"lr": [1e-4, 1e-3, 1e-2], "batch_size": [16, 32], "hidden": [16, 32], "
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("widths", [(12,), (12, 7, 9)])
+@pytest.mark.slow
 def test_each_probe_of_a_wide_model_follows_plain_torch(widths, device):
     task, device = simulated(100, widths, seed=3), torch.device(device)
     grid = {hidden: [Point(lr, 16, hidden, 0.0) for lr in (1e-3, 1e-2, 3e-2)] for hidden in (32, 48)}
@@ -62,6 +63,7 @@ def test_the_papers_shapes():
 
 
 @pytest.mark.parametrize("room", [0, 200, 10_000])
+@pytest.mark.slow
 def test_a_probe_does_not_depend_on_its_company_or_on_halving(monkeypatch, room):
     task = simulated(80, (10, 6))
     full = MlpProbe(SMALL, False, 10, 5, "cpu").fit(task)

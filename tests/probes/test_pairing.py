@@ -5,6 +5,7 @@ import pytest
 
 import featurestore
 from featurestore.errors import FstoreWarning
+from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store.fakes import add_rows, embed
 from tests.store.fakes import make_rows as claims
@@ -58,6 +59,13 @@ def with_sources(source):
         pytest.param(lambda split, n: f"{split} {n // 12 * 2}", 10, id="in another column"),
     ],
 )
+@may_warn(
+    "Rows that share a common value of",
+    "Test content also stands in train",
+    "The setups have different val rows",
+    "so a fifth of train is held out",
+    "too few to show anything",
+)
 def test_any_value_but_a_category_links_rows_whatever_a_setup_shows(tmp_path, source, groups):
     runs = featurestore.knn(Lab(tmp_path, with_sources(source)).store)
     assert [run.n_groups for run in runs] == [groups, groups]
@@ -77,6 +85,7 @@ def test_fewer_claims_give_a_wider_interval_and_the_table_says_so(tmp_path, cli)
     assert 0.4 < widths[0] <= widths[1] <= widths[2]
 
 
+@may_warn("so a fifth of train is held out", "so an edit in any column makes")
 def test_the_name_of_an_import_changes_no_interval_and_no_p_value(tmp_path):
     lab = Lab(tmp_path, with_sources(lambda split, n: f"{split} evidence {n}"))
     found = []

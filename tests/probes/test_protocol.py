@@ -9,6 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import featurestore
 from featurestore.errors import StaleError
 from featurestore.evaluation.folds import assign_folds
+from tests.expected import may_warn
 from tests.probes.stores import LABELS, Lab, make_rows, make_vectors
 
 BOTH = "good:claim+weak:evidence"
@@ -38,6 +39,7 @@ def test_the_json_holds_what_scikit_learn_gives_on_rows_joined_by_id(lab, cli):
 
 
 @pytest.mark.parametrize("name", SEARCHES)
+@may_warn("so such test rows are always missed")
 def test_test_labels_change_no_choice_and_no_prediction(lab, name):
     (before,) = evaluate(name, lab.store, BOTH)
     lab.add(
@@ -49,6 +51,7 @@ def test_test_labels_change_no_choice_and_no_prediction(lab, name):
     assert after.macro_f1 < before.macro_f1
 
 
+@may_warn("so a fifth of train is held out")
 def test_a_result_depends_on_its_seed_and_not_on_the_other_setups(tmp_path):
     store = Lab(tmp_path, make_rows(splits=("train", "train", "test"))).store
     (alone,), (reseeded,) = (evaluate("probe", store, "weak:evidence", seed=seed) for seed in (0, 1))
@@ -63,6 +66,7 @@ def test_seeds_repeat_the_winner(lab):
 
 
 @pytest.mark.parametrize(("other", "note"), [("test", "no val split"), ("val", "val is scored as the test")])
+@may_warn("and a fifth of train is held out", "so a fifth of train is held out")
 def test_with_two_splits_part_of_train_chooses_and_all_of_it_fits(tmp_path, other, note):
     lab = Lab(tmp_path, make_rows(splits=("train", "train", other)))
     (run,) = evaluation = evaluate("knn", lab.store, BOTH)
@@ -73,6 +77,7 @@ def test_with_two_splits_part_of_train_chooses_and_all_of_it_fits(tmp_path, othe
 
 
 @pytest.mark.parametrize("link", ["group", "claim"])
+@may_warn("There is no test split")
 def test_cross_validation_keeps_groups_and_repeated_content_whole(tmp_path, link):
     """Rows that belong together have one vector and one label, so a torn group would be scored perfectly."""
     lab = Lab(tmp_path, [row | {link: f"g{n // 5}"} for n, row in enumerate(make_rows(300, ["train"]))])
@@ -92,6 +97,8 @@ def test_folds_are_stratified_and_ignore_the_order_of_the_table(tmp_path):
 
 
 @pytest.mark.parametrize("name", SEARCHES)
+@may_warn("No labelled test row has vectors")
+@pytest.mark.slow
 def test_a_feature_stored_for_train_alone_is_cross_validated_even_with_a_class_of_one_row(tmp_path, name):
     lab = Lab(tmp_path, [*make_rows(), make_rows(1)[0] | {"id": "x", "label": "rare", "claim": "x", "evidence": "y"}])
     lab.put("part:claim", lab.vectors["good:claim"], keep=lambda row: row["split"] == "train")
@@ -100,6 +107,12 @@ def test_a_feature_stored_for_train_alone_is_cross_validated_even_with_a_class_o
     assert run.macro_f1 > 0.4
 
 
+@may_warn(
+    "Rows skipped for a missing vector or",
+    "The setups have different val rows",
+    "and differences use the test rows in common",
+    "has no vector for",
+)
 def test_rows_left_out_are_counted_and_differences_use_the_rows_in_common(lab):
     lab.put("gaps:claim", lab.vectors["good:claim"], keep=lambda row: row["label"] != "no" or int(row["id"][1:]) > 60)
     evaluation = featurestore.knn(lab.store, "gaps:claim", "weak:evidence")
@@ -114,6 +127,12 @@ def test_rows_left_out_are_counted_and_differences_use_the_rows_in_common(lab):
 
 
 @pytest.mark.parametrize("name", ["knn", "probe"])
+@may_warn(
+    "No test row is labelled",
+    "Rows skipped for a missing vector or",
+    "so such test rows are always missed",
+    "so such val rows are always missed",
+)
 def test_absent_classes_and_unlabelled_rows_are_named_and_scored_as_scikit_learn_would(tmp_path, name):
     renamed = {("test", "yes"): "new", ("val", "yes"): "another", ("test", "no"): ""}
     lab = Lab(
@@ -159,6 +178,7 @@ def test_a_grid_is_the_papers_or_a_file_wherever_the_setup_stands(lab, cli):
 
 
 @pytest.mark.parametrize("name", SEARCHES)
+@may_warn("so a fifth of train is held out")
 def test_features_larger_than_memory_give_the_same_result(tmp_path, little_memory, name):
     store = Lab(tmp_path, make_rows(splits=("train", "train", "test"))).store
     (held,) = evaluate(name, store, BOTH)
@@ -190,6 +210,7 @@ def test_a_mistake_is_explained_and_saves_nothing(lab, cli, words, message):
     assert not lab.store.runs.list()
 
 
+@pytest.mark.slow
 def test_knn_svm_logistic_and_audit_do_not_import_torch(lab):
     calls = "[getattr(featurestore, name)(sys.argv[1]) for name in ('knn', 'svm', 'logistic', 'audit')]"
     code = f"import sys, featurestore; {calls}; sys.exit('torch' in sys.modules)"

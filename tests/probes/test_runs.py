@@ -10,6 +10,7 @@ from featurestore.evaluation.runs.ranking import rank
 from featurestore.evaluation.runs.run import list_runs, load_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.evaluation.runs.saving import save_predictions
+from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows
 
 BOTH = "good:claim+weak:evidence"
@@ -23,6 +24,8 @@ def ready_made(lab, predicted=None, **facts):
 
 
 @pytest.mark.parametrize("name", ["knn", "svm", "logistic", "probe"])
+@may_warn("rows outside the table lose theirs", "so a fifth of train is held out")
+@pytest.mark.slow
 def test_a_saved_run_predicts_the_same_after_the_table_and_the_vectors_moved_on(tmp_path, name):
     lab = Lab(tmp_path, make_rows(splits=("train", "train", "test")))
     (run,) = getattr(featurestore, name)(lab.store, BOTH, standardize=True)
@@ -65,6 +68,7 @@ def test_runs_of_any_kind_rank_on_val_with_corrected_p_values(lab):
     assert "zero-shot" in str(evaluation)
 
 
+@may_warn("The run is not")
 def test_a_store_that_refuses_the_run_still_gives_the_scores(lab, monkeypatch):
     def refuse(*arguments, **options):
         raise StorageError("It is read-only.")

@@ -120,6 +120,7 @@ def test_blocks_of_groups_give_what_the_groups_give(monkeypatch):
 @pytest.mark.parametrize(
     "case", ["3 classes", "77 classes of 2", "100 classes of 3", "50 Zipf classes", "3 positives, mostly found"]
 )
+@pytest.mark.slow
 def test_intervals_cover_the_truth_among_many_or_rare_classes(case, column):
     """With so few trials the limits are looser than those that benchmarks/coverage.py meets."""
     result = coverage.simulate(coverage.CASES[case], *coverage.COLUMNS[column], trials=200)

@@ -15,6 +15,7 @@ from sklearn.preprocessing import minmax_scale
 import featurestore
 from featurestore.probes.grid import combinations
 from featurestore.reports import outcomes, thumbnails
+from tests.expected import may_warn
 from tests.reports.stores import LABELS, MARKUP, add_table, add_vectors, colour, guess, make_rows, make_store, verdicts
 
 pytestmark = pytest.mark.slow
@@ -162,6 +163,7 @@ def test_each_run_shows_the_table_that_it_read(visit, tmp_path):
     assert {text.split()[0] for text in texts(page, "#mistakes bdi")} == {"edited"}
 
 
+@may_warn("it holds thumbnails for")
 def test_past_its_limits_the_page_holds_a_sample_and_exact_counts(visit, store, runs, monkeypatch):
     for name in ("MAX_ROWS", "MAP_ROWS", "MISTAKES", "PER_PAIR"):
         monkeypatch.setattr(outcomes, name, 1)
@@ -177,6 +179,7 @@ def test_past_its_limits_the_page_holds_a_sample_and_exact_counts(visit, store, 
         assert set() < set(ids(page, "#only-a")) <= expected
 
 
+@may_warn("news has no train split")
 def test_many_classes_and_a_huge_grid_are_folded(visit, tmp_path):
     rows = [dict(id=f"r{n}", split="test", label=f"c{n % 40}", claim=f"claim {n}") for n in range(400)]
     store, points = make_store(tmp_path, rows), combinations({"a": list(range(30)), "b": [1, 2], "c": list(range(15))})

@@ -12,6 +12,7 @@ import featurestore
 from featurestore.errors import InputError
 from featurestore.reports.contents import Report
 from featurestore.reports.markdown import to_markdown
+from tests.expected import may_warn
 from tests.reports.programs import program
 from tests.reports.stores import FORMULA, LABELS, MARKUP, add_table, guess, make_rows, make_store
 
@@ -29,6 +30,7 @@ def shown_texts(markdown):
     return ["".join(piece.content for piece in line) for line in lines]
 
 
+@may_warn("and differences use the test rows in common", "so those are ranked on their own val")
 def test_csv_ranks_runs_of_every_kind(store, runs, tmp_path):
     rows = read_csv(store, tmp_path, published={runs[2].id: 0.5})
     assert [row["run"] for row in rows] == [run.id for run in runs]
@@ -43,6 +45,7 @@ def test_csv_ranks_runs_of_every_kind(store, runs, tmp_path):
     assert 0 < float(zero_shot["p_value"]) <= 1
 
 
+@may_warn("and differences use the test rows in common", "so those are ranked on their own val")
 def test_csv_holds_no_formula(store, tmp_path):
     rows = read_csv(store, tmp_path)
     assert [row["setup"] for row in rows[-2:]] == [MARKUP, f"'{FORMULA}"]
@@ -80,6 +83,7 @@ def test_latex_compiles_and_fits_the_page(store, tmp_path):
     assert b"in alignment" not in done.stdout
 
 
+@may_warn("older runs of the same setups and classifiers", "so differences are from the first")
 def test_the_default_is_the_newest_run_of_each_setup_and_classifier(tmp_path):
     store = make_store(tmp_path)
     old, new, other = guess(store, "a"), guess(store, "a"), guess(store, "a", classifier="finetune")

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import featurestore
 from featurestore.errors import DamagedError, StorageError
+from tests.expected import may_warn
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 from tests.store.files import InjectedError, failing, flip, restore, snapshot
 
@@ -20,6 +21,7 @@ def outcome(location):
     return [fact.tolist() for fact in facts], read.version.skipped(), read.version.path
 
 
+@pytest.mark.slow
 def test_no_damage_to_any_file_changes_a_read(store, add, small_chunks):
     rows = make_rows(8, ["train"])
     rows[1]["claim"] = "broken"
@@ -68,6 +70,7 @@ def test_verify_names_the_damage_and_just_that_is_recomputed(store, add, fstore,
     assert "all intact" in fstore("verify")
 
 
+@may_warn("is damaged or missing")
 def test_reuse_finds_damage_by_itself(store, add, small_chunks):
     add(rows := make_rows(12, ["train"]))
     embed(store)
@@ -88,6 +91,7 @@ def test_a_missing_manifest_never_gives_way_to_an_older_version(store, rows):
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "manifest.json"])
+@may_warn("so a new version takes its place")
 def test_a_damaged_table_is_repaired_by_adding_it_again(store, rows, add, name):
     flip(store, f"_fstore/tables/news/v1/{name}")
     with pytest.raises(DamagedError, match="fstore dataset add"):
@@ -108,6 +112,7 @@ def test_verify_checks_tags_and_runs(store, rows):
 
 
 @pytest.mark.parametrize("kind", ["exception", "full", "crash"])
+@pytest.mark.slow
 def test_a_fault_at_every_write_loses_nothing(store, tmp_path, kind):
     rows = make_rows(3, ["train"])
     add_rows(store, rows, tmp_path)

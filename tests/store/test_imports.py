@@ -68,7 +68,7 @@ def test_another_width_is_refused_unless_it_replaces_all(store, add):
     add(ROWS)
     put(store, ROWS)
     before = snapshot(store)
-    with pytest.raises(InputError, match="--replace"):
+    with pytest.raises(InputError, match="replace=True"):
         put(store, ROWS[:-1], width=3)
     assert snapshot(store) == before
     put(store, ROWS, width=3)
@@ -198,6 +198,7 @@ def test_of_two_imports_at_once_one_is_told(store, add, monkeypatch, moment):
 
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(st.sets(st.integers(0, 7), min_size=1), st.integers(0, 3)), min_size=2, max_size=4))
+@pytest.mark.slow
 def test_importing_only_what_is_new_loses_nothing_whatever_the_table_does(tmp_path_factory, steps):
     folder = tmp_path_factory.mktemp("steps")
     store = featurestore.open(folder / "store")

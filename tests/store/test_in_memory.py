@@ -11,6 +11,7 @@ import featurestore
 from featurestore.cli.dataset import add
 from featurestore.errors import InputError
 from tests.datasets.files import as_csv, picture, write
+from tests.expected import may_warn
 from tests.store.fakes import make_rows
 
 ROWS = make_rows()
@@ -51,6 +52,7 @@ def test_arrays_and_lists_of_splits(store):
         store.import_vectors("c:claim", vectors[0], table_order=True)
 
 
+@may_warn("Read the label")
 def test_whole_numbers_are_one_class_however_written(store):
     store.add_dataset("n", write("a.csv", "id,label,text\n1,1,a\n2,10,b\n3,1.5,c\n"))
     more = write("b.csv", "id,label,text\n1.0,1.0,d\n5,,e\n6,10.0,f\n7,2.0,g\n")

@@ -140,7 +140,7 @@ def test_a_paused_writer_cannot_publish_after_gc(store, rows, long_ago, monkeypa
     with pytest.raises(StorageError, match="abandoned"):
         embed(store, recipe="b")
     assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
-    assert len(embed(store, recipe="b")) == 4
+    assert embed(store, recipe="b") == []
     assert numbers(store) == [1, 3]
 
 
@@ -197,7 +197,7 @@ def test_rm_refuses_a_name_that_means_several_things(store, rows, add):
     embed(store, recipe="b")
     add(rows, name="fake")
     before = snapshot(store)
-    with pytest.raises(InputError, match="--split"):
+    with pytest.raises(InputError, match="`split`"):
         store.rm("fake:claim@v2", dataset="news")
     with pytest.raises(InputError, match="a dataset and a model"):
         store.rm("fake")

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from featurestore.errors import ModelError, StorageError
 from featurestore.store.features import parts
 from featurestore.store.io import blocks
+from tests.expected import may_warn
 from tests.store.fakes import WIDTH, claims_of, embed, make_rows, vectors
 from tests.store.files import failing, flip, snapshot
 
@@ -43,6 +44,7 @@ def test_only_new_content_is_computed(store, add, small_chunks):
     assert not store.storage.walk("_fstore/parts")
 
 
+@may_warn("other has no train split")
 def test_reuse_crosses_datasets_and_names_but_not_recipes_or_views(store, rows, add):
     add([{**row, "id": f"x{row['id']}", "split": "val"} for row in rows], name="other")
     assert embed(store, "alias", dataset="other") == []
@@ -75,6 +77,7 @@ def test_skipped_and_truncated_rows_are_remembered(store, add):
     assert (len(test), test.version.n_skipped) == (0, 2)
 
 
+@may_warn("is damaged or missing")
 def test_an_interrupted_run_resumes_and_a_damaged_part_is_recomputed(store, add):
     add(rows := make_rows(40, ["train"]))
     for _ in range(2):

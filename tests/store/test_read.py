@@ -149,6 +149,7 @@ def test_forked_workers_read(store, rows):
     work()
 
 
+@pytest.mark.slow
 def test_reading_imports_no_heavy_library(store, rows):
     script = f"""
 import sys, featurestore.cli

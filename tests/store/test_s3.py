@@ -66,6 +66,7 @@ def test_a_server_that_ignores_conditional_writes_is_refused(monkeypatch, tmp_pa
     assert [path[-4:] for path in server.written] == [".tmp", ".tmp"]
 
 
+@pytest.mark.slow
 def test_a_server_that_stops_mid_publish_leaves_no_half_version(s3_server, monkeypatch, tmp_path, small_chunks):
     monkeypatch.setattr(s3, "RETRIES", 1)
     with S3Server(tmp_path) as server:
@@ -98,6 +99,7 @@ def test_credentials_reach_no_file_or_message(s3_url, cli, monkeypatch, tmp_path
     assert SECRET_KEY not in text
 
 
+@pytest.mark.slow
 def test_listings_go_past_the_first_page(s3_url):
     files = {f"_fstore/many/{number}": b"x" for number in range(1010)}
     storage = restore(featurestore.open(s3_url), files).storage
@@ -177,6 +179,7 @@ def short_limits(monkeypatch):
 
 
 @pytest.mark.parametrize("manner", [{"pause": 0.03}, {"bytes_per_reply": 7}], ids=["slow", "broken off"])
+@pytest.mark.slow
 def test_a_download_goes_on_while_bytes_come(monkeypatch, short_limits, manner):
     with serving(type("Server", (SlowServer,), manner), monkeypatch):
         assert featurestore.open("s3://bucket/store").storage.read("file") == SlowServer.body

@@ -8,6 +8,7 @@ import pytest
 import featurestore
 from featurestore.errors import DamagedError, FstoreWarning
 from tests.datasets.files import as_csv, split_of, write
+from tests.expected import may_warn
 
 
 @pytest.fixture
@@ -34,6 +35,7 @@ def damage(store, version, *names):
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "splits.parquet", "manifest.json", "spare.json"])
+@may_warn("so a new version takes its place", "so the splits of rows that have left")
 def test_mending_keeps_roles_inputs_and_splits(store, add, name):
     add(60, label="stars")
     before = store.save_dataset(add(100).with_inputs({"twice": ["text", "text"]}))
@@ -46,6 +48,7 @@ def test_mending_keeps_roles_inputs_and_splits(store, add, name):
     assert split_of(mended) == splits
 
 
+@may_warn("so all rows count as added", "so scores from before and after don", "so the splits of rows that have left")
 def test_a_split_that_is_lost_is_refused(store, add):
     add(60)
     add(100)
@@ -87,7 +90,7 @@ def test_the_log_knows_when_a_predecessor_is_gone(store, add, tmp_path):
     add(100)
     add(5)
     store.gc()
-    assert [event.why for event in store.log()] == ["60 rows added", "55 rows removed; against v1, as v2 is gone"]
+    assert [event.why for event in store.log()] == ["60 rows added", "55 rows removed; against v1, as v2 was removed"]
     shutil.rmtree(tmp_path / "store/_fstore/tags")
     store.gc()
-    assert [event.why for event in store.log()] == ["follows v2, which is gone"]
+    assert [event.why for event in store.log()] == ["follows v2, which was removed"]

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from featurestore.errors import InputError, NotFoundError, StaleError, StorageError
 from featurestore.store import Key
+from tests.expected import may_warn
 from tests.store.fakes import add_rows, embed, vectors
 from tests.store.files import failing
 
@@ -119,6 +120,8 @@ class Machine(RuleBasedStateMachine):
         assert read.vectors.tolist() == vectors(texts, version[1]).tolist()
 
 
+@may_warn("and not in the tag")
+@pytest.mark.slow
 def test_the_store_agrees_with_dictionaries(new_store, tmp_path, long_ago):
     quick = settings(max_examples=8, stateful_step_count=12, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(lambda: Machine(new_store(), tmp_path), settings=quick)

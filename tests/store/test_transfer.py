@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import featurestore
 from featurestore.errors import StaleError, StorageError
 from featurestore.store.transfer import dumping, vector_files
+from tests.expected import may_warn
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 from tests.store.files import failing, snapshot
 
@@ -18,6 +19,7 @@ VECTORS = vectors(claims_of(ROWS))
 SHUFFLE = np.random.default_rng(0).permutation(len(ROWS))
 
 
+@pytest.mark.slow
 def test_every_form_is_joined_by_id(store, add, fstore, tmp_path, small_chunks):
     add(ROWS)
     ids = IDS[SHUFFLE]
@@ -141,6 +143,7 @@ def test_an_import_that_stops_between_splits_is_not_read_as_a_mix(store, add, tm
     assert_array_equal(store.read("m:claim").vectors, -VECTORS)
 
 
+@may_warn("has no vector for")
 def test_one_long_id_does_not_widen_every_row(tmp_path, monkeypatch):
     for module in (dumping, vector_files):
         monkeypatch.setattr(module, "BLOCK_BYTES", 1 << 18, raising=False)

@@ -37,7 +37,7 @@ def test_a_slip_is_named(keywords, message):
 @pytest.mark.parametrize(
     ("written", "read"),
     [
-        ("Lower --max-tokens, or use --precision nf4.", 'Lower max_tokens=, or use precision="nf4".'),
+        ("Lower --max-tokens, or use --precision nf4.", 'Lower `max_tokens`, or use precision="nf4".'),
         ("It can't. Pass --force or --no-quotes; it won't.", "It can't. Pass force=True or quotes=False; it won't."),
         ("Store it with --as NAME (--workers 2).", "Store it with name=NAME (workers=2)."),
         ("The label 'a --force' is new. Run `fstore gc --parts`.", None),

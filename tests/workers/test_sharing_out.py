@@ -59,6 +59,7 @@ def test_each_process_gets_one_of_the_visible_gpus(monkeypatch, visible, expecte
 
 
 @given(st.lists(st.integers(1, 100), min_size=1, max_size=200), st.sampled_from([1, 32]), st.integers(1, 64))
+@pytest.mark.slow
 def test_windows_spread_the_rows_and_divide_no_cluster(sizes, weight, count):
     clusters = np.repeat(np.random.default_rng(0).permutation(len(sizes)), sizes)
     rows = np.arange(len(clusters))

@@ -3,8 +3,15 @@ import shutil
 import featurestore
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
+from tests.expected import may_warn
 
 
+@may_warn(
+    "Test content also stands in train",
+    "The setups were chosen or scored on different",
+    "so a fifth of train is held out",
+    "so those are ranked on their own val",
+)
 def test_each_model_gets_its_native_embedding_on_any_table(cli, tmp_path, rows, tiny_presets, computed):
     plain = [dict(split=r["split"], review=r["claim"], photo=r["claim_image"], label=r["label"]) for r in rows]
     store = tables.add(tmp_path, plain)
@@ -28,6 +35,13 @@ def test_each_model_gets_its_native_embedding_on_any_table(cli, tmp_path, rows, 
     assert not computed
 
 
+@may_warn(
+    "Rows that share a value of",
+    "Test content also stands in train",
+    "The setups were chosen or scored on different",
+    "so a fifth of train is held out",
+    "so those are ranked on their own val",
+)
 def test_claims_use_their_own_mixed_inputs(store, tiny_presets):
     assert "smolvlm:mm_claim+smolvlm:mm_evidence" in [run.setup for run in featurestore.compare(store, "smolvlm")]
     assert store.dataset().version == 1
@@ -38,6 +52,7 @@ def test_a_model_that_fits_no_column_stops_all_work(cli, store, tiny_presets):
     assert not store.features()
 
 
+@may_warn("Test content also stands in train")
 def test_folders_that_share_a_name_are_told_apart(store, tmp_path):
     a, b, c = (
         shutil.copytree(checkpoint(tiny), tmp_path / tiny / "best") for tiny in ("bert", "llama", "sentence-cls")

@@ -15,6 +15,7 @@ from featurestore.evaluation.runs.saving import save_predictions
 from featurestore.workflows.prediction.result import Predicted
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
+from tests.expected import may_warn
 
 # The tiny table repeats its claims and pictures.
 pytestmark = pytest.mark.filterwarnings(
@@ -42,6 +43,7 @@ def test_a_split_gets_the_runs_own_answers_with_no_model(store, run, computed):
     assert not computed
 
 
+@may_warn("The recipe of")
 def test_a_new_table_is_embedded_with_the_runs_recipe(tmp_path, store, rows, run, computed):
     featurestore.materialize(store, "smollm2", inputs="claim", prompt="old {text} city")  # the store moves on
     before = store.dataset().version, list(map(repr, store.log()))
@@ -98,6 +100,7 @@ def test_mistakes_are_named(cli, tmp_path, run):
     assert "no run" in cli("predict", "nope", fails=True)
 
 
+@may_warn("Rows skipped for a missing vector or", "too few to show anything")
 def test_imported_vectors_label_splits_only(tmp_path, store, rows):
     kept = rows[:-1]
     np.savez(
@@ -120,6 +123,7 @@ def test_a_run_with_no_classifier_gives_its_saved_answers(store):
         assert list(featurestore.predict(store, run.id).rows()) == [["r18", "yes"], ["r19", None]]
 
 
+@may_warn("too few to show anything")
 def test_a_folder_of_images_and_a_table_with_the_datasets_id_column(tmp_path, tiny_presets, rows):
     plain = [dict(key=r["id"], split=r["split"], image=r["claim_image"], label=r["label"]) for r in rows]
     store = featurestore.open(tmp_path / "store")
@@ -229,6 +233,7 @@ def test_the_steps_that_the_error_advises_label_a_new_table(cli, tmp_path):
 
 
 @pytest.mark.parametrize("named", [range(42), range(40), range(40, 42)], ids=["all", "the run's", "the new"])
+@pytest.mark.slow
 def test_a_run_is_not_given_vectors_that_replaced_its_own(tmp_path, named):
     case = Imported(tmp_path)
     case.add(range(40, 42), split=["new", "new"], append=True)

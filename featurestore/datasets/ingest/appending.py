@@ -22,7 +22,7 @@ def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
     if roles.group and not previous.roles.group and (table.text_digests("split") == b"").any():
         raise InputError(
             f"The dataset's rows have no {roles.group!r}, so new rows can't join their groups.\n"
-            f"Add the whole table with --group {roles.group}, or append with --group ''."
+            f"Add the whole table with --group {roles.group!r}, or append with --group ''."
         )
     old = previous.table
     old_rows = _old_rows(old, table)

@@ -38,7 +38,7 @@ def _find_separator(path: Path, options: ReadOptions) -> str:
     if path.suffix.lower() == ".tsv" and "tab" in best:
         return "\t"
     if len(best) > 1 and top[1]:
-        raise InputError(f"{path} could be separated by {' or '.join(best)}. Say which, as in --separator {best[0]}.")
+        raise InputError(f"{path} could be separated by {' or '.join(best)}. Say which, as in --separator {best[0]!r}.")
     return SEPARATORS[best[0]]
 
 

@@ -76,7 +76,7 @@ class SavedClassifier:
         if source is None:
             raise InputError(
                 f"The run {run.id} needs the code of {run.classifier}, which a store never holds. "
-                f"Name it with --classifier {custom['source'] or 'FILE.py:NAME'}"
+                f"Name it with --classifier {custom['source'] or 'FILE.py:NAME'!r}."
             )
         axes = {name: [value] for name, value in run.settings.items()}
         classifier = load_classifier(source, axes, halving=False, epochs=1, patience=1, device=device)

@@ -58,7 +58,7 @@ class Removal:
         # With --dataset, a bare name is first of all a model of that dataset.
         if target in datasets and not self._dataset and any(target in self._models(name) for name in datasets):
             raise InputError(
-                f"{target!r} is a dataset and a model. Give --dataset {target} for the dataset, "
+                f"{target!r} is a dataset and a model. Give --dataset {target!r} for the dataset, "
                 "or the --dataset that holds the model."
             )
         if target in datasets and self._dataset in (None, target) and target not in self._models(target):

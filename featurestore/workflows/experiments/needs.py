@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.materialize import Materialized, materialize
+from featurestore.engine.materialize import Materialized, Pooling, materialize
 from featurestore.engine.naming import model_settings
 from featurestore.engine.targets import towers_by_input
 from featurestore.errors import InputError
@@ -46,7 +46,7 @@ class Need:
             name=self.name,
             dataset=table.name,
             inputs={name: table.inputs[name] for name in self.inputs},
-            pooling=[view.pooling for view in self.views],
+            pooling=[cast(Pooling, view.pooling) for view in self.views],
             layers=sorted(-1 if layer is None else layer for layer in layers) if layers - {None} else (),
             device=machine.device,
             trust_remote_code=machine.trust_remote_code,

@@ -254,5 +254,5 @@ def _warn_of_skipped(result: Predicted) -> None:
         return
     named = [f"  {name!r}: {reason}" for name, reason in list(result.skipped.items())[:NAMED_ROWS]]
     if count > NAMED_ROWS:
-        named.append("  --json names the others.")
+        named.append("  The result's JSON names the others.")
     warn("\n".join([f"No label for {count:,} of {len(result):,} rows:", *named]))
