@@ -1,6 +1,5 @@
 """What the engine asks of a model family."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,39 +14,14 @@ from PIL.Image import Image
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_config, load_network
 from featurestore.models.precision import compute_dtype
+from featurestore.models.prompts.prompt import Picture as Picture
+from featurestore.models.prompts.prompt import Prompt as Prompt
+from featurestore.models.prompts.prompt import Shown as Shown
 from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Traits
 from featurestore.util.devices import to_device
 
 Tensors = dict[str, torch.Tensor]
-
-
-@dataclass(eq=False)
-class Picture:
-    """A preprocessed image. Every prompt that shows the image holds this one object."""
-
-    pixels: Tensors  # each with a leading batch axis
-    tokens: int  # the positions that it takes in a prompt
-    original: Image | None = None  # only for processors that need the text and the image together
-    features: torch.Tensor | None = None  # the vision tower's output, once computed
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-Shown = Sequence[str | Picture]  # a row's cells, in order
-
-
-@dataclass(eq=False)
-class Prompt:
-    """One row, ready for the network."""
-
-    ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    pictures: tuple[Picture, ...] = ()
-    truncated: bool = False
-    extras: dict[str, Any] = field(default_factory=dict)  # whatever else the family's `forward` needs
-
-    @property
-    def tokens(self) -> int:
-        return len(self.ids) or sum(picture.tokens for picture in self.pictures)
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""From templates and cells to token ids."""
+"""From templates and cells to token ids. Packages run this too, so importing it loads no torch or transformers."""

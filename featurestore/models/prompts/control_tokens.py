@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from featurestore.models.base import Shown
+from featurestore.models.prompts.prompt import Shown
 
 
 def control_tokens(tokenizer: Any) -> re.Pattern[str]:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from transformers.utils.chat_template_utils import encode_marked_chat, mark_control_tokens
 
-from featurestore.models.base import Picture, Prompt, Shown
 from featurestore.models.prompts.control_tokens import control_tokens, spaced
+from featurestore.models.prompts.prompt import Picture, Prompt, Shown
 from featurestore.models.prompts.rendering import Render, join_texts
 from featurestore.models.prompts.truncation import no_room_error, texts_last_first, without_huge_texts
 
@@ -44,19 +43,16 @@ class Prompter:
     def _encode(self, rows: Sequence[Shown]) -> list[list[int]]:
         """Each row's token ids, before truncation."""
         guarded = [any(isinstance(cell, str) and self._controls.search(cell) for cell in row) for row in rows]
-        texts = [
-            self.render(mark_control_tokens(row, self._controls) if guard else row)
-            for row, guard in zip(rows, guarded, strict=True)
-        ]
+        texts = ["" if guard else self.render(row) for row, guard in zip(rows, guarded, strict=True)]
         with self._lock:
             encoded = self.tokenizer(
                 texts, add_special_tokens=False, return_attention_mask=False, return_token_type_ids=False, verbose=False
             )["input_ids"]
             for index in np.flatnonzero(guarded).tolist():
-                encoded[index] = self._encode_guarded(rows[index], texts[index])
+                encoded[index] = self._encode_guarded(rows[index])
         return [self._wrapped(ids) for ids in encoded]
 
-    def _encode_guarded(self, row: Shown, marked: str) -> list[int]:
+    def _encode_guarded(self, row: Shown) -> list[int]:
         """Tokenize a row whose text spells a control token, so that it stays text."""
         # Where the template has no control token of its own, the prompt can still be tokenized in one piece.
         if not self._controls.search(self.render(["a" if isinstance(cell, str) else cell for cell in row])):
@@ -67,12 +63,18 @@ class Prompter:
             if not any(map(self._controls.fullmatch, tokens)):
                 return ids
         try:
-            return encode_marked_chat(self.tokenizer, marked)
+            return self._encode_in_pieces(row)
         except ValueError:
             # This vocabulary makes the control token from its plain spelling too, so a space breaks the spelling.
             return self.tokenizer.encode(
                 self.render(spaced(row, self._controls)), add_special_tokens=False, verbose=False
             )
+
+    def _encode_in_pieces(self, row: Shown) -> list[int]:
+        """Tokenize the control tokens that a row's texts spell apart from the rest, as plain text."""
+        from transformers.utils.chat_template_utils import encode_marked_chat, mark_control_tokens
+
+        return encode_marked_chat(self.tokenizer, self.render(mark_control_tokens(row, self._controls)))
 
     def _wrapped(self, ids: list[int]) -> list[int]:
         """Add the start and end tokens, unless the template wrote them."""

@@ -5,10 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from transformers.utils.chat_template_utils import mark_control_tokens
-
 from featurestore.errors import InputError
-from featurestore.models.base import Picture, Shown
+from featurestore.models.prompts.prompt import Picture, Shown
 from featurestore.models.prompts.template import fill
 from featurestore.models.recipe import CHAT
 
@@ -58,6 +56,8 @@ def _chat_turn(chat: Any, row: Shown, slots: list[str], multimodal: bool) -> str
     text = chat.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
     if not slots:
         return text
+    from transformers.utils.chat_template_utils import mark_control_tokens
+
     # A placeholder in the user's text has been marked by now, and is not one of the template's.
     marked = mark_control_tokens(chat.image_token, re.compile(re.escape(chat.image_token)))
     remaining = iter(slots)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from featurestore.errors import InputError
-from featurestore.models.base import Shown
+from featurestore.models.prompts.prompt import Shown
 
 CHARACTERS_PER_TOKEN = 16  # a generous first guess
 
