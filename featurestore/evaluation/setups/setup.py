@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from featurestore.datasets.dataset import Dataset
-from featurestore.errors import InputError, NotFoundError, StaleError
+from featurestore.errors import NotFoundError, StaleError
+from featurestore.evaluation.setups.blocks import Block, Stored, TableColumn, pair_blocks
+from featurestore.evaluation.setups.spaces import check_one_space
+from featurestore.evaluation.setups.terms import TABLE, Column, Pair, Term, features_of, parse_terms
+from featurestore.evaluation.setups.transform import Layout
 from featurestore.scores.metrics import count_labels
-from featurestore.store import FeatureName, Selection, Store, Version, parse_feature
-from featurestore.store.features.current import find_feature
+from featurestore.store import FeatureName, Selection, Store, Version
+from featurestore.store.features.current import find_feature, list_features
 from featurestore.store.keys import version_number
 from featurestore.util.joins import positions_of
 from featurestore.util.matrices import allocate, fill
@@ -26,52 +30,71 @@ class Joined:
     labels: np.ndarray
     selections: list[Selection]
     skipped: dict[str, int]  # by label
+    cells: dict[str, np.ndarray]  # of each `table:` column
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def vectors(self) -> np.ndarray:
-        return side_by_side(self.selections)
+        """The stored features, end to end."""
+        return side_by_side(self.selections, len(self))
 
     def where(self, chosen: np.ndarray) -> "Joined":
         selections = [each.subset(chosen) for each in self.selections]
         rows = {name: getattr(self, name)[chosen] for name in ("positions", "ids", "labels")}
-        return replace(self, **rows, selections=selections)
+        cells = {column: each[chosen] for column, each in self.cells.items()}
+        return replace(self, **rows, selections=selections, cells=cells)
 
 
 class Setup:
-    """Some features of one dataset, resolved to the versions that will be read."""
+    """Some features and columns of one dataset, resolved to the versions that will be read."""
 
     def __init__(self, store: Store, text: str, today: Dataset) -> None:
         self.store = store
-        self.features = parse_setup(text)
-        self.name = "+".join(map(str, self.features))
         self._today = today
         self._selections = dict[tuple[FeatureName, str], Selection]()
-        found = [self._splits_of(feature) for feature in self.features]
+        terms = parse_terms(text, _inputs_of_table_model(store, today, text))
+        self.features = features_of(terms)
+        found = [self._splits_of(feature) for feature in self.features] or [list(today.splits)]
         shared = [split for split in found[0] if all(split in others for others in found)]
         if not shared:
-            raise NotFoundError(f"The features of {self.name} share no split. Run `fstore materialize` for the rest.")
+            raise NotFoundError(f"The features of {text} share no split. Run `fstore materialize` for the rest.")
         pinned = next((feature for feature in self.features if feature.ref), None)
         self.dataset = self._select(pinned, shared[0]).dataset if pinned else today
         self.splits = [split for split in shared if split in self.dataset.splits]
+        self.terms = [_checked_column(self.dataset, term) if isinstance(term, Column) else term for term in terms]
+        self.name = "+".join(map(str, self.terms))
+        self.pairs = [term for term in self.terms if isinstance(term, Pair)]
+        self.table_columns = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Column)))
+        for pair in self.pairs:
+            check_one_space(pair, self._select(pair.first, shared[0]), self._select(pair.second, shared[0]))
 
     @property
     def columns(self) -> list[str]:
-        """The cells that the setup shows. An imported feature of an unknown input may show any."""
-        content = (*self.dataset.text_columns, *self.dataset.image_columns)
-        return list(dict.fromkeys(c for each in self.features for c in self.dataset.inputs.get(each.input, content)))
+        """The text and image cells that the setup shows. An imported feature of an unknown input may show any."""
+        content = self.dataset.roles.content
+        shown = [column for each in self.features for column in self.dataset.inputs.get(each.input, content)]
+        shown += [column for column in self.table_columns if column in content]
+        return list(dict.fromkeys(shown))
+
+    def layout(self, split: str) -> Layout:
+        """The blocks of the classifier's matrix, with the widths that the features have on a split."""
+        widths = tuple(self._select(feature, split).width for feature in self.features)
+        if not self.pairs and not self.table_columns:
+            return Layout(widths, tuple(Stored(str(each), place) for place, each in enumerate(self.features)))
+        return Layout(widths, tuple(block for term in dict.fromkeys(self.terms) for block in self._blocks(term)))
 
     def join(self, split: str, labelled: bool = True) -> Joined:
         rows = self.dataset.rows(split)
         selections = [self._checked(feature, split) for feature in self.features]
         places = [positions_of(rows.ids, selection.ids) for selection in selections]
-        kept = np.logical_and.reduce([place >= 0 for place in places])
-        if labelled:
-            kept &= rows.labels != ""
+        kept = rows.labels != "" if labelled else np.ones(len(rows.ids), bool)
+        for place in places:
+            kept &= place >= 0
         chosen = [selection.subset(place[kept]) for selection, place in zip(selections, places, strict=True)]
         skipped = count_labels(rows.labels[~kept])
-        return Joined(split, np.flatnonzero(kept), rows.ids[kept], rows.labels[kept], chosen, skipped)
+        cells = {column: self.dataset.column(column, split)[kept] for column in self.table_columns}
+        return Joined(split, np.flatnonzero(kept), rows.ids[kept], rows.labels[kept], chosen, skipped, cells)
 
     def versions(self, splits: Sequence[str]) -> list[Version]:
         return [self._select(feature, split).version for feature in self.features for split in splits]
@@ -93,6 +116,13 @@ class Setup:
                 | {"versions": {each.version.key.split: each.version.number for each in (first, *others)}}
             )
         return described
+
+    def _blocks(self, term: Term) -> list[Block]:
+        if isinstance(term, Column):
+            return [TableColumn(str(term), term.name)]
+        if isinstance(term, Pair):
+            return pair_blocks(str(term), self.features.index(term.first), self.features.index(term.second))
+        return [Stored(str(term), self.features.index(term))]
 
     def _splits_of(self, feature: FeatureName) -> list[str]:
         if feature.ref and version_number(feature.ref) is None:
@@ -118,10 +148,15 @@ class Setup:
         return selection
 
 
-def parse_setup(text: str) -> list[FeatureName]:
-    if not isinstance(text, str):
-        raise InputError(f"A setup is text such as 'model:claim+model:image', not {text!r}.")
-    return [parse_feature(part) for part in text.split("+")]
+def _inputs_of_table_model(store: Store, dataset: Dataset, text: str) -> list[str]:
+    """Vectors may be stored under the model name "table". Those names then mean the vectors, not columns."""
+    if f"{TABLE}:" not in str(text):
+        return []
+    return [feature.input for feature in list_features(store.storage, dataset, f"{dataset.name}/{TABLE}")]
+
+
+def _checked_column(dataset: Dataset, column: Column) -> Column:
+    return column
 
 
 def count_truncated(selections: Sequence[Selection]) -> int:
@@ -130,9 +165,9 @@ def count_truncated(selections: Sequence[Selection]) -> int:
     return len(truncated.intersection(selections[0].ids.tolist())) if truncated else 0
 
 
-def side_by_side(selections: Sequence[Selection]) -> np.ndarray:
-    """Selections of the same rows as one matrix."""
-    joined = allocate(len(selections[0]), sum(selection.width for selection in selections))
+def side_by_side(selections: Sequence[Selection], rows: int = 0) -> np.ndarray:
+    """Selections of the same rows as one matrix. With none, it has `rows` rows and no columns."""
+    joined = allocate(len(selections[0]) if selections else rows, sum(selection.width for selection in selections))
     left = 0
     for selection in selections:
         fill(joined[:, left : left + selection.width], selection.blocks())
