@@ -13,6 +13,15 @@ from featurestore.models.views import POOLINGS
 if TYPE_CHECKING:
     from featurestore.engine.materialize import Materialized
 
+MOST_VIEWS_SHOWN = 6
+
+
+def _layer(typed: str) -> int | str:
+    try:
+        return typed if typed == "all" else int(typed)
+    except ValueError:
+        raise click.BadParameter(f"{typed!r} is neither a number nor 'all'.") from None
+
 
 @fstore.command()
 @click.option("--model", "models", multiple=True, required=True, help="A preset, hub id or folder. Repeats.")
@@ -20,7 +29,17 @@ if TYPE_CHECKING:
 @click.option("--split", "splits", multiple=True, help="Repeats.  [default: all]")
 @click.option("--input", "inputs", multiple=True, help="NAME, or NAME=COL,COL to define one. Repeats.  [default: all]")
 @click.option("--pooling", multiple=True, type=click.Choice(POOLINGS), help="Add a view. Repeats.")
-@click.option("--layer", "layers", multiple=True, type=int, help="Add a view of this layer; 0 is the embeddings.")
+@click.option(
+    "--layer",
+    "layers",
+    multiple=True,
+    type=_layer,
+    metavar="N",
+    help="Add views of layer N, or of all; 0 is the embeddings.",
+)
+@click.option(
+    "--view", "views", multiple=True, help="Only this view, such as mean-l12, so the model can stop early. Repeats."
+)
 @click.option("--prompt", metavar="TEMPLATE", help="Such as 'query: {text}', or 'chat' for the model's chat format.")
 @model_options
 @click.option(
@@ -46,13 +65,19 @@ def materialize(models: tuple[str, ...], store: str, as_json: bool, **options: A
 
 def _report(result: "Materialized") -> str:
     rows = [
-        (one.feature, one.split, _version(one.version, one.new), ", ".join(one.views), one.rows, one.skipped, one.cut)
+        (one.feature, one.split, _version(one.version, one.new), _listed(one.views), one.rows, one.skipped, one.cut)
         for one in result.features
     ]
     lines = [table(["feature", "split", "version", "views", "rows", "skipped", "truncated"], rows), _summary(result)]
     if incomplete := next((one for one in result.features if one.skipped and one.version), None):
         lines.append(f"`fstore show {incomplete.feature}` says why rows were skipped.")
     return "\n".join(lines)
+
+
+def _listed(views: list[str]) -> str:
+    if len(views) <= MOST_VIEWS_SHOWN:
+        return ", ".join(views)
+    return f"{', '.join(views[: MOST_VIEWS_SHOWN - 1])} and {len(views) - MOST_VIEWS_SHOWN + 1} more"
 
 
 def _version(number: int | None, new: bool) -> str:

@@ -8,6 +8,7 @@ from featurestore.engine.onnx.plans import INT8_SCHEME, default_precision
 from featurestore.engine.onnx.support import check_exportable, in_precision
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions, ModelSettings
+from featurestore.models.views import depth_for
 
 if TYPE_CHECKING:
     import torch
@@ -66,7 +67,10 @@ def suited(
 def make_runner(
     model: "Model", settings: ModelSettings, machine: Machine, device: "torch.device", samples: "Samples"
 ) -> "Runner":
-    """The backend that was asked for; else an export that was timed faster here; else torch."""
+    """The backend that was asked for; else an export that was timed faster here; else torch.
+
+    In torch the model stops after the deepest layer that the samples' views read, and can give no later view.
+    """
     from featurestore.engine.torch.backend import TorchBackend
     from featurestore.engine.torch.check import PathCheck
     from featurestore.engine.torch.check_rows import check_cases
@@ -76,11 +80,13 @@ def make_runner(
         from featurestore.engine.onnx.lookup import exported_runner
 
         return exported_runner(model, settings, samples, machine.backend, machine.device, machine.trust_remote_code)
-    if machine.backend is None and cache.has_any(settings.recipe):
+    depth = depth_for(view for _, views in samples.values() for view in views)
+    if machine.backend is None and depth is None and cache.has_any(settings.recipe):
         from featurestore.engine.onnx.lookup import faster_runner
 
         if runner := faster_runner(model, device, samples):
             return runner
+    model.depth = depth
     backend = TorchBackend(model, device, settings.traits)
     cases = check_cases(model, settings.traits, samples)
     return CheckedRunner(PathCheck(backend, cases, remember=not machine.recheck))

@@ -124,7 +124,7 @@ class Job:
             self.dataset,
             target.contents,
             views=target.views,
-            default_view=self.settings.traits.default_view,
+            default_view=target.default_view,
             recipe=self.settings.recipe.to_json(),
             settings=self.settings.to_json(),
             provenance={"fstore": __version__} | (self.provenance or {"backend": "reused"}),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Backend, Machine
@@ -13,7 +13,7 @@ from featurestore.engine.job import Job
 from featurestore.engine.missing_images import report_missing, skip_missing
 from featurestore.engine.naming import model_settings
 from featurestore.engine.plan import plan
-from featurestore.engine.targets import Pooling, Target, find_targets, listed, towers_by_input
+from featurestore.engine.targets import AskedViews, Pooling, Target, find_targets, listed, towers_by_input
 from featurestore.engine.workers.layout import Workers
 from featurestore.errors import InputError, suggest
 from featurestore.models.recipe import Precision
@@ -89,7 +89,8 @@ def materialize(
     splits: str | Sequence[str] = (),
     inputs: str | Sequence[str] | Mapping[str, Sequence[str]] = (),
     pooling: Pooling | Sequence[Pooling] = (),
-    layers: int | Sequence[int] = (),
+    layers: int | Sequence[int] | Literal["all"] = (),
+    views: str | Sequence[str] = (),
     name: str | None = None,
     prompt: str | None = None,
     precision: Precision | None = None,
@@ -118,7 +119,9 @@ def materialize(
         inputs: Those to embed. `"NAME=COL,COL"`, or a mapping of names to columns, defines one. By default, all
             that the model takes.
         pooling: Views to store beside the model's default one.
-        layers: Layers to store views of. 0 is the embeddings, and -1 the last.
+        layers: Layers to store views of. 0 is the embeddings, and -1 the last. `"all"` is every layer.
+        views: Exactly these views, such as `"mean-l12"`, in place of the default one, `pooling` and `layers`.
+            The model stops after the deepest layer that they read. Views that are stored already are kept.
         name: The name to store the model under.
         prompt: A template such as `"query: {text}"`, or `"chat"` for the model's chat format.
         precision: What the model computes in.
@@ -161,7 +164,8 @@ def materialize(
     towers = towers_by_input(data, settings, input_names)
     data, missing_files = data.with_changed_images(rehash, inputs=list(towers))
     report_missing(data, missing_files, force)
-    targets = find_targets(store, data, settings, towers, split_names, listed(pooling), listed(layers))
+    asked_views = AskedViews(listed(views), listed(pooling), listed(layers))
+    targets = find_targets(store, data, settings, towers, split_names, asked_views)
     skip_missing(targets, missing_files, store.reusable(settings.recipe.fingerprint))
     pending = [target for target in targets if force or not target.version]
     if pending and not ray:

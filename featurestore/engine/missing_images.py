@@ -37,10 +37,8 @@ def skip_missing(targets: Sequence[Target], missing_files: MissingFiles, reusabl
         if skipped != before:
             target.version = None
         if skipped:
-            contents = target.contents
-            kept = np.array([row not in skipped for row in contents.ids], bool)
-            rows = {name: getattr(contents, name)[kept] for name in ("ids", "positions", "digests")}
-            target.contents = replace(contents, **rows, skipped=contents.skipped | skipped)
+            target.keep(np.array([row not in skipped for row in target.contents.ids], bool))
+            target.contents = replace(target.contents, skipped=target.contents.skipped | skipped)
     if missing_files:
         _check_some_left(targets)
 

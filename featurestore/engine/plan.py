@@ -75,8 +75,13 @@ def plan(targets: Sequence[Target], reusable: ReusableVectors) -> list[Work]:
 
 
 def _plan_tower(targets: Sequence[Target], reusable: ReusableVectors) -> Work | None:
-    gaps = [(target, reusable.missing(target.contents.digests, target.views)) for target in targets]
-    gaps = [(target, missing) for target, missing in gaps if missing.any()]
+    gaps = []
+    views = []
+    for target in targets:
+        missing, missing_views = reusable.gaps(target.contents.digests, target.views)
+        if missing.any():
+            gaps.append((target, missing))
+            views += missing_views
     if not gaps:
         return None
     targets = [target for target, _ in gaps]
@@ -100,7 +105,7 @@ def _plan_tower(targets: Sequence[Target], reusable: ReusableVectors) -> Work | 
     )
     return Work(
         targets[0].tower,
-        list(dict.fromkeys(view for target in targets for view in target.views)),
+        list(dict.fromkeys(views)),
         [(target.key.input, target.key.split) for target in targets],
         source[order],
         positions[order],

@@ -57,21 +57,35 @@ def embed(
         keys = (Key(table.name, settings.name, name, split) for name in views)
         return [Target(key, table, towers[key.input], list(views[key.input]), None) for key in keys]
 
+    with computed(store, settings, dataset, targets_in, machine, weights) as (targets, reusable):
+        yield {
+            (target.key.input, view): _embedded(reusable, target, view) for target in targets for view in target.views
+        }
+
+
+@contextmanager
+def computed(
+    store: Store,
+    settings: ModelSettings,
+    dataset: Dataset,
+    targets_in: Callable[[Dataset], list[Target]],
+    machine: Machine,
+    weights: Folders = (),
+) -> Iterator[tuple[list[Target], ReusableVectors]]:
+    """Compute what a dataset's targets lack, as unpublished parts. Yields the targets, and where their vectors are."""
     with tempfile.TemporaryDirectory() as scratch:
         spare = Store(scratch).reusable(settings.recipe.fingerprint)  # takes what the store can't keep
         reusable = ReusableVectors(store.storage, spare.fingerprint, beside=spare)
         targets = targets_in(dataset)
         if works := plan(targets, reusable):  # image files matter only if something is to be computed
-            dataset = dataset.with_fresh_images(inputs=list(views))
+            dataset = dataset.with_fresh_images(inputs=[target.key.input for target in targets])
             targets = targets_in(dataset)
             works = plan(targets, reusable)
         if works:
             encoder = _load(store, settings, machine, weights, samples(works, dataset))
             with ExitStack() as stack:
                 compute(encoder, works, dataset, _open_writer(stack, reusable, spare))
-        yield {
-            (target.key.input, view): _embedded(reusable, target, view) for target in targets for view in target.views
-        }
+        yield targets, reusable
 
 
 def _open_writer(stack: ExitStack, reusable: ReusableVectors, spare: ReusableVectors) -> PartWriter:

@@ -1,19 +1,39 @@
 """What a run must end with: one version for each input and split, and whether the store has it already."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from featurestore.datasets import Contents, Dataset
 from featurestore.errors import InputError, suggest
 from featurestore.models.settings import ModelSettings
-from featurestore.models.views import views_for
+from featurestore.models.traits import Traits
+from featurestore.models.views import Layer, named_views, views_for
 from featurestore.store import Key, Store, Version
 
 Pooling = Literal["mean", "cls", "last", "projected", "sentence"]
 
 SHAPES = {"text": "text", "image": "one image"}
+
+
+class AskedViews(NamedTuple):
+    """The views that a user asks for: exactly those in `names`, or else poolings and layers beside the default one."""
+
+    names: Sequence[str] = ()
+    poolings: Sequence[str] = ()
+    layers: Sequence[Layer] = ()
+
+    def of(self, traits: Traits, tower: str) -> list[str]:
+        """Their names, for one of a model's towers."""
+        depth = traits.towers[tower].depth
+        if not self.names:
+            return [traits.default_view, *views_for(self.poolings, self.layers, traits.poolings, depth)]
+        if self.poolings or self.layers:
+            raise InputError("--view names exactly the views to store. Leave out --pooling and --layer, or --view.")
+        return named_views(self.names, traits.poolings, depth)
 
 
 @dataclass
@@ -25,10 +45,16 @@ class Target:
     tower: str
     views: list[str]
     version: Version | None  # one that already holds all of it
+    default_view: str = ""  # of the version to publish
 
     @cached_property
     def contents(self) -> Contents:
         return self.dataset.contents(self.key.input, self.key.split)
+
+    def keep(self, kept: np.ndarray) -> None:
+        """Narrow the contents to the rows where `kept` is true."""
+        rows = {name: getattr(self.contents, name)[kept] for name in ("ids", "positions", "digests")}
+        self.contents = replace(self.contents, **rows)
 
 
 def listed(given: Any) -> list[Any]:
@@ -42,14 +68,13 @@ def find_targets(
     settings: ModelSettings,
     towers: dict[str, str],
     splits: Sequence[str],
-    poolings: Sequence[str],
-    layers: Sequence[int],
+    asked_views: AskedViews,
 ) -> list[Target]:
     """A target for each input and split. It compares digests only, and reads no rows and no vectors."""
     traits = settings.traits
     targets = []
     for name, tower in towers.items():
-        asked = [traits.default_view, *views_for(poolings, layers, traits.poolings, traits.towers[tower].depth)]
+        asked = asked_views.of(traits, tower)
         keys = {split: Key(dataset.name, settings.name, name, split) for split in dataset.splits}
         latest = {split: version for split, key in keys.items() if (version := store.latest(key))}
         for split in splits:
@@ -59,7 +84,10 @@ def find_targets(
             kept = [view for source in sources if source.fingerprint for view in source.views]
             views = list(dict.fromkeys(asked + kept))
             done = version and _holds(version, settings, dataset.signature(name, split), views)
-            targets.append(Target(keys[split], dataset, tower, views, version if done else None))
+            # Without the model's own default, a read goes on taking the view that it took before.
+            defaults = [traits.default_view, *(source.default_view for source in sources), views[0]]
+            default_view = next(view for view in defaults if view in views)
+            targets.append(Target(keys[split], dataset, tower, views, version if done else None, default_view))
     return targets
 
 

@@ -37,6 +37,7 @@ def adapter_identity(folder: str, rehash: bool = False) -> str:
 
 def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> None:
     """Add the checkpoint's adapter to a network. Every tensor must find its place, but for those of a task's head."""
+    from featurestore.models.depth import is_dropped
     from featurestore.models.quantization.nf4 import import_bitsandbytes
 
     import_bitsandbytes()
@@ -55,13 +56,15 @@ def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> Non
         bare_path = _bare(path, network)
         name = modules.get(bare_path)
         if name is None:
-            if bare_path.split(".")[0] not in HEADS:
+            if bare_path.split(".")[0] not in HEADS and not is_dropped(network, key):
                 raise _misfit_error(checkpoint, key)
         elif is_lora:
             tensors[name + separator + leaf] = tensor
             trained_as[name] = path.removeprefix("base_model.model.")
         else:  # a layer that was trained whole
             _replace_parameter(network.get_submodule(name), leaf, tensor, checkpoint, key)
+    if not trained_as and getattr(network, "dropped_layers", None):  # it adapts only layers that the job doesn't reach
+        return
     _retarget(config, trained_as)
     _inject(network, config, tensors, checkpoint)
     # Half precision would round a small update away. DoRA reads the base's weights, which faster kernels rearrange.

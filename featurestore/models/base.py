@@ -40,6 +40,7 @@ class Model(ABC):
     device = torch.device("cpu")
     thread_safe = False  # whether two batches may be in the network at once
     sentence_head: Any = None  # a sentence-transformers pipeline: (states, mask) -> vectors
+    depth: int | None = None  # set before `load`: the layer to stop after, which leaves the output meaningless
     with_head = False
     generator: Any = None  # after `load_with_head`: transformers' model with the LM head, sharing `network`'s weights
 
@@ -68,7 +69,7 @@ class Model(ABC):
             self.generator = load_network(self.checkpoint, self.config, self.recipe, device, loader)
             self.network = self.generator.base_model
         else:
-            self.network = load_network(self.checkpoint, self.config, self.recipe, device)
+            self.network = load_network(self.checkpoint, self.config, self.recipe, device, depth=self.depth)
 
     def load_with_head(self, device: torch.device) -> Any:
         """Load a generative model so that it can also score and write text. Gives `generator`."""

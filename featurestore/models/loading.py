@@ -11,6 +11,7 @@ import transformers
 from featurestore.errors import ModelError
 from featurestore.models.adapters import apply_adapter
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.depth import is_dropped, stopping_at
 from featurestore.models.memory import check_fit
 from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.quantization.nf4 import import_bitsandbytes, nf4_config
@@ -48,13 +49,19 @@ def load_network(
     device: torch.device,
     loader: Any = transformers.AutoModel,
     read_tensors: Callable[[Checkpoint, Any], dict[str, torch.Tensor]] | None = None,
+    depth: int | None = None,
 ) -> Any:
     """The network in the recipe's precision. Tensors go to the device, and are quantized, one at a time.
 
     `read_tensors` is for checkpoints whose tensors transformers can't place by itself.
+    With a `depth`, the layers after that one are neither built nor read.
     """
     if problem := obstacle(recipe.precision, device):
         raise ModelError(f"{problem}.")
+    if depth is not None:
+        whole = skeleton(checkpoint, config, loader)
+        config = config if isinstance(config, type(whole.config)) else config.get_text_config()
+        loader = stopping_at(depth, type(whole), both_towers=recipe.family == "dual")
     check_fit(checkpoint.source, skeleton(checkpoint, config, loader), recipe, device)
     files = checkpoint.weight_files()
     options = _quantization(config, recipe) | {
@@ -72,7 +79,8 @@ def load_network(
         network, report = pretrained(loader, checkpoint, use_safetensors=files[0].suffix == ".safetensors", **options)
     missing = [name for name in report["missing_keys"] if not name.startswith(UNREAD)]
     misshapen = [name for name, *_ in report["mismatched_keys"]]
-    check_tensors(checkpoint, [*missing, *misshapen], _inside(network, report["unexpected_keys"]))
+    unexpected = [name for name in report["unexpected_keys"] if not is_dropped(network, name)]
+    check_tensors(checkpoint, [*missing, *misshapen], _inside(network, unexpected))
     if checkpoint.adapter:
         apply_adapter(network, checkpoint, recipe.precision)
     return network.eval().requires_grad_(False)

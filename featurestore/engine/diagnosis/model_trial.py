@@ -16,7 +16,7 @@ from featurestore.engine.encoder import Encoder
 from featurestore.engine.naming import model_settings
 from featurestore.engine.onnx.rows import made_up
 from featurestore.engine.plan import Work, plan, samples
-from featurestore.engine.targets import find_targets, towers_by_input
+from featurestore.engine.targets import AskedViews, find_targets, towers_by_input
 from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
 from featurestore.util.host import peak_memory
@@ -46,7 +46,7 @@ def try_model(model: str | Path, options: ModelOptions, device: str | None) -> M
         dataset = _made_up_dataset(store, Path(folder), with_photos=set(towers) != {"text"})
         works = {}
         for name, tower in towers_by_input(dataset, settings, _inputs(towers)).items():
-            targets = find_targets(store, dataset, settings, {name: tower}, ["train"], [], [])
+            targets = find_targets(store, dataset, settings, {name: tower}, ["train"], AskedViews())
             [works[name]] = plan(targets, store.reusable(settings.recipe.fingerprint))
         machine = Machine("torch", device, options.trust_remote_code, recheck=True)
         encoder = Encoder(settings, machine, samples(list(works.values()), dataset))

@@ -50,7 +50,7 @@ class TorchBackend:
         self.model = model
         self._disabled = _disabled()
         with families.explained(model.checkpoint):
-            model.load(device)
+            _load(model, device)
         for module in model.network.modules():
             if isinstance(module, torch.nn.MultiheadAttention):
                 module.requires_grad_()  # with frozen weights, torch's matmul copies them once for every position
@@ -114,6 +114,16 @@ class TorchBackend:
         config = model.text_model.config
         head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         return head <= attention.LARGEST_FLASH_HEAD
+
+
+def _load(model: Model, device: torch.device) -> None:
+    try:
+        model.load(device)
+    except IndexError:
+        if model.depth is None:
+            raise
+        model.depth = None  # some architectures count their layers by the config, so they can't stop early
+        model.load(device)
 
 
 def _compile(block: torch.nn.Module, undo: ExitStack) -> None:

@@ -31,13 +31,13 @@ def check_cases(model: Model, traits: Traits, samples: Samples) -> list[Case]:
         # An image costs a CPU a second or so. One is enough where rows share it, and only its text model is batched.
         count = 1 if tower == "joint" and model.device.type == "cpu" else 2
         if rows := _rows(model, tower, window.rows, _pictures(model, window.rows, count)):
-            cases.append(Case(model.prompts(rows), checked_views(traits, views)))
+            cases.append(Case(model.prompts(rows), checked_views(traits, views, model.depth)))
     return cases
 
 
-def checked_views(traits: Traits, views: Sequence[str]) -> list[View]:
-    """A job's views, and the mean, which meets every token and tells a fault from rounding best."""
-    telling = ["mean"] if "mean" in traits.poolings else []
+def checked_views(traits: Traits, views: Sequence[str], depth: int | None = None) -> list[View]:
+    """A job's views, and the deepest mean, which meets every token and tells a fault from rounding best."""
+    telling = [str(View("mean", depth))] if "mean" in traits.poolings else []
     return [View.parse(view) for view in sorted({*views, *telling})]
 
 

@@ -42,6 +42,7 @@ class CheckedRunner(Runner):
         self._check = check
         self._backend = check.backend
         self._failed: list[str] = []
+        self._remembered = False  # whether the current path passed in an earlier process, and wasn't run again
         self._seconds = 0.0
         self._compile_seconds = 0.0
         self._may_compile = True
@@ -130,16 +131,20 @@ class CheckedRunner(Runner):
         self.provenance["check"] = {
             "path": str(self.path),
             "error": outcome,
+            "remembered": self._remembered,
             "tolerance": self._check.tolerance,
             "failed": list(self._failed),
             "seconds": round(self._seconds, 3),
             "compile_seconds": round(self._compile_seconds, 3),
         }
+        if self.model.depth is not None:
+            self.provenance["depth"] = self.model.depth
         return problems
 
     def _try(self, path: ComputePath) -> float | str:
         """Switch to a path. Gives its error if it passes, or else what is wrong with it."""
         error = 0.0 if path == ONE_ROW else self._check.remembered(path)
+        self._remembered = path != ONE_ROW and error is not None
         try:
             if error is None:
                 self._check.plain_vectors()

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from featurestore.engine.torch.pending import PendingVectors
+from featurestore.errors import InputError
 from featurestore.models.base import Model, States
 from featurestore.models.views import View
 from featurestore.util.devices import to_device
@@ -21,6 +22,8 @@ def pool(
     starts = F.pad(ends[:-1], (1, 0))
     vectors = {}
     for view in views:
+        if model.depth is not None and (view.layer is None or view.layer > model.depth):
+            raise InputError(f"The model was loaded up to layer {model.depth} only. Load it anew for {str(view)!r}.")
         if view.pooling in states.vectors:
             vectors[str(view)] = states.vectors[view.pooling]
             continue

@@ -37,7 +37,7 @@ class Family(any_vision.Family):
     def load(self, device: torch.device) -> None:
         self.device = device
         tower = transformers.CLIPVisionModelWithProjection
-        self.network = load_network(self.checkpoint, self.config, self.recipe, device, tower)
+        self.network = load_network(self.checkpoint, self.config, self.recipe, device, tower, depth=self.depth)
 
     def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:
         output = self.network(**self.inputs(prompts), output_hidden_states=bool(layers))

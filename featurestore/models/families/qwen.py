@@ -64,7 +64,9 @@ class Family(PackedModel):
     def load(self, device: torch.device) -> None:
         self.device = device
         self.config.with_head = self.with_head
-        self.network = load_network(self.checkpoint, self.config, self.recipe, device, QwenNetwork, read_tensors)
+        self.network = load_network(
+            self.checkpoint, self.config, self.recipe, device, QwenNetwork, read_tensors, self.depth
+        )
         if self.with_head:
             self.generator = self.network
             tokenizer = self.tokenizer

@@ -50,7 +50,10 @@ class FeatureInfo:
 
     @property
     def default_view(self) -> str:
-        return self.newest.default_view
+        """The newest split's default view, or another that every split has."""
+        shared = self.views
+        defaults = [version.default_view for version in (self.newest, *self.splits.values())]
+        return next((view for view in [*defaults, *shared] if view in shared), defaults[0])
 
     @property
     def newest(self) -> Version:

@@ -49,10 +49,28 @@ class ReusableVectors:
         return Search(self._sources(), digests, views).missing()
 
     @again_if_removed
+    def gaps(self, digests: np.ndarray, views: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+        """What `missing` gives, and the views that any of those contents lack."""
+        search = Search(self._sources(), digests, views)
+        return search.missing(), search.missing_views()
+
+    @again_if_removed
     def unreadable(self, digests: np.ndarray, view: str) -> dict[int, str]:
         """By position, why some of the digests have no vector."""
         search = self._search(digests, [view])
         return {index: search.reason(index) for index in np.flatnonzero(~search.found()).tolist()}
+
+    @again_if_removed
+    def read(self, digests: np.ndarray, views: Sequence[str]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """A few contents' vectors by view, with NaN for the unreadable; and which of them were truncated."""
+        search = self._search(digests, views)
+        found = np.flatnonzero(search.found())
+        vectors = {}
+        for view in views:
+            vectors[view] = np.full((len(digests), search.width(view)), np.nan, np.float32)
+            for places, rows in fetch(self._storage, search.pieces(view, found)):
+                vectors[view][found[places]] = rows
+        return vectors, search.truncated()
 
     def blocks(self, digests: np.ndarray, view: str) -> Iterator[np.ndarray]:
         """The vectors of readable contents, in order. A caller starts over if one is removed meanwhile."""

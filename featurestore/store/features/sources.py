@@ -92,6 +92,12 @@ class Search:
             self._inverse
         ]
 
+    def missing_views(self) -> list[str]:
+        """The views that some readable content lacks."""
+        readable = np.ones(len(self._distinct), bool)
+        readable[list(self._reasons)] = False
+        return [view for view, owners in self._owners.items() if (owners[readable] < 0).any()]
+
     def missing(self) -> np.ndarray:
         return ~self.found() & ~np.isin(self._inverse, list(self._reasons))
 
