@@ -9,11 +9,15 @@ UNANSWERED = -1  # the class number of a row that got no answer
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """A classifier's answers beside the truth, as numbers, with a line for each row. A `Target` makes them."""
+    """A classifier's answers beside the truth, as numbers, with a line for each row. A `Target` makes them.
+
+    For classes, `truth` and `predicted` are class numbers. For several labels a row, they are booleans with a column
+    for each label. For regression they are floats, and there are no probabilities.
+    """
 
     truth: np.ndarray
     predicted: np.ndarray
-    probabilities: np.ndarray | None = None  # a column for each class number
+    probabilities: np.ndarray | None = None  # a column for each class or label
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -22,10 +26,12 @@ class Answers:
         probabilities = None if self.probabilities is None else self.probabilities[chosen]
         return Answers(self.truth[chosen], self.predicted[chosen], probabilities)
 
-    def swapped(self, other: "Answers", chosen: np.ndarray) -> "Answers":
-        """These answers, with the other's in the chosen rows."""
-        predicted = self.predicted.copy()
-        predicted[chosen] = other.predicted[chosen]
-        if self.probabilities is None or other.probabilities is None:
-            return Answers(self.truth, predicted)
-        return Answers(self.truth, predicted, np.where(chosen[:, None], other.probabilities, self.probabilities))
+    @property
+    def multilabel(self) -> bool:
+        return self.truth.ndim == 2
+
+    @property
+    def right(self) -> np.ndarray:
+        """Whether each row got just its label, or just its labels."""
+        equal = self.truth == self.predicted
+        return equal.all(axis=1) if self.multilabel else equal

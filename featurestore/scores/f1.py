@@ -1,12 +1,13 @@
-"""Macro-F1 as scikit-learn defines it, with a jackknife that knows its bias where classes have few rows."""
+"""Macro- and micro-F1 as scikit-learn defines them, with a jackknife that knows their bias with rare classes."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from featurestore.scores.answers import UNANSWERED, Answers
-from featurestore.scores.intervals import Jackknife, group_numbers
-from featurestore.scores.paired_test import Swaps
-from featurestore.scores.score import Score
+from featurestore.scores.intervals import Jackknife
+from featurestore.scores.score import QuickScore, totals_test
 
 # These were set by the simulations of benchmarks/coverage.py.
 BIAS_SHARE = 0.6  # the jackknife overstates the bias of a stratified test, whose class sizes don't vary
@@ -14,75 +15,101 @@ HIDDEN_BIAS = 1.3  # and understates that of classes in one group or none, whose
 
 
 def macro_f1(truth: np.ndarray, predicted: np.ndarray) -> float:
-    """The mean F1 of the class numbers that occur on either side. A row with no answer is a miss, and adds no class."""
-    f1 = f1_by_class(truth, predicted)
-    return float(f1[~np.isnan(f1)].mean())
+    """The mean F1 of the classes or labels that occur on either side. A row with no answer is a miss."""
+    return float(_mean_f1(*_totals(truth, predicted)))
+
+
+def micro_f1(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """The F1 of all labels' counts together."""
+    hits, mentions = _totals(truth, predicted)
+    return float(_mean_f1(hits.sum(keepdims=True), mentions.sum(keepdims=True)))
 
 
 def f1_by_class(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """The F1 of each class number. It is NaN for a class that occurs on neither side."""
-    mentions = np.bincount(np.concatenate([truth, predicted[predicted != UNANSWERED]]))
-    return _f1_of_counts(np.bincount(truth[truth == predicted], minlength=len(mentions)), mentions)
+    """The F1 of each class number, or each label's column. It is NaN for one that occurs on neither side."""
+    return _divided(*_totals(truth, predicted), times=2)
 
 
-class MacroF1(Score):
+class _Mentions(NamedTuple):
+    """Each true label of each row, and then each predicted one."""
+
+    rows: np.ndarray
+    classes: np.ndarray
+    hits: np.ndarray  # for each true one, whether it was predicted too
+
+
+@dataclass(frozen=True, kw_only=True)
+class F1(QuickScore):
     """It is resampled from each group's counts by class."""
 
-    def _units(self, groups: np.ndarray | None, rows: int) -> np.ndarray:
-        return group_numbers(groups, rows)
+    micro: bool = False  # all labels count as one class
 
     def _outcomes(self, answers: Answers) -> np.ndarray:
-        return (answers.truth == answers.predicted).astype(float)
+        return answers.right.astype(float)
 
     def _jackknife(self, answers: Answers, group: np.ndarray) -> Jackknife:
-        return _jackknife(answers.truth, answers.predicted, group)
+        return _jackknife(self(answers), self._mentions(answers), group, one_label=not answers.multilabel)
 
-    def _swapped(self, answers: Answers, reference: Answers, group: np.ndarray) -> np.ndarray:
-        columns = [answers.truth, answers.predicted, reference.predicted]
-        classes = _count_classes(*columns)
-        outcomes = np.ravel_multi_index(columns, [classes + 1] * len(columns), mode="wrap")
-        swaps = Swaps(np.unique(outcomes, return_inverse=True)[1], group)
-        ours = _counts(answers, classes)
-        theirs = _counts(reference, classes)
-        our_totals = ours.sum(axis=0)
-        their_totals = theirs.sum(axis=0)
+    def _test(self, answers: Answers, reference: Answers, group: np.ndarray) -> float:
+        ours = self._mentions(answers)
+        theirs = self._mentions(reference)
+        classes = int(max(ours.classes.max(), theirs.classes.max())) + 1
+        counts = [_counts(each, len(answers), classes) for each in (ours, theirs)]
+        return totals_test(counts[0], counts[1], group, lambda totals: _mean_f1(*np.hsplit(totals, 2)))
 
-        def score(totals: np.ndarray) -> np.ndarray:
-            return np.nanmean(_f1_of_counts(totals[:, :classes], totals[:, classes:]), axis=1)
-
-        changes = swaps.of_kinds(theirs - ours)
-        return swaps.draw(changes, lambda moved: score(our_totals + moved) - score(their_totals - moved))
-
-
-def _f1_of_counts(hits: np.ndarray, mentions: np.ndarray) -> np.ndarray:
-    """F1 from true positives, and from true plus predicted rows."""
-    return np.divide(2 * hits, mentions, out=np.full(hits.shape, np.nan), where=mentions > 0)
-
-
-def _count_classes(*columns: np.ndarray) -> int:
-    return int(max(column.max() for column in columns)) + 1
+    def _mentions(self, answers: Answers) -> _Mentions:
+        if answers.multilabel:
+            true_rows, true = np.nonzero(answers.truth)
+            predicted_rows, predicted = np.nonzero(answers.predicted)
+            hits = answers.predicted[true_rows, true]
+        else:
+            true_rows = np.arange(len(answers))
+            true = answers.truth
+            predicted_rows = np.flatnonzero(answers.predicted != UNANSWERED)
+            predicted = answers.predicted[predicted_rows]
+            hits = answers.right
+        classes = np.concatenate([true, predicted])
+        return _Mentions(
+            np.concatenate([true_rows, predicted_rows]), np.zeros_like(classes) if self.micro else classes, hits
+        )
 
 
-def _counts(answers: Answers, classes: int) -> sparse.csr_array:
-    """For each row, its hits by class and then its mentions by class."""
-    truth = answers.truth
-    hit = np.flatnonzero(truth == answers.predicted)
-    answered = np.flatnonzero(answers.predicted != UNANSWERED)
-    rows = np.concatenate([hit, np.arange(len(truth)), answered])
-    columns = np.concatenate([truth[hit], classes + truth, classes + answers.predicted[answered]])
-    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(truth), 2 * classes))
+def _totals(truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By class, the true positives, and the true plus the predicted rows."""
+    if truth.ndim == 2:
+        return (truth & predicted).sum(axis=0), truth.sum(axis=0) + predicted.sum(axis=0)
+    mentions = np.bincount(np.concatenate([truth, predicted[predicted != UNANSWERED]]))
+    return np.bincount(truth[truth == predicted], minlength=len(mentions)), mentions
 
 
-def _jackknife(truth: np.ndarray, predicted: np.ndarray, group: np.ndarray) -> Jackknife:
+def _mean_f1(hits: np.ndarray, mentions: np.ndarray) -> np.ndarray:
+    """Over the last axis, leaving out the classes that are never mentioned."""
+    f1 = 2 * hits / np.maximum(mentions, 1)
+    return _divided(f1.sum(axis=-1), np.count_nonzero(mentions, axis=-1))
+
+
+def _divided(above: np.ndarray, below: np.ndarray, times: int = 1) -> np.ndarray:
+    return np.divide(times * above, below, out=np.full(np.shape(above), np.nan), where=below > 0)
+
+
+def _counts(mentions: _Mentions, rows: int, classes: int) -> Any:
+    """A sparse matrix that has, for each row, its hits by class and then its mentions by class."""
+    from scipy import sparse
+
+    hit = np.flatnonzero(mentions.hits)
+    lines = np.concatenate([mentions.rows[hit], mentions.rows])
+    columns = np.concatenate([mentions.classes[hit], classes + mentions.classes])
+    return sparse.csr_array((np.ones(len(lines)), (lines, columns)), shape=(rows, 2 * classes))
+
+
+def _jackknife(score: float, mentioned: _Mentions, group: np.ndarray, one_label: bool) -> Jackknife:
     """Leave out each group. It is linear in the rows, since it works on the pairs of group and class that occur."""
-    classes = _count_classes(truth, predicted)
-    answered = predicted != UNANSWERED
-    keys = np.concatenate([group * classes + truth, (group * classes + predicted)[answered]])
-    cells, places = np.unique(keys, return_inverse=True)
+    classes = mentioned.classes.max() + 1
+    cells, places = np.unique(group[mentioned.rows] * classes + mentioned.classes, return_inverse=True)
     cell_group, cell_class = np.divmod(cells, classes)
-    true_places = places[: len(truth)]
+    true_places = places[: len(mentioned.hits)]
     cell_true = np.bincount(true_places, minlength=len(cells))
-    cell_hits = np.bincount(true_places[truth == predicted], minlength=len(cells))
+    cell_hits = np.bincount(true_places[mentioned.hits], minlength=len(cells))
     cell_mentions = np.bincount(places)
     hits = np.bincount(cell_class, cell_hits)
     mentions = np.bincount(cell_class, cell_mentions)
@@ -95,7 +122,7 @@ def _jackknife(truth: np.ndarray, predicted: np.ndarray, group: np.ndarray) -> J
         return changed - f1[cell_class]
 
     def by_group(values: np.ndarray) -> np.ndarray:
-        return np.bincount(cell_group, values)
+        return np.bincount(cell_group, values, minlength=group.max() + 1)
 
     removal = change(-cell_hits, -cell_mentions)
     vanishes = cell_mentions == mentions[cell_class]
@@ -108,10 +135,10 @@ def _jackknife(truth: np.ndarray, predicted: np.ndarray, group: np.ndarray) -> J
     alarms = cell_mentions - cell_true - cell_hits
     linear = (f1[cell_class] * (extra_hits + alarms) - 2 * extra_hits) / mentions[cell_class]
     curvature = change(-extra_hits, -extra_hits - alarms) - linear
-    # A hit that goes wrong is also a false alarm for another class, which costs this much on average.
-    false_alarm = f1.sum() / mentions.sum()
+    # With one label a row, a hit that goes wrong is also a false alarm, which costs this much on average.
+    false_alarm = f1.sum() / mentions.sum() if one_label else 0
     return Jackknife(
-        score=macro_f1(truth, predicted),
+        score=score,
         biases=np.array([bias, curvature.sum() / seen]),  # if the class sizes vary, and if they are fixed
         without=(f1.sum() + by_group(removal)) / np.maximum(seen - by_group(vanishes), 1),
         fall=by_group(cell_hits * false_alarm - change(-cell_hits, -cell_hits)) / seen,

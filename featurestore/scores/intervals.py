@@ -1,14 +1,14 @@
 """95% intervals for scores and their paired differences, from a jackknife that leaves out whole groups.
 
-The interval is stretched to cover each estimate of the score's bias. The jackknife sees only the luck that the test
-happened to have, so room is added for one more group going the other way, as Fay and Feuer (1997) do for
-weighted counts.
+The jackknife sees only the luck that the test happened to have. So where rows go right or wrong, room is added for one
+more group going the other way, as Fay and Feuer (1997) do for weighted counts, and the interval is stretched to cover
+each estimate of the score's bias. Where rows miss by degrees, room is added for the tail beyond the largest miss.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import special
 
 Interval = tuple[float, float]
 
@@ -17,6 +17,8 @@ EXTRA_GROUPS = 0.75  # that go the other way, added to the variance
 LEAST_GROUPS = 3  # an outcome that a test never showed may still be due three times in it (the rule of three)
 MARGIN = 0.75  # of its reach, that an interval keeps on the side away from the corrected score
 PRIOR_GROUPS = 0.25  # the weight of the belief that a group's rows go right or wrong together
+TAIL_WEIGHT = 1.0  # of the expected excess over the most influential group
+HEAVIEST_TAIL = 0.8  # as an extreme value index; at 1, the tail has no mean
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,14 @@ class Jackknife:
             rise=np.maximum(self.rise, other.fall),
         )
 
+    @property
+    def variance(self) -> float:
+        return float((len(self.without) - 1) * self.without.var())
+
     def interval(self, group: np.ndarray, together: np.ndarray, limits: Interval) -> Interval:
         """The 95% interval. `together` is the share of each group that goes right or wrong as one."""
-        variance = (len(self.without) - 1) * self.without.var()
-        t = special.stdtrit(max(effective_groups(group) - 1, 1), 0.975)
+        variance = self.variance
+        t = _students_t(group)
 
         def reach(steps: np.ndarray) -> float:
             step = np.max(steps * together)
@@ -53,10 +59,58 @@ class Jackknife:
         high = self.score + max(above - self.biases.min(), MARGIN * above)
         return max(float(low), limits[0]), min(float(high), limits[1])
 
+    def continuous_interval(self, group: np.ndarray, together: np.ndarray, limits: Interval) -> Interval:
+        """The 95% interval of a score to which rows add by degrees, and maybe without bound."""
+        spread = _students_t(group) * np.sqrt(self.variance)
+        influence = self.without.mean() - self.without
+        low = _moved(self.score, -spread - _tail(-influence), limits)
+        high = _moved(self.score, spread + _tail(influence), limits)
+        low = min(low, self.score - LEAST_GROUPS * np.max(self.fall * together))
+        high = max(high, self.score + LEAST_GROUPS * np.max(self.rise * together))
+        return max(float(low), limits[0]), min(float(high), limits[1])
+
+
+def _students_t(group: np.ndarray) -> float:
+    from scipy import special
+
+    return float(special.stdtrit(max(effective_groups(group) - 1, 1), 0.975))
+
+
+def _tail(influence: np.ndarray) -> float:
+    """How far a group past the most influential one would go beyond it, by Hill's estimate of the tail's index."""
+    largest = np.sort(influence[influence > 0])[-int(np.sqrt(len(influence))) - 1 :]
+    if not len(largest):
+        return 0.0
+    index = np.log(largest[1:] / largest[0]).mean() if len(largest) > 1 else HEAVIEST_TAIL
+    index = min(index, HEAVIEST_TAIL)
+    return float(TAIL_WEIGHT * largest[-1] * index / (1 - index))
+
+
+def _moved(value: float, step: float, limits: Interval) -> float:
+    """A value after a step on the scale that has no limits: Fisher's z between two, and the logarithm beside one."""
+    below = value - limits[0]
+    above = limits[1] - value
+    if min(below, above) <= 0 or np.isinf(limits).all():
+        return value + step
+    growth = np.exp(np.clip(step / below + step / above, -30, 30))
+    if np.isinf(above):
+        return value + below * (growth - 1)
+    if np.isinf(below):
+        return value - above * (1 / growth - 1)
+    return value + below * above * (growth - 1) / (above + below * growth)
+
 
 def group_numbers(groups: np.ndarray | None, rows: int) -> np.ndarray:
     """Each row's group, counted from 0. With no groups, each row is its own."""
     return np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def group_sums(values: Any, group: np.ndarray) -> Any:
+    """Sum a matrix with a line for each row, dense or sparse, over each group."""
+    from scipy import sparse
+
+    rows = len(group)
+    return sparse.csr_array((np.ones(rows), (group, np.arange(rows)))) @ values
 
 
 def effective_groups(group: np.ndarray) -> float:

@@ -9,14 +9,23 @@ from featurestore.scores.f1 import macro_f1
 from featurestore.util.strings import as_objects
 
 NO_ANSWER = ""
-LEAST_PROBABILITY = 1e-15  # keeps the log-loss of a confident mistake finite
+LEAST_PROBABILITY = float(np.finfo(float).eps)  # keeps the log-loss of a confident mistake finite, as in scikit-learn
 
 
 def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Each row's log-loss. A class number that has no column has no probability."""
+    """Each row's log-loss. For several labels a row, it is the mean over the labels.
+
+    A class number that has no column has no probability.
+    """
+    if truth.ndim == 2:
+        given = np.where(truth, probabilities, 1 - probabilities.astype(float))
+        return _surprise(given).mean(axis=1)
     known = (truth >= 0) & (truth < probabilities.shape[1])
-    given = probabilities[np.arange(len(truth)), truth * known] * known
-    return -np.log(np.nan_to_num(given).clip(min=LEAST_PROBABILITY))
+    return _surprise(probabilities[np.arange(len(truth)), truth * known] * known)
+
+
+def _surprise(probabilities: np.ndarray) -> np.ndarray:
+    return -np.log(np.nan_to_num(probabilities.astype(float)).clip(min=LEAST_PROBABILITY))
 
 
 def distinct(labels: np.ndarray) -> np.ndarray:

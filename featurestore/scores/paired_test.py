@@ -4,53 +4,49 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+
+from featurestore.scores.intervals import group_sums, in_blocks
 
 SWAPS = 10_000
 MAX_KINDS = 1000
 _CELLS_AT_ONCE = 2**22
 
 
-class Swaps:
-    """Random swaps, for a score that follows from sums over rows.
+def swap_test(changes: Any, group: np.ndarray, difference: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The two-sided p-value of a difference that follows from sums over rows.
 
-    Groups with equal outcomes are one kind, and only how many of a kind are swapped is drawn. So large tests are cheap.
+    `changes` has a line for each row, dense or sparse, with what swapping that row adds to the sums. `difference` gets
+    a line for each swap, with the total of its changes. The observed difference counts as a swap too.
     """
-
-    def __init__(self, outcome: np.ndarray, group: np.ndarray) -> None:
-        self.random = np.random.default_rng(0)
-        self.group = group
-        # A sum of random words tells one bag of outcomes from another.
-        words = self.random.integers(2**64, size=outcome.max() + 1, dtype=np.uint64)
-        bags = np.zeros(group.max() + 1, np.uint64)
-        np.add.at(bags, group, words[outcome])
-        _, self.examples, self.sizes = np.unique(bags, return_index=True, return_counts=True)
-        if len(self.examples) > MAX_KINDS:
-            # Random blocks of whole groups are independent as the groups are, and resampling them costs far less.
-            self.group = self.random.permutation(len(bags))[group] % MAX_KINDS
-            self.examples = np.arange(MAX_KINDS)
-            self.sizes = np.ones(MAX_KINDS, np.int64)
-
-    def of_kinds(self, values: Any) -> Any:
-        """Sum a matrix with a line for each row, dense or sparse, over one group of each kind."""
-        rows = len(self.group)
-        members = sparse.csr_array((np.ones(rows), (self.group, np.arange(rows))))
-        return members[self.examples] @ values
-
-    def draw(self, changes: Any, difference: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The difference after each swap. `difference` gets the sums of the swapped groups' `changes`."""
-        step = max(1, _CELLS_AT_ONCE // max(changes.shape))
-        found = []
-        for done in range(0, SWAPS, step):
-            swapped = self.random.binomial(self.sizes, 0.5, size=(min(step, SWAPS - done), len(self.sizes)))
-            found.append(difference(swapped @ changes))
-        return np.concatenate(found)
+    random = np.random.default_rng(0)
+    kinds, sizes = _kinds(changes, group, random)
+    observed = abs(difference(np.zeros((1, kinds.shape[1])))[0])
+    step = max(1, _CELLS_AT_ONCE // max(kinds.shape))
+    smaller = 0
+    for done in range(0, SWAPS, step):
+        shape = (min(step, SWAPS - done), len(sizes))
+        if sizes.max() == 1:  # a coin is tossed many times faster than a binomial is drawn
+            swapped = random.integers(2, size=shape, dtype=np.int8)
+        else:
+            swapped = random.binomial(sizes, 0.5, size=shape)
+        smaller += int(np.count_nonzero(np.abs(difference(swapped @ kinds)) < observed * (1 - 1e-9) - 1e-14))
+    return (SWAPS - smaller + 1) / (SWAPS + 1)
 
 
-def p_value(observed: float, swapped: np.ndarray) -> float:
-    """The share of swaps whose difference is no smaller than the observed one, which counts as a swap too."""
-    smaller = int(np.count_nonzero(np.abs(swapped) < abs(observed) - 1e-12))
-    return (len(swapped) - smaller + 1) / (len(swapped) + 1)
+def sign_test(gaps: np.ndarray) -> float:
+    """The p-value of a difference that is the sum of one gap for each group. A swap turns a gap's sign."""
+    gaps = gaps / (np.abs(gaps).sum() or 1)
+    return swap_test(gaps[:, None], np.arange(len(gaps)), lambda moved: gaps.sum() - 2 * moved[:, 0])
+
+
+def _kinds(changes: Any, group: np.ndarray, random: np.random.Generator) -> tuple[Any, np.ndarray]:
+    """The distinct changes that groups make, and how many make each. Only how many of a kind are swapped is drawn."""
+    sums = group_sums(changes, group)
+    # A random projection tells one line from another.
+    _, examples, sizes = np.unique(sums @ random.random(sums.shape[1]), return_index=True, return_counts=True)
+    if len(examples) <= MAX_KINDS:
+        return sums[examples], sizes
+    return group_sums(changes, in_blocks(group, MAX_KINDS)), np.ones(MAX_KINDS, np.int64)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.scores import paired_test
 from featurestore.scores.answers import Answers
-from featurestore.scores.intervals import Interval, Jackknife, group_numbers, in_blocks, share_together
+from featurestore.scores.intervals import Interval, Jackknife, group_numbers, group_sums, in_blocks, share_together
+from featurestore.scores.paired_test import sign_test, swap_test
 
 MAX_BLOCKS = 200  # of groups, where each one that is left out costs a pass over the rows
-SLOW_SWAPS = 2000  # where each swap does
 
 
 class Comparison(NamedTuple):
@@ -35,10 +34,24 @@ class Score:
     limits: Interval = (0.0, 1.0)  # either may be infinite
     higher_is_better: bool = True
     needs_probabilities: bool = False
-    chance: Callable[[np.ndarray], float] | None = None  # from the labels' shares, what guessing by them scores
+    continuous: bool = False  # rows miss by degrees, as in a correlation, and don't just go right or wrong
+    chance: Callable[[np.ndarray], float] | None = None  # from the truth, what guessing scores
+    needs: str = "an answer for each row"  # without which it is undefined
 
     def __call__(self, answers: Answers) -> float:
+        """The score, which is NaN where it is undefined."""
         return float(self.measure(answers))
+
+    def require(self, answers: Answers, rows: str = "test") -> float:
+        """The score, where it is an error for it to be undefined."""
+        if not self.can_measure(answers):
+            raise InputError(f"There are no probabilities to measure {self.title} from. Choose another --score.")
+        value = self(answers)
+        if not math.isfinite(value):
+            raise InputError(
+                f"The {rows} rows have no {self.title}, which needs {self.needs}. Add rows, or choose another --score."
+            )
+        return value
 
     def can_measure(self, answers: Answers) -> bool:
         return answers.probabilities is not None or not self.needs_probabilities
@@ -56,56 +69,79 @@ class Score:
         return value if self.higher_is_better else -value
 
     def interval(self, answers: Answers, groups: np.ndarray | None = None) -> Interval:
-        """A 95% interval, which always holds the score."""
+        """A 95% interval, which always holds the score. With one group, or no score, it is the score's whole range."""
         group = self._units(groups, len(answers))
-        if not group.any():
+        if not group.any() or not math.isfinite(self(answers)):
             return self.limits
-        together = share_together(self._outcomes(answers), group)
-        return self._jackknife(answers, group).interval(group, together, self.limits)
+        return self._bounds(self._jackknife(answers, group), self._outcomes(answers), group, self.limits)
 
     def difference_interval(self, answers: Answers, reference: Answers, groups: np.ndarray | None = None) -> Interval:
         """A 95% interval for the score minus the reference's, which always holds that difference."""
         span = self.limits[1] - self.limits[0]
         group = self._units(groups, len(answers))
-        if not group.any():
+        if not group.any() or not math.isfinite(self(answers) - self(reference)):
             return -span, span
-        together = share_together(self._outcomes(answers) - self._outcomes(reference), group)
-        difference = self._jackknife(answers, group) - self._jackknife(reference, group)
-        return difference.interval(group, together, (-span, span))
+        outcomes = self._outcomes(answers) - self._outcomes(reference)
+        return self._bounds(self._difference(answers, reference, group), outcomes, group, (-span, span))
+
+    def p_value(self, answers: Answers, reference: Answers, groups: np.ndarray | None = None) -> float:
+        """Two-sided, from swapping what the two sets of answers add to their scores, group by group."""
+        group = self._units(groups, len(answers))
+        if not group.any() or not math.isfinite(self(answers) - self(reference)):
+            return 1.0
+        return self._test(answers, reference, group)
 
     def compare(self, answers: Answers, reference: Answers, groups: np.ndarray | None = None) -> Comparison:
-        """The paired test: its two-sided p-value comes from swapping the two sets of answers, group by group."""
-        difference = self(answers) - self(reference)
-        swapped = self._swapped(answers, reference, group_numbers(groups, len(answers)))
+        """The difference, its interval, and the paired test."""
         bounds = self.difference_interval(answers, reference, groups)
-        return Comparison(difference, bounds, paired_test.p_value(difference, swapped))
+        return Comparison(self(answers) - self(reference), bounds, self.p_value(answers, reference, groups))
+
+    def _bounds(self, jackknife: Jackknife, outcomes: np.ndarray, group: np.ndarray, limits: Interval) -> Interval:
+        together = share_together(outcomes, group)
+        if self.continuous:
+            return jackknife.continuous_interval(group, together, limits)
+        return jackknife.interval(group, together, limits)
 
     def _units(self, groups: np.ndarray | None, rows: int) -> np.ndarray:
-        """Number the sets of rows that the jackknife leaves out."""
+        """Number the sets of rows that are left out, or swapped, as one."""
         return in_blocks(group_numbers(groups, rows), MAX_BLOCKS)
 
     def _outcomes(self, answers: Answers) -> np.ndarray:
         """How each row fared. With nothing known of that, the rows of a group are taken to fare alike."""
         return np.zeros(len(answers))
 
+    def _without(self, answers: Answers, group: np.ndarray) -> np.ndarray:
+        """The score without each group."""
+        return np.array([self(answers.where(group != each)) for each in range(group.max() + 1)])
+
     def _jackknife(self, answers: Answers, group: np.ndarray) -> Jackknife:
         value = self(answers)
-        sizes = np.bincount(group)
-        without = np.array([self(answers.where(group != each)) for each in range(len(sizes))])
-        without[np.isnan(without)] = value
-        bias = (len(sizes) - 1) * (without.mean() - value)
+        without = np.nan_to_num(self._without(answers, group), nan=value)
+        bias = (len(without) - 1) * (without.mean() - value)
         fall, rise = np.nan_to_num(np.abs(np.subtract(self.limits, value)), posinf=0)
-        shares = sizes / len(answers)
+        shares = np.bincount(group) / len(answers)
+        if self.continuous:
+            # A group can't go wholly wrong here. It can be unrelated to the rest, which is half as far.
+            shares = shares / 2 if np.isfinite(self.limits).all() else np.zeros_like(shares)
         return Jackknife(value, np.array([bias, 0]), without, fall * shares, rise * shares)
 
-    def _swapped(self, answers: Answers, reference: Answers, group: np.ndarray) -> np.ndarray:
-        """The difference after each of many random swaps."""
-        random = np.random.default_rng(0)
-        differences = np.empty(SLOW_SWAPS)
-        for index in range(SLOW_SWAPS):
-            chosen = (random.random(group.max() + 1) < 0.5)[group]
-            differences[index] = self(answers.swapped(reference, chosen)) - self(reference.swapped(answers, chosen))
-        return differences
+    def _difference(self, answers: Answers, reference: Answers, group: np.ndarray) -> Jackknife:
+        return self._jackknife(answers, group) - self._jackknife(reference, group)
+
+    def _parts(self, answers: Answers, group: np.ndarray) -> np.ndarray:
+        """What each group adds to the score: its jackknife pseudo-value, weighted by its share of the rows."""
+        jackknife = self._jackknife(answers, group)
+        return jackknife.score - (1 - np.bincount(group) / len(answers)) * jackknife.without
+
+    def _test(self, answers: Answers, reference: Answers, group: np.ndarray) -> float:
+        return sign_test(self._parts(answers, group) - self._parts(reference, group))
+
+
+class QuickScore(Score):
+    """A score whose form lets every group be left out in one pass, so that they need not be joined into blocks."""
+
+    def _units(self, groups: np.ndarray | None, rows: int) -> np.ndarray:
+        return group_numbers(groups, rows)
 
 
 @dataclass(frozen=True)
@@ -119,13 +155,10 @@ class Mean:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeanScore(Score):
+class MeanScore(QuickScore):
     """A mean over rows, such as accuracy or log-loss. It is resampled from each group's sum."""
 
     measure: Mean
-
-    def _units(self, groups: np.ndarray | None, rows: int) -> np.ndarray:
-        return group_numbers(groups, rows)
 
     def _outcomes(self, answers: Answers) -> np.ndarray:
         return self.measure.of_rows(answers).astype(float)
@@ -135,12 +168,45 @@ class MeanScore(Score):
         rows = len(values)
         sizes = np.bincount(group)
         sums = np.bincount(group, values)
-        low, high = np.where(np.isfinite(self.limits), self.limits, [values.min(), values.max()])
         without = (values.sum() - sums) / (rows - sizes)
+        if self.continuous:
+            return Jackknife(self(answers), np.zeros(1), without, np.zeros(len(sizes)), np.zeros(len(sizes)))
+        low, high = np.where(np.isfinite(self.limits), self.limits, [values.min(), values.max()])
         return Jackknife(self(answers), np.zeros(1), without, (sums - low * sizes) / rows, (high * sizes - sums) / rows)
 
-    def _swapped(self, answers: Answers, reference: Answers, group: np.ndarray) -> np.ndarray:
-        gaps = self._outcomes(answers) - self._outcomes(reference)
-        outcome = np.unique(gaps, return_inverse=True)[1]
-        swaps = paired_test.Swaps(outcome, group)
-        return swaps.draw(swaps.of_kinds(gaps[:, None]), lambda moved: (gaps.sum() - 2 * moved[:, 0]) / len(gaps))
+    def _parts(self, answers: Answers, group: np.ndarray) -> np.ndarray:
+        return np.bincount(group, self._outcomes(answers))
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The measure of a `SumScore`: a function of the totals of a few numbers for each row."""
+
+    of_rows: Callable[[Answers], np.ndarray]  # a line for each row
+    of_totals: Callable[[np.ndarray], np.ndarray]  # a score for each line of totals
+
+    def __call__(self, answers: Answers) -> float:
+        return float(self.of_totals(self.of_rows(answers).sum(axis=0, keepdims=True))[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SumScore(QuickScore):
+    """A function of sums over rows, such as RMSE. It is resampled from each group's sums."""
+
+    measure: Sums
+
+    def _without(self, answers: Answers, group: np.ndarray) -> np.ndarray:
+        sums = group_sums(self.measure.of_rows(answers), group)
+        return self.measure.of_totals(sums.sum(axis=0) - sums)
+
+    def _test(self, answers: Answers, reference: Answers, group: np.ndarray) -> float:
+        ours = self.measure.of_rows(answers)
+        theirs = self.measure.of_rows(reference)
+        return totals_test(ours, theirs, group, self.measure.of_totals)
+
+
+def totals_test(ours: Any, theirs: Any, group: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The paired test of a score of the column totals of a matrix, dense or sparse, with a line for each row."""
+    our_totals = ours.sum(axis=0)
+    their_totals = theirs.sum(axis=0)
+    return swap_test(theirs - ours, group, lambda moved: score(our_totals + moved) - score(their_totals - moved))

@@ -110,7 +110,7 @@ def test_holm():
 def test_blocks_of_groups_give_what_the_groups_give(monkeypatch):
     trial = simulate(np.random.default_rng(4), 3000, 6)
     p_value = paired_difference(*trial)[2]
-    monkeypatch.setattr(resampling, "MAX_KINDS", 300)
+    monkeypatch.setattr(resampling, "MAX_KINDS", 200)
     block_p_value = paired_difference(*trial)[2]
     assert block_p_value != p_value
     assert block_p_value == pytest.approx(p_value, abs=0.08)
