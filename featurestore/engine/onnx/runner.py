@@ -8,7 +8,8 @@ import torch
 
 from featurestore.engine.onnx.plans import Plan
 from featurestore.engine.onnx.runtime.feeds import DTYPES, feed
-from featurestore.engine.onnx.runtime.sessions import GRAPH, OrtSession, Session
+from featurestore.engine.onnx.runtime.options import GRAPH
+from featurestore.engine.onnx.runtime.sessions import OrtSession, Session
 from featurestore.engine.onnx.runtime.trt import ENGINE, TrtSession
 from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.runners import Runner

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
 from PIL import Image
 
 from featurestore.engine.onnx.graph.adopt import adopt
@@ -18,7 +18,7 @@ from featurestore.engine.onnx.graph.pooling import append_pooling
 from featurestore.engine.onnx.graph.quantize import quantize
 from featurestore.engine.onnx.graph.tracing import hushed, trace
 from featurestore.engine.onnx.plans import Plan
-from featurestore.engine.onnx.runtime.sessions import GRAPH
+from featurestore.engine.onnx.runtime.options import GRAPH
 from featurestore.errors import FstoreError, ModelError, reason_of
 from featurestore.models.sentence import SentenceHead
 from featurestore.models.views import View
@@ -58,7 +58,8 @@ def write_graph(model: Any, spec: ExportSpec, plan: Plan, width: int, folder: Pa
         if "sentence" in spec.views:
             head = SentenceHead.of(model.checkpoint, model.tokenizer, model.recipe.template, torch.device("cpu"))
         append_pooling(graph, views, width, head, is_text)
-        RemoveUnusedNodesPass()(graph)
+        RemoveUnusedNodesPass()(graph)  # and with them the layers past the deepest view
+        ClearMetadataAndDocStringPass()(graph)  # a tracer notes the path of every source file
     # Weights always lie beside the graph, whose own file can't pass 2 GB. Shape inference reads the small ones.
     ir.save(graph, folder / GRAPH, external_data=f"{GRAPH}.data", size_threshold_bytes=1024)
     return folder / GRAPH

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 
 from featurestore.engine.onnx.graph.tracing import OPSET, PROJECTED, hushed, states_name
-from featurestore.engine.onnx.runtime.feeds import LENGTHS
+from featurestore.engine.onnx.runtime.arrays import LENGTHS
 from featurestore.errors import ModelError
 from featurestore.models.families.any_vision import as_positions
 from featurestore.models.views import View

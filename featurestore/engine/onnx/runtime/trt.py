@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from featurestore.engine.onnx.plans import Plan
-from featurestore.engine.onnx.runtime.feeds import LENGTHS
+from featurestore.engine.onnx.runtime.arrays import LENGTHS
 from featurestore.engine.onnx.runtime.providers import tensorrt
 from featurestore.errors import ModelError
 from featurestore.models.base import Tensors
