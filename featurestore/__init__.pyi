@@ -35,6 +35,8 @@ from .reports.api import report as report
 from .retrieval.nearest import Neighbour as Neighbour
 from .retrieval.nearest import nearest_rows as nearest_rows
 from .retrieval.search import Hit as Hit
+from .retrieval.search import Hits as Hits
+from .retrieval.search import HitsByQuery as HitsByQuery
 from .retrieval.search import search as search
 from .store import Store as Store
 from .store import open as open
@@ -48,6 +50,7 @@ from .store.tables.versions import DatasetAdded as DatasetAdded
 from .store.transfer.dumping import Dumped as Dumped
 from .store.upkeep.deleting import Cleanup as Cleanup
 from .store.upkeep.verify import Verification as Verification
+from .util.frames import Records as Records
 from .version import __version__ as __version__
 from .workflows.compare import compare as compare
 from .workflows.demo import Demo as Demo

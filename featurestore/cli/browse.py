@@ -20,7 +20,7 @@ split_option = click.option("--split", metavar="NAME", help="[default: all]")
 
 
 @fstore.command()
-@click.option("--runs", is_flag=True, help="List the saved runs instead.")
+@click.option("--runs", is_flag=True, help="List the saved runs instead, with their scores.")
 @dataset_option
 @store_option
 @json_option
@@ -81,41 +81,82 @@ def size(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
+def retained_notes(retained: "dict[Version, int]") -> list[str]:
+    """A line for each imported version that holds more vectors than its split has rows for."""
+    return [
+        f"{version.key.feature} also keeps the vectors of {count:,} row{'s' if count > 1 else ''} that left "
+        f"{version.key.split}, in case of a return."
+        for version, count in retained.items()
+        if count
+    ]
+
+
 def _list_runs(store: "Store", dataset: str | None, as_json: bool) -> None:
     records = store.runs.list(dataset)
-    rows = [
-        (run["id"], f"{run['dataset']} v{run['dataset_version']}", run.get("classifier"), run.get("setup"))
-        for run in records
-    ]
+    headers = ["run", "dataset", "classifier", "setup", "score", "val", "test", "95% interval"]
     empty = "No run is saved yet. Try `fstore knn`."
-    emit(as_json, records, lambda: table(["run", "dataset", "classifier", "setup"], rows) if rows else empty)
+    emit(as_json, records, lambda: table(headers, map(_run_row, records)) if records else empty)
+
+
+def _run_row(record: dict[str, Any]) -> list[Any]:
+    """Read from the record alone, so that listing runs loads no classifier. Older records hold just macro-F1."""
+    score = record.get("score", "macro_f1")
+    val = record.get("val_scores", {}).get(score, record.get(f"val_{score}"))
+    test = record.get("scores", {}).get(score, record.get(score))
+    interval = " to ".join(map(_number, record.get("interval") or ()))
+    dataset = f"{record['dataset']} v{record['dataset_version']}"
+    return [
+        record["id"],
+        dataset,
+        record.get("classifier"),
+        _asked(record),
+        score,
+        _number(val),
+        _number(test),
+        interval,
+    ]
+
+
+def _asked(record: dict[str, Any]) -> str:
+    """A run's setup, with the options that make its score one of another question."""
+    options = record.get("options", {})
+    flags = [f"--{name} {options[name]}" for name in ("target", "shots", "cv") if options.get(name)]
+    flags += [f"--where {condition}" for condition in options.get("where", ())]
+    return " ".join([record.get("setup", ""), *flags])
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
 
 
 def _listing(store: "Store", name: str, features: "list[FeatureInfo]") -> str:
+    from featurestore.store.features.imported import count_retained
+
     dataset = store.dataset(name)
     sizes = ", ".join(f"{split} {dataset.size(split):,}" for split in dataset.splits)
     title = f"{name} v{dataset.version}: {sizes}" + "".join(f"  @{tag.name}" for tag in store.tags(name))
     if not features:
         return f"{title}\nNo features yet. Make some with `fstore materialize --model NAME`, or `fstore import`."
+    retained = {version: count_retained(version, dataset) for each in features for version in each.splits.values()}
     rows = [
         (
             feature.name,
             ", ".join(f"{view} ({width})" for view, width in feature.views.items()),
             feature.newest.recipe.get("precision"),
-            *(_cell(feature, split) for split in dataset.splits),
+            *(_cell(feature, split, retained) for split in dataset.splits),
             size(sum(version.bytes for version in feature.splits.values())),
         )
         for feature in features
     ]
-    notes = [printable(feature.stale) for feature in features if feature.stale]
+    notes = [printable(feature.stale) for feature in features if feature.stale] + retained_notes(retained)
     listing = table(["feature", "views (width)", "precision", *dataset.splits, "size"], rows)
     return "\n\n".join(filter(None, [title, listing, "\n".join(notes)]))
 
 
-def _cell(feature: "FeatureInfo", split: str) -> str:
+def _cell(feature: "FeatureInfo", split: str, retained: "dict[Version, int]") -> str:
     if (version := feature.splits.get(split)) is None:
         return "-"
-    cell = f"{version.rows:,} v{version.number}"
+    cell = f"{version.rows - retained[version]:,} v{version.number}"
     if version.damaged:
         return f"{cell} damaged"
     return f"{cell} stale" if split in feature.problems else cell

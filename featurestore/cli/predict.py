@@ -9,6 +9,7 @@ import click
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
+from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:
     from featurestore.retrieval.search import Hit
@@ -64,9 +65,9 @@ def _first_rows(result: "Predicted") -> str:
 
 @fstore.command()
 @click.argument("feature")
-@click.option("--id", help="Find the rows nearest to this row.")
-@click.option("--text", help="Or to this text.")
-@click.option("--image", metavar="FILE", help="Or to this image. A vision-language model takes both.")
+@click.option("--id", multiple=True, help="Find the rows nearest to this row.")
+@click.option("--text", multiple=True, help="Or to this text.")
+@click.option("--image", multiple=True, metavar="FILE", help="Or to this image. A vision-language model takes both.")
 @click.option("--k", "-k", default=10, show_default=True, help="How many rows.")
 @click.option(
     "--metric",
@@ -74,6 +75,7 @@ def _first_rows(result: "Predicted") -> str:
     help="[default: cosine in the views projected and sentence, else euclidean]",
 )
 @click.option("--split", help="Look in this split alone.")
+@click.option("--where", multiple=True, metavar="COL=VALUE", help="Look only at the rows with this cell.")
 @click.option("--id-split", metavar="SPLIT", help="The split of --id, where ids repeat.")
 @weights_option
 @trust_option
@@ -82,14 +84,29 @@ def _first_rows(result: "Predicted") -> str:
 @store_option
 @json_option
 def search(store: str, as_json: bool, **options: Any) -> None:
-    """Find the rows of a FEATURE that are nearest to a row, a text or an image."""
-    hits = featurestore.search(store, **options)
-    emit(as_json, hits, lambda: _hits(hits))
+    """Find the rows of a FEATURE that are nearest to a row, a text or an image.
+
+    Repeat --id, --text or --image for several queries. --json then gives a list of hits for each.
+    """
+    queries = {kind: given for kind in ("id", "text", "image") if (given := options.pop(kind))}
+    found = featurestore.search(store, **queries, **options)
+    if len(found) == 1:
+        emit(as_json, found[0], lambda: _hits(found[0]))
+    else:
+        emit(as_json, found, lambda: _hits_by_query(queries, found))
+
+
+def _hits_by_query(queries: dict[str, tuple[str, ...]], found: list[list["Hit"]]) -> str:
+    tables = []
+    for place, hits in enumerate(found):
+        query = " ".join(_short(given[place % len(given)]) for given in queries.values())
+        tables.append(f"{printable(query)}\n{_hits(hits)}")
+    return "\n\n".join(tables)
 
 
 def _hits(hits: list["Hit"]) -> str:
     rows = [(f"{hit.distance:.4g}", hit.id, hit.split, hit.label, *map(_short, hit.cells.values())) for hit in hits]
-    return table(["distance", "id", "split", "label", *hits[0].cells], rows) if hits else "There is no other row."
+    return table(["distance", "id", "split", "label", *hits[0].cells], rows) if hits else "No row was found."
 
 
 def _short(cell: str | None) -> str:

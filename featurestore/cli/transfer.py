@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import featurestore
-from featurestore.cli.browse import split_option
+from featurestore.cli.browse import retained_notes, split_option
 from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
 from featurestore.cli.root import fstore
 
@@ -27,9 +27,16 @@ def import_vectors(feature: str, file: str, store: str, as_json: bool, **options
     FILE is .npz or Parquet with `ids` and `vectors`, or a bare .npy with --ids or --table-order.
     Rows that it doesn't name keep the vectors that they have.
     """
-    versions = featurestore.open(store).import_vectors(feature, file, **options)
-    rows = [(v.path, f"{v.rows:,}", v.views[v.default_view], f"{v.n_skipped:,}") for v in versions]
-    emit(as_json, versions, lambda: table(["imported", "rows", "width", "rows with no vector"], rows))
+    from featurestore.store.features.imported import count_retained
+
+    opened = featurestore.open(store)
+    versions = opened.import_vectors(feature, file, **options)
+    dataset = opened.dataset(options["dataset"])
+    retained = {version: count_retained(version, dataset) for version in versions}
+    rows = [(v.path, f"{v.rows - retained[v]:,}", v.views[v.default_view], f"{v.n_skipped:,}") for v in versions]
+    parts = [table(["imported", "rows", "width", "rows with no vector"], rows), *retained_notes(retained)]
+    result = [version.to_json() | {"retained": retained[version]} for version in versions]
+    emit(as_json, result, lambda: "\n".join(parts))
 
 
 @fstore.command()

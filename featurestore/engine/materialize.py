@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Backend, Machine
@@ -21,7 +21,11 @@ from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.frames import Records
 from featurestore.util.names import split_name
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,10 @@ class Materialized:
     load_seconds: float
     provenance: dict[str, Any] = field(default_factory=dict)
     estimate: Estimate | None = None
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each split of each feature."""
+        return Records(self.features).to_pandas()
 
 
 @public

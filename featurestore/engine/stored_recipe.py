@@ -106,24 +106,23 @@ def _embedded(reusable: ReusableVectors, target: Target, view: str) -> Embedded:
     )
 
 
-def embed_row(
-    store: Store, settings: ModelSettings, cells: Sequence[Cell], view: str, machine: Machine, weights: Folders
+def embed_rows(
+    store: Store, settings: ModelSettings, rows: Sequence[Sequence[Cell]], view: str, machine: Machine, weights: Folders
 ) -> np.ndarray:
-    """One row's vector: the store's if it has that content, and else a new one, which is not kept."""
-    window = Window.of([cells])
-    stored = _stored_vector(store.reusable(settings.recipe.fingerprint), window.digests, view)
+    """Vectors for rows of one kind: the store's if it has all their contents, and else new ones, which are not kept."""
+    stored = _stored_vectors(store.reusable(settings.recipe.fingerprint), Window.of(rows).digests, view)
     if stored is not None:
         return stored
-    tower = settings.traits.tower_for(kinds_of(cells))
+    tower = settings.traits.tower_for(kinds_of(rows[0]))
     assert tower is not None
-    return _load(store, settings, machine, weights, {tower: (window, [view])}).encode([cells], view)[0]
+    return _load(store, settings, machine, weights, {tower: (Window.of(rows[:1]), [view])}).encode(rows, view)
 
 
 @again_if_removed
-def _stored_vector(reusable: ReusableVectors, digests: np.ndarray, view: str) -> np.ndarray | None:
+def _stored_vectors(reusable: ReusableVectors, digests: np.ndarray, view: str) -> np.ndarray | None:
     if reusable.missing(digests, [view]).any() or reusable.unreadable(digests, view):
         return None
-    return np.concatenate(list(reusable.blocks(digests, view)))[0]
+    return np.concatenate(list(reusable.blocks(digests, view)))
 
 
 def _load(store: Store, settings: ModelSettings, machine: Machine, weights: Folders, rows: Samples) -> "Encoder":

@@ -1,5 +1,6 @@
 """The rows of a feature that are nearest to a vector or to one of its own rows, in one pass over the store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,13 +9,17 @@ import numpy as np
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError
 from featurestore.evaluation.runs.run import Location
-from featurestore.probes.neighbours import distances, in_space
-from featurestore.store import Selection
+from featurestore.probes.neighbours import distances, in_space, nearest
+from featurestore.store import Selection, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.matrices import blocks
+from featurestore.util.frames import Records
+from featurestore.util.joins import positions_of
+from featurestore.util.strings import as_objects
 
 Metric = Literal["euclidean", "cosine"]
+Where = str | Sequence[str]
+RowName = tuple[str, str]  # a split, and an id in it
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,9 @@ def nearest_rows(
     k: int = 10,
     metric: Metric = "euclidean",
     split: str | None = None,
+    where: Where = (),
     dataset: str | Dataset | None = None,
-) -> list[Neighbour]:
+) -> Records[Neighbour]:
     """Find the rows of a feature that are nearest to a vector, or to one of its own rows. The search is exact.
 
     Args:
@@ -58,6 +64,7 @@ def nearest_rows(
         k: How many rows.
         metric: The distance.
         split: Look in this split alone.
+        where: Look only at the rows that pass these filters, each written as `COL=VALUE`.
         dataset: Its name, if the store has several.
 
     Returns:
@@ -72,29 +79,67 @@ def nearest_rows(
     """
     if (vector is None) == (id is None):
         raise InputError("Give one query: a vector or a row's id.")
+    store = open_store(store)
+    rows = matching(store.resolve(feature, split, dataset), where)
+    if id is None:
+        return nearest_in(rows, np.reshape(np.asarray(vector), (1, -1)), k, metric)[0]
+    queries, own = row_queries(store, feature, [id], id_split, dataset)
+    return nearest_in(rows, queries, k, metric, own)[0]
+
+
+def nearest_in(
+    rows: Selection, queries: np.ndarray, k: int, metric: Metric, own: Sequence[RowName] = ()
+) -> list[Records[Neighbour]]:
+    """The k nearest rows to each query, nearest first. `own` has each query's own row, which is left out."""
     if k < 1:
         raise InputError("k must be 1 or more.")
-    store = open_store(store)
-    rows = store.resolve(feature, split, dataset)
-    others = np.ones(len(rows), bool)
-    if id is not None:
-        row = store.read(feature, id_split, dataset, ids=[id])
-        vector = row.vectors[0]
-        others = (rows.ids != row.ids[0]) | (rows.splits != row.splits[0])
-    all_distances = _distances(rows, np.asarray(vector, np.float32).reshape(1, -1), metric)
-    order = np.argsort(all_distances, kind="stable")
-    best = order[others[order]][:k]
-    columns = (rows.ids, rows.splits, rows.labels, all_distances)
-    return [Neighbour(*cells) for cells in zip(*(column[best].tolist() for column in columns), strict=True)]
-
-
-def _distances(rows: Selection, query: np.ndarray, metric: str) -> np.ndarray:
-    if query.shape[1] != rows.width or not np.isfinite(query).all():
+    queries = np.asarray(queries, np.float32)
+    if queries.shape[1] != rows.width or not np.isfinite(queries).all():
         raise InputError(f"The query must be {rows.width} finite numbers, as the feature's rows are.")
-    query = in_space(query, metric)
-    squares = [np.empty(0)]
+    positions, squares = _in_one_pass(rows, in_space(queries, metric), k + 1 if own else k, metric)
+    columns = (rows.ids[positions], rows.splits[positions], rows.labels[positions], distances(squares, metric))
+    found = []
+    for query in range(len(queries)):
+        near = [Neighbour(*cells) for cells in zip(*(column[query].tolist() for column in columns), strict=True)]
+        others = [row for row in near if not own or (row.split, row.id) != own[query]]
+        found.append(Records(others[:k]))
+    return found
+
+
+def matching(rows: Selection, where: Where) -> Selection:
+    """The rows whose cells pass some filters, each written as COL=VALUE."""
+    if not where:
+        return rows
+    splits = rows.splits
+    kept = np.zeros(len(rows), bool)
+    for version in rows.versions:
+        split = version.key.split
+        passing = rows.dataset.rows(split).ids[rows.dataset.matches(where, split)]
+        kept[splits == split] = positions_of(rows.ids[splits == split], passing) >= 0
+    return rows.subset(kept)
+
+
+def row_queries(
+    store: Store, feature: str, ids: Sequence[str], split: str | None, dataset: str | Dataset | None
+) -> tuple[np.ndarray, list[RowName]]:
+    """The vectors of some of a feature's own rows, and each one's split and id."""
+    distinct = list(dict.fromkeys(map(str, ids)))
+    rows = store.read(feature, split, dataset, ids=distinct)
+    places = positions_of(as_objects(map(str, ids)), as_objects(distinct))
+    return rows.vectors[places], list(zip(rows.splits[places].tolist(), rows.ids[places].tolist(), strict=True))
+
+
+def _in_one_pass(rows: Selection, queries: np.ndarray, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, the positions of the k nearest rows and their squared distances."""
+    positions = np.empty((len(queries), 0), np.int64)
+    squares = np.empty((len(queries), 0))
+    start = 0
     for vectors in rows.blocks():
-        for block in blocks(len(vectors), rows.width, 2**19):
-            gaps = in_space(vectors[block], metric) - query
-            squares.append(np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64))
-    return distances(np.concatenate(squares), metric)
+        found = nearest(in_space(vectors, metric), queries, k)
+        positions = np.hstack([positions, found.positions + start])
+        squares = np.hstack([squares, found.squares])
+        best = np.lexsort((positions, squares))[:, :k]
+        positions = np.take_along_axis(positions, best, axis=1)
+        squares = np.take_along_axis(squares, best, axis=1)
+        start += len(vectors)
+    return positions, squares

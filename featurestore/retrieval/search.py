@@ -1,26 +1,37 @@
 """The rows of a feature that are nearest to one of its rows, to a text or to an image."""
 
+import itertools
 import logging
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featurestore.datasets import Cell, Dataset, ImageRef
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders
-from featurestore.engine.stored_recipe import embed_row
+from featurestore.engine.stored_recipe import embed_rows
 from featurestore.engine.windows import ImageSource, as_image
 from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.evaluation.runs.run import Location
 from featurestore.models.settings import ModelSettings
-from featurestore.retrieval.nearest import Metric, Neighbour, nearest_rows
-from featurestore.store import Selection, Store, parse_feature
+from featurestore.retrieval.nearest import Metric, Neighbour, RowName, Where, matching, nearest_in, row_queries
+from featurestore.store import Selection, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.frames import data_frame
+from featurestore.util.joins import positions_of
+from featurestore.util.strings import as_objects
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
 SHARED_VIEWS = ("projected", "sentence")  # trained for cosine, in one space for all of a model's towers
+_NO_ROWS: dict[str, list[Any]] = {"distance": [], "id": [], "split": [], "label": []}
 
 
 @dataclass(frozen=True)
@@ -33,27 +44,52 @@ class Hit(Neighbour):
 
     cells: dict[str, str | None]
 
+    def to_row(self) -> dict[str, Any]:
+        """Its fields and cells side by side. A cell whose column has a field's name gets the prefix "cell_"."""
+        own = {"distance": self.distance, "id": self.id, "split": self.split, "label": self.label}
+        taken = {*own, "query"}
+        return own | {f"cell_{column}" if column in taken else column: cell for column, cell in self.cells.items()}
+
+
+class Hits(list[Hit]):
+    """The rows that one query found, nearest first."""
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each hit, with its distance, id, split, label and cells."""
+        return data_frame([hit.to_row() for hit in self] or _NO_ROWS)
+
+
+class HitsByQuery(list[Hits]):
+    """The hits of each of several queries, in the queries' order."""
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each hit. `query` is its query's place, from 0."""
+        rows = [{"query": place} | hit.to_row() for place, hits in enumerate(self) for hit in hits]
+        return data_frame(rows or {"query": []} | _NO_ROWS)
+
 
 @public
 def search(
     store: Location,
     feature: str,
     *,
-    id: str | None = None,
-    text: str | None = None,
-    image: "str | ImageSource | None" = None,
+    id: str | Sequence[str] | None = None,
+    text: str | Sequence[str] | None = None,
+    image: "str | ImageSource | Sequence[str | ImageSource] | None" = None,
     k: int = 10,
     metric: Metric | None = None,
     split: str | None = None,
+    where: Where = (),
     id_split: str | None = None,
     dataset: str | None = None,
     weights: Folders = (),
     device: str | None = None,
     trust_remote_code: bool = False,
-) -> list[Hit]:
+) -> Hits | HitsByQuery:
     """Find the rows of a feature that are nearest to one of its rows, to a text or to an image.
 
-    A text or an image is embedded with the feature's own recipe, and is not kept.
+    A text or an image is embedded with the feature's own recipe, and is not kept. A list of ids, texts or images is
+    several queries, which load the model and read the vectors once.
 
     Args:
         store: A store, or its folder or `s3://` URL.
@@ -65,6 +101,7 @@ def search(
         k: How many rows.
         metric: By default, cosine in the views `projected` and `sentence`, and Euclidean in the others.
         split: Look in this split alone.
+        where: Look only at the rows that pass these filters, each written as `COL=VALUE`.
         id_split: The split of `id`, where ids repeat.
         dataset: Its name, if the store has several.
         weights: The new place of the model's folder, or of its adapter's, if that has moved.
@@ -72,7 +109,7 @@ def search(
         trust_remote_code: Whether to run the code that a checkpoint brings with it.
 
     Returns:
-        The rows, nearest first.
+        The rows, nearest first. For a list of queries, a list of those.
 
     Example:
         ```python
@@ -83,21 +120,72 @@ def search(
     if (id is None) == (text is None and image is None):
         raise InputError("Give one query: --id, or else --text, --image or both.")
     store = open_store(store)
-    name = parse_feature(feature)
-    vector = None
+    name = store.feature_name(feature, dataset)
     rows = store.resolve(name, split, dataset)
-    view = rows.view
+    own: list[RowName] = []
     if id is None:
-        query = _query(text, image)
-        view = _view_for(rows, list(query), name.view)
-        vector = _embedded(store, rows, query, view, Machine(None, device, trust_remote_code), weights)
-    metric = metric or ("cosine" if view in SHARED_VIEWS else "euclidean")
-    name = name._replace(view=view)
-    near = nearest_rows(
-        store, str(name), vector=vector, id=id, id_split=id_split, k=k, metric=metric, split=split, dataset=rows.dataset
-    )
-    log.info("The nearest rows of %s, by %s distance.", name, metric)
-    return [Hit(**vars(row), cells=_cells(rows.dataset, row)) for row in near]
+        cells = _queries(text, image)
+        view = _view_for(rows, list(cells[0]), name.view)
+        rows = rows if view == rows.view else store.resolve(name._replace(view=view), split, dataset)
+        rows = matching(rows, where)
+        queries = _embedded(store, rows, cells, Machine(None, device, trust_remote_code), weights)
+    else:
+        rows = matching(rows, where)
+        queries, own = row_queries(store, str(name), _each(id), id_split, rows.dataset)
+    metric = metric or default_metric(rows.view)
+    found = with_cells(rows.dataset, nearest_in(rows, queries, k, metric, own))
+    log.info("The nearest rows of %s, by %s distance.", name._replace(view=rows.view), metric)
+    return found if any(map(_is_several, (id, text, image))) else found[0]
+
+
+def default_metric(view: str) -> Metric:
+    return "cosine" if view in SHARED_VIEWS else "euclidean"
+
+
+def with_cells(dataset: Dataset, found: Sequence[Sequence[Neighbour]]) -> HitsByQuery:
+    """Each query's neighbours, with their rows' texts and images."""
+    ids = defaultdict(set)
+    for row in itertools.chain(*found):
+        ids[row.split].add(row.id)
+    cells = {}
+    for split, wanted in ids.items():
+        positions = positions_of(as_objects(wanted), dataset.rows(split).ids)
+        for name, row_cells in zip(wanted, dataset.cells(split, positions), strict=True):
+            cells[split, name] = {column: _as_text(cell) for column, cell in row_cells.items()}
+    return HitsByQuery(Hits(Hit(**vars(row), cells=dict(cells[row.split, row.id])) for row in near) for near in found)
+
+
+def _as_text(cell: Cell | None) -> str | None:
+    return cell.location if isinstance(cell, ImageRef) else cell
+
+
+def _is_several(given: Any) -> bool:
+    """Whether an argument is a list, an array or a Series of queries."""
+    return isinstance(given, Collection) and not isinstance(given, str | bytes | ImageRef)
+
+
+def _each(given: Any) -> list[Any]:
+    several = list(given) if _is_several(given) else [given]
+    if not several:
+        raise InputError("The list of queries is empty. Give one or more.")
+    return several
+
+
+def _queries(text: Any, image: Any) -> list[dict[str, Cell]]:
+    """Each query's cells. A single text goes with every image, and a single image with every text."""
+    texts = _each(text)
+    images = _each(image)
+    if len(texts) == 1:
+        texts *= len(images)
+    if len(images) == 1:
+        images *= len(texts)
+    if len(texts) != len(images):
+        raise InputError(f"{len(texts):,} texts can't be paired with {len(images):,} images. Give as many of each.")
+    if text is not None and not all(isinstance(each, str) for each in texts):
+        raise InputError("Each text to search for must be a string. Leave out the blank ones.")
+    if image is not None and any(each is None for each in images):
+        raise InputError("An image to search for is None. Leave it out.")
+    return list(map(_query, texts, images))
 
 
 def _query(text: str | None, image: "str | ImageSource | None") -> dict[str, Cell]:
@@ -141,14 +229,10 @@ def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
 
 
 def _embedded(
-    store: Store, rows: Selection, query: dict[str, Cell], view: str, machine: Machine, weights: Folders
+    store: Store, rows: Selection, queries: list[dict[str, Cell]], machine: Machine, weights: Folders
 ) -> np.ndarray:
-    """The query's vector, with its cells in the order of the stored rows' own."""
+    """The queries' vectors, with each one's cells in the order of the stored rows' own."""
     shown = rows.dataset.kinds(rows.version.key.input)
-    cells = [query[kind] for kind in dict.fromkeys([*shown, *query]) if kind in query]
-    return embed_row(store, ModelSettings.from_json(rows.version.settings), cells, view, machine, weights)
-
-
-def _cells(dataset: Dataset, row: Neighbour) -> dict[str, str | None]:
-    (cells,) = dataset.cells(row.split, np.flatnonzero(dataset.rows(row.split).ids == row.id))
-    return {column: cell.location if isinstance(cell, ImageRef) else cell for column, cell in cells.items()}
+    kinds = [kind for kind in dict.fromkeys([*shown, *queries[0]]) if kind in queries[0]]
+    cells = [[query[kind] for kind in kinds] for query in queries]
+    return embed_rows(store, ModelSettings.from_json(rows.version.settings), cells, rows.view, machine, weights)

@@ -9,6 +9,7 @@ from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError
 from featurestore.store.catalog import resolving
 from featurestore.store.catalog.history import Event, history
+from featurestore.store.catalog.naming import hub_ids, with_stored_names
 from featurestore.store.catalog.runs import Runs
 from featurestore.store.catalog.settings import all_model_settings, model_settings, save_model_settings
 from featurestore.store.catalog.tags import Tag, list_tags, make_tag, read_tag
@@ -30,6 +31,7 @@ from featurestore.store.upkeep.rm import Removal, tidy
 from featurestore.store.upkeep.verify import Verification, Verifier
 from featurestore.util import s3
 from featurestore.util.arguments import public
+from featurestore.util.frames import Records
 from featurestore.util.names import split_name
 
 if TYPE_CHECKING:
@@ -281,7 +283,7 @@ class Store:
             print(train.take([0, 2]).shape)
             ```
         """
-        name = parse_feature(feature)
+        name = self.feature_name(feature, dataset)
         table = dataset if isinstance(dataset, Dataset) else self.tables.pick(dataset)
         if split is None or isinstance(split, str):
             selection = resolving.resolve(self.storage, self.tables, name, split, table)
@@ -291,7 +293,7 @@ class Store:
 
     @public
     @again_if_removed
-    def features(self, dataset: DatasetChoice = None) -> list[FeatureInfo]:
+    def features(self, dataset: DatasetChoice = None) -> Records[FeatureInfo]:
         """List the stored features, as `fstore ls` does.
 
         Args:
@@ -306,7 +308,7 @@ class Store:
             ```
         """
         tables = self.datasets() if dataset is None else [dataset]
-        return [feature for table in tables for feature in list_features(self.storage, self._table(table))]
+        return Records(feature for table in tables for feature in list_features(self.storage, self._table(table)))
 
     @again_if_removed
     def latest(self, key: Key) -> Version | None:
@@ -353,7 +355,7 @@ class Store:
         return import_vectors(
             self.storage,
             self._table(dataset),
-            parse_feature(feature),
+            self.feature_name(feature, dataset),
             file,
             splits=[split] if isinstance(split, str) else split or (),
             ids=ids,
@@ -414,7 +416,7 @@ class Store:
         return make_tag(self.storage, self._table(dataset), name.removeprefix("@"))
 
     @public
-    def tags(self, dataset: str | None = None) -> list[Tag]:
+    def tags(self, dataset: str | None = None) -> Records[Tag]:
         """List the tags.
 
         Args:
@@ -429,10 +431,10 @@ class Store:
             ```
         """
         names = [self.tables.pick(dataset)] if dataset else self.datasets()
-        return [tag for name in names for tag in list_tags(self.storage, name)]
+        return Records(tag for name in names for tag in list_tags(self.storage, name))
 
     @public
-    def show(self, feature: Feature, split: str | None = None, dataset: str | None = None) -> list[Version]:
+    def show(self, feature: Feature, split: str | None = None, dataset: str | None = None) -> Records[Version]:
         """Find the versions behind a feature, even where a read would refuse them.
 
         Args:
@@ -449,11 +451,14 @@ class Store:
             print(version.recipe, version.skipped())
             ```
         """
-        return resolving.versions_behind(self.storage, self.dataset(dataset), parse_feature(feature), split)
+        table = self.dataset(dataset)
+        return Records(resolving.versions_behind(self.storage, table, self.feature_name(feature, table), split))
 
     @public
     @again_if_removed
-    def log(self, feature: Feature | None = None, split: str | None = None, dataset: str | None = None) -> list[Event]:
+    def log(
+        self, feature: Feature | None = None, split: str | None = None, dataset: str | None = None
+    ) -> Records[Event]:
         """List the versions of a dataset and its features, with what changed and why.
 
         Args:
@@ -472,7 +477,7 @@ class Store:
         """
         name = self.tables.pick(dataset)
         folder = self._folder(name, feature) if feature else None
-        return history(self.storage, self.tables, name, folder, split and split_name(split))
+        return Records(history(self.storage, self.tables, name, folder, split and split_name(split)))
 
     @public
     def verify(self, *features: str, dataset: str | None = None) -> Verification:
@@ -525,7 +530,8 @@ class Store:
         """
 
         def plan() -> Cleanup:
-            return Removal(self.storage, self.tables, dataset, split).plan(targets, runs)
+            names = [self.stored_names(target, dataset) for target in targets]
+            return Removal(self.storage, self.tables, dataset, split).plan(names, runs)
 
         cleanup = carry_out(self.storage, plan, dry_run=dry_run, confirm=confirm)
         tidy(self.storage, cleanup)
@@ -565,6 +571,17 @@ class Store:
 
         return carry_out(self.storage, plan, dry_run=dry_run, confirm=confirm, runs_count=keep_last is None)
 
+    def stored_names(self, text: str, dataset: DatasetChoice = None) -> str:
+        """A model's name, a feature or a setup, with each hub id replaced by the name that it is stored under."""
+        if not isinstance(text, str) or not hub_ids(text):
+            return text
+        name = dataset.name if isinstance(dataset, Dataset) else self.tables.pick(dataset)
+        return with_stored_names(self.storage, name, text)
+
+    def feature_name(self, feature: Feature, dataset: DatasetChoice = None) -> FeatureName:
+        """Parse a feature's name, in which a hub id may stand for its model."""
+        return parse_feature(self.stored_names(str(feature), dataset))
+
     def model_settings(self, dataset: str, model: str) -> Document | None:
         """The settings that a model was last run with: on this dataset, or else on any other."""
         return model_settings(self.storage, dataset, model)
@@ -582,7 +599,7 @@ class Store:
         return ReusableVectors(self.storage, fingerprint, fresh)
 
     def _folder(self, dataset: str, feature: Feature) -> str:
-        name = parse_feature(feature)
+        name = self.feature_name(feature, dataset)
         folder = f"{dataset}/{name.model}/{name.input}"
         if not version_reservations(self.storage, folder):
             find_feature(self.storage, self.dataset(dataset), name)  # raises, naming the nearest

@@ -14,6 +14,7 @@ from featurestore.cli import main
 MEMBERS = {name: getattr(featurestore, name) for name in featurestore.__all__}
 FUNCTIONS = {name: member for name, member in MEMBERS.items() if inspect.isfunction(member)}
 FOR_THE_ENGINE = ("latest", "model_settings", "all_model_settings", "save_model_settings", "reusable")
+FOR_THE_ENGINE += ("stored_names", "feature_name")
 STORE_METHODS = inspect.getmembers(featurestore.Store, inspect.isfunction)
 FUNCTIONS |= {
     f"Store.{name}": method for name, method in STORE_METHODS if name[0] != "_" and name not in FOR_THE_ENGINE

@@ -210,3 +210,32 @@ def test_importing_only_what_is_new_loses_nothing_whatever_the_table_does(tmp_pa
         seen |= numbers
         store.gc()
         assert_holds(store, table)
+
+
+def test_ls_counts_the_tables_rows_and_explains_retained_vectors(cli, store, add):
+    add(ROWS)
+    put(store, ROWS)
+    add(ROWS[1:])
+    size = store.dataset().size(ROWS[0]["split"])
+    np.savez("b.npz", ids=[row["id"] for row in ROWS[1:]], vectors=vectors(claims_of(ROWS[1:]), "a", width=8))
+    for printed in (cli("ls"), cli("import", "m:claim", "b.npz"), cli("ls")):
+        assert "keeps the vectors of 1 row" in printed
+        assert f" {size} " in printed
+        assert f" {size + 1} " not in printed
+
+
+def test_a_version_removed_on_one_split_is_not_blamed_on_an_import(store, add):
+    add(ROWS)
+    put(store, ROWS)
+    put(store, ROWS, "b")
+    store.rm("m:claim@v2", split="train")
+    with pytest.raises(StaleError, match="v2 of m:claim was removed on train alone"):
+        store.read("m:claim")
+
+
+def test_a_hub_id_stands_for_the_name_that_it_is_stored_under(store, add):
+    add(ROWS)
+    put(store, ROWS, feature="Org/Model-v1.5:claim")
+    assert store.features().to_pandas()["name"].tolist() == ["org-model-v1.5:claim"]
+    assert_holds(store, ROWS, feature="Org/Model-v1.5:claim")
+    assert store.rm("Org/Model-v1.5").to_pandas()["kind"].unique().tolist() == ["version"]

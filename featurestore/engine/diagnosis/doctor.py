@@ -17,6 +17,7 @@ from featurestore.models.recipe import PRECISIONS, Precision
 from featurestore.models.settings import ModelOptions
 from featurestore.util.arguments import public
 from featurestore.util.devices import choose_device, free_memory
+from featurestore.util.frames import Records
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def doctor(
     revision: str | None = None,
     max_tokens: int | None = None,
     trust_remote_code: bool = False,
-) -> list[Check]:
+) -> Records[Check]:
     """Try each device, precision and backend; or, given a model, check and time that model.
 
     Args:
@@ -69,14 +70,14 @@ def doctor(
     """
     options = ModelOptions(weights, revision, precision, None, max_tokens, trust_remote_code)
     if model is not None:
-        return _model_checks(try_model(model, options, device))
+        return Records(_model_checks(try_model(model, options, device)))
     if options != ModelOptions():
         raise InputError("These options are about a model. Name one with --model.")
     try:
         chosen = choose_device(device)
     except ModelError:  # a card that can't start: its own line says why
         chosen = torch.device("cpu")
-    checks = []
+    checks = Records[Check]()
     for kind, name, trial in _trials(chosen):
         try:
             checks.append(Check(kind, name, True, trial()))

@@ -53,7 +53,7 @@ class Setup:
         self.store = store
         self._today = today
         self._selections = dict[tuple[FeatureName, str], Selection]()
-        terms = parse_terms(text, _inputs_of_table_model(store, today, text))
+        terms = parse_terms(store.stored_names(text, today), _inputs_of_table_model(store, today, text))
         self.features = features_of(terms)
         found = [self._splits_of(feature) for feature in self.features] or [list(today.splits)]
         shared = [split for split in found[0] if all(split in others for others in found)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import NotFoundError, StaleError, suggest
-from featurestore.store.features.imported import is_up_to_date, stopped_import
+from featurestore.store.features.imported import is_up_to_date, removed_after, stopped_import
 from featurestore.store.features.versions import Version, published, version_reservations
 from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.storage import Storage
@@ -144,6 +144,15 @@ def _recipe(version: Version) -> str | int:
     return version.fingerprint or version.views[version.default_view]
 
 
+def _why_uneven(versions: list[Version]) -> str:
+    """Why some splits hold a later import than others."""
+    feature = versions[0].key.feature
+    for version in versions:
+        if removed := removed_after(version):
+            return f"v{removed} of {feature} was removed on {version.key.split} alone, so its splits mix two imports."
+    return f"An import of {feature} has replaced only some of the splits that it covers."
+
+
 def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Version, bool]]) -> FeatureInfo:
     splits = {split: choices[split][0] for split in in_split_order(choices)}
     matching = [version for version, matches in choices.values() if matches]
@@ -158,7 +167,7 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
         elif len(recipes) > 1:
             problems[split] = f"The splits of {model}:{input} come from different recipes."
         elif stopped_import(matching):
-            problems[split] = f"An import of {model}:{input} has replaced only some of the splits that it covers."
+            problems[split] = _why_uneven(matching)
         else:
             continue
         problems[split] += f" Run `{repair_command(version)}`."

@@ -137,6 +137,26 @@ def is_up_to_date(version: Version, dataset: Dataset) -> bool:
         return True  # so that the read fails on the damage, and names it
 
 
+def count_retained(version: Version, dataset: Dataset) -> int:
+    """How many of an import's vectors belong to rows that its split no longer has. They wait for those rows' return."""
+    split = version.key.split
+    if not version.imported or version.damaged or split not in dataset.splits:
+        return 0
+    if version.dataset_version == dataset.version:
+        return version.rows + version.n_skipped - dataset.size(split)
+    try:
+        return int((positions_of(version.ids(), dataset.rows(split).ids) < 0).sum())
+    except DamagedError:
+        return 0  # a read names the damage
+
+
+def removed_after(version: Version) -> int | None:
+    """The number of a later version of its split that was published and then removed, if there is one."""
+    reservations = version_reservations(version.reservation.storage, version.key.path, removed=True)
+    gone = (each.number for each in reservations if {"published", "removed"} <= each.marks.keys())
+    return next((number for number in gone if number > version.number), None)
+
+
 def stopped_import(versions: Sequence[Version]) -> set[str]:
     """The splits of an import that was stopped between two of them, which leaves new vectors beside old ones."""
     splits: set[str] = set()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from featurestore.errors import DamagedError, NotFoundError
 from featurestore.store.catalog.pins import pinned_paths
@@ -11,6 +12,10 @@ from featurestore.store.catalog.tags import TAGS, read_tag, tag_names
 from featurestore.store.io.documents import Document
 from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.storage import Entry, Storage
+from featurestore.util.frames import Records
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,10 @@ class Cleanup:
 
     def to_json(self) -> Document:
         return {"items": self.items, "bytes": self.bytes, "kept": self.kept, "done": self.done}
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each item, with its path, kind and bytes."""
+        return Records(self.items).to_pandas()
 
 
 Confirm = Callable[[Cleanup], bool]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 from featurestore.errors import DamagedError, FstoreError, StorageError, warn
 from featurestore.store.catalog.runs import Runs, run_folder
@@ -17,6 +18,10 @@ from featurestore.store.io.storage import Storage
 from featurestore.store.tables.files import name_of
 from featurestore.store.tables.versions import Tables
 from featurestore.store.upkeep.deleting import Pins
+from featurestore.util.frames import Records
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,10 @@ class Verification:
 
     def to_json(self) -> Document:
         return {"ok": self.ok, "checked": self.checked, "damaged": self.damaged}
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each damaged thing."""
+        return Records(self.damaged).to_pandas()
 
 
 class Verifier:
