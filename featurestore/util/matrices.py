@@ -22,7 +22,7 @@ def memory_budget() -> int:
 def allocate(rows: int, width: int) -> np.ndarray:
     """An empty float32 matrix: in memory if it fits the budget, or else in a temporary file."""
     size = rows * width * 4
-    if size <= memory_budget():
+    if size <= BLOCK_BYTES or size <= memory_budget():  # asking the system takes longer than one row does
         return np.empty((rows, width), np.float32)
     with tempfile.TemporaryFile(dir=cache_folder("spill")) as file:
         if hasattr(os, "posix_fallocate"):
