@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,9 +74,7 @@ def computed(
     weights: Folders = (),
 ) -> Iterator[tuple[list[Target], ReusableVectors]]:
     """Compute what a dataset's targets lack, as unpublished parts. Yields the targets, and where their vectors are."""
-    with tempfile.TemporaryDirectory() as scratch:
-        spare = Store(scratch).reusable(settings.recipe.fingerprint)  # takes what the store can't keep
-        reusable = ReusableVectors(store.storage, spare.fingerprint, beside=spare)
+    with unpublished(store, settings.recipe.fingerprint) as (reusable, open_writer):
         targets = targets_in(dataset)
         if works := plan(targets, reusable):  # image files matter only if something is to be computed
             dataset = dataset.with_fresh_images(inputs=[target.key.input for target in targets])
@@ -84,11 +83,20 @@ def computed(
         if works:
             encoder = _load(store, settings, machine, weights, samples(works, dataset))
             with ExitStack() as stack:
-                compute(encoder, works, dataset, _open_writer(stack, reusable, spare))
+                compute(encoder, works, dataset, open_writer(stack))
         yield targets, reusable
 
 
-def _open_writer(stack: ExitStack, reusable: ReusableVectors, spare: ReusableVectors) -> PartWriter:
+@contextmanager
+def unpublished(store: Store, fingerprint: str) -> Iterator[tuple[ReusableVectors, Callable[[ExitStack], PartWriter]]]:
+    """A recipe's stored vectors, and a way to add to them. What a read-only store can't keep lasts for the block."""
+    with tempfile.TemporaryDirectory() as scratch:
+        spare = Store(scratch).reusable(fingerprint)
+        reusable = ReusableVectors(store.storage, fingerprint, beside=spare)
+        yield reusable, partial(_open_writer, reusable, spare)
+
+
+def _open_writer(reusable: ReusableVectors, spare: ReusableVectors, stack: ExitStack) -> PartWriter:
     try:
         return stack.enter_context(reusable.writer())
     except StorageError:
