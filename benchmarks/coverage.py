@@ -1,8 +1,9 @@
-"""How often the 95% intervals cover the true score, or the true difference of two, and how wide they are.
+"""How often the 95% intervals cover the true score or difference, how wide they are, and how often the test errs.
 
-    python -m benchmarks.coverage [--trials 1000] [--score macro_f1]
+    python -m benchmarks.coverage [--trials 1000] [--seed 0] [--score NAME] [--cases held-out|tuned|many-classes]
 
-A width is the interval's mean length over the range that holds the middle 95% of the simulated scores.
+A width is the interval's mean length over the range that holds the middle 95% of the simulated scores. A false
+positive is p < 0.05 for two equally good models.
 """
 
 import argparse
@@ -11,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks.populations import HELD_OUT, TUNED, Population, Source
+from featurestore.scores import paired_test
 from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import MACRO_F1, SCORES
 from featurestore.scores.score import Score
@@ -94,6 +97,9 @@ class Result:
     width: float
     holds_score: bool
 
+    def __str__(self) -> str:
+        return f"{self.coverage:.1%}, {self.width:.2f}"
+
 
 def simulate(
     case: Case, layout: Layout, agreement: float | None, trials: int, seed: int = 0, score: Score = MACRO_F1
@@ -123,6 +129,10 @@ def simulate(
             bounds.append(score.interval(first, group))
     true_score = getattr(case, f"true_{score.name}")
     true = true_score() - (0 if agreement is None else true_score(HANDICAP))
+    return _result(true, scores, bounds)
+
+
+def _result(true: float, scores: list[float], bounds: list[tuple[float, float]]) -> Result:
     low, high = np.transpose(bounds)
     return Result(
         coverage=float(np.mean((low <= true) & (true <= high))),
@@ -142,21 +152,70 @@ def answers(case: Case, truth: np.ndarray, luck: np.ndarray, handicap: float = 0
     return np.where(luck[0] < case.skills(handicap)[truth], truth, guesses)
 
 
+def coverage_of(score: Score, population: Population, trials: int, pair: bool = False) -> Result:
+    """Of the first model's interval, or of that of its difference from the worse model."""
+
+    def value(models: list[Answers]) -> float:
+        return score(models[0]) - score(models[2]) if pair else score(models[0])
+
+    scores = []
+    bounds = []
+    while len(scores) < trials:
+        models, group = population.test()
+        if np.isfinite(found := value(models)):
+            scores.append(found)
+            bounds.append(
+                score.difference_interval(models[0], models[2], group) if pair else score.interval(models[0], group)
+            )
+    return _result(value(population.models), scores, bounds)
+
+
+def false_positives(score: Score, population: Population, trials: int) -> float:
+    tests = (population.test() for _ in range(trials))
+    return float(np.mean([score.p_value(models[0], models[1], group) < 0.05 for models, group in tests]))
+
+
+def _many_classes(score: Score, trials: int, seed: int) -> str:
+    rows = []
+    for title, case in CASES.items():
+        results = [simulate(case, layout, agreement, trials, seed, score) for layout, agreement in COLUMNS.values()]
+        if not all(each.holds_score for each in results):
+            raise SystemExit(f"An interval misses its own score in: {title}")
+        rows.append([title, *map(str, results)])
+    return tabulate(rows, ["Case", *COLUMNS], tablefmt="github")
+
+
+def _each_score(sources: dict[str, Source], names: list[str], trials: int, seed: int) -> str:
+    paired_test.SWAPS = 399  # the test is as valid with fewer
+    rows = []
+    for title, source in sources.items():
+        scores = [SCORES[name] for name in names if source.task in SCORES[name].tasks]
+        if not scores:
+            continue
+        population = Population(source, seed)
+        for score in scores:
+            results = [coverage_of(score, population, trials, pair) for pair in (False, True)]
+            rows.append([score.name, title, *map(str, results), f"{false_positives(score, population, trials):.1%}"])
+    rows.sort(key=lambda row: names.index(row[0]))
+    return tabulate(rows, ["Score", "Case", "Interval", "Difference", "False positives"], tablefmt="github")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--score", choices=SCORES, default=MACRO_F1.name)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--score", choices=SCORES, action="append")
+    parser.add_argument("--cases", choices=["held-out", "tuned", "many-classes"], default="held-out")
+    parser.add_argument("--quick", action="store_const", dest="trials", const=10, help="show only that it runs")
     asked = parser.parse_args()
-    score = SCORES[asked.score]
-    rows = []
-    for title, case in CASES.items():
-        results = [
-            simulate(case, layout, agreement, asked.trials, score=score) for layout, agreement in COLUMNS.values()
-        ]
-        if not all(each.holds_score for each in results):
-            raise SystemExit(f"An interval misses its own score in: {title}")
-        rows.append([title, *(f"{each.coverage:.1%}, {each.width:.2f}" for each in results)])
-    print(tabulate(rows, ["Case", *COLUMNS], tablefmt="github"))
+    if asked.cases != "many-classes":
+        sources = TUNED if asked.cases == "tuned" else HELD_OUT
+        print(_each_score(sources, asked.score or list(SCORES), asked.trials, asked.seed))
+        return
+    for name in asked.score or [MACRO_F1.name]:
+        if not hasattr(Case, f"true_{name}"):
+            parser.error("These cases have a true macro_f1 and accuracy alone.")
+        print(_many_classes(SCORES[name], asked.trials, asked.seed))
 
 
 if __name__ == "__main__":

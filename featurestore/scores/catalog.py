@@ -91,16 +91,18 @@ SPEARMAN = regression.Spearman(
     measure=regression.spearman,
     limits=(-1.0, 1.0),
     continuous=True,
+    tails=0.0,
     chance=lambda truth: 0.0,
     needs=_SPREAD,
 )
-PEARSON = SumScore(
+PEARSON = regression.Pearson(
     name="pearson",
     title="Pearson",
     tasks=("regression",),
     measure=regression.pearson,
     limits=(-1.0, 1.0),
     continuous=True,
+    tails=0.5,
     chance=lambda truth: 0.0,
     needs=_SPREAD,
 )

@@ -17,8 +17,8 @@ EXTRA_GROUPS = 0.75  # that go the other way, added to the variance
 LEAST_GROUPS = 3  # an outcome that a test never showed may still be due three times in it (the rule of three)
 MARGIN = 0.75  # of its reach, that an interval keeps on the side away from the corrected score
 PRIOR_GROUPS = 0.25  # the weight of the belief that a group's rows go right or wrong together
-TAIL_WEIGHT = 1.0  # of the expected excess over the most influential group
-HEAVIEST_TAIL = 0.8  # as an extreme value index; at 1, the tail has no mean
+TAIL_WEIGHT = 4  # the room for a tail, in its expected excesses over the most influential group
+HEAVIEST_TAIL = 0.5  # as an extreme value index: the heaviest that still has a variance
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ class Jackknife:
         high = self.score + max(above - self.biases.min(), MARGIN * above)
         return max(float(low), limits[0]), min(float(high), limits[1])
 
-    def continuous_interval(self, group: np.ndarray, together: np.ndarray, limits: Interval) -> Interval:
-        """The 95% interval of a score to which rows add by degrees, and maybe without bound."""
+    def continuous_interval(self, group: np.ndarray, together: np.ndarray, limits: Interval, tails: float) -> Interval:
+        """The 95% interval of a score to which rows add by degrees. It leaves `tails` of the room for rare misses."""
         spread = _students_t(group) * np.sqrt(self.variance)
         influence = self.without.mean() - self.without
-        low = _moved(self.score, -spread - _tail(-influence), limits)
-        high = _moved(self.score, spread + _tail(influence), limits)
+        low = _moved(self.score, -spread, limits) - tails * _tail(-influence)
+        high = _moved(self.score, spread, limits) + tails * _tail(influence)
         low = min(low, self.score - LEAST_GROUPS * np.max(self.fall * together))
         high = max(high, self.score + LEAST_GROUPS * np.max(self.rise * together))
         return max(float(low), limits[0]), min(float(high), limits[1])
@@ -77,12 +77,12 @@ def _students_t(group: np.ndarray) -> float:
 
 
 def _tail(influence: np.ndarray) -> float:
-    """How far a group past the most influential one would go beyond it, by Hill's estimate of the tail's index."""
-    largest = np.sort(influence[influence > 0])[-int(np.sqrt(len(influence))) - 1 :]
-    if not len(largest):
+    """The room for groups past the most influential one, by Hill's estimate of the tail's index."""
+    largest = np.sort(influence)[-int(np.sqrt(len(influence))) - 1 :].clip(min=0)
+    if not largest[-1]:
         return 0.0
-    index = np.log(largest[1:] / largest[0]).mean() if len(largest) > 1 else HEAVIEST_TAIL
-    index = min(index, HEAVIEST_TAIL)
+    shifted = largest + np.abs(influence).mean()  # or values near 0 would make any tail look heavy
+    index = min(np.log(shifted[1:] / shifted[0]).mean(), HEAVIEST_TAIL)
     return float(TAIL_WEIGHT * largest[-1] * index / (1 - index))
 
 
@@ -98,6 +98,12 @@ def _moved(value: float, step: float, limits: Interval) -> float:
     if np.isinf(below):
         return value - above * (1 / growth - 1)
     return value + below * above * (growth - 1) / (above + below * growth)
+
+
+def pseudo_values(score: float, without: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """What each group adds to a score, given its share of the rows. They sum to the score."""
+    parts = score - (1 - shares) * without
+    return parts + shares * (score - parts.sum())
 
 
 def group_numbers(groups: np.ndarray | None, rows: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featurestore.scores.answers import Answers
-from featurestore.scores.intervals import Jackknife
+from featurestore.scores.intervals import Jackknife, pseudo_values
 from featurestore.scores.score import QuickScore
 
 
@@ -93,13 +93,18 @@ class RankingScore(QuickScore):
 
     measure: OverLabels
 
+    def _outcomes(self, answers: Answers) -> np.ndarray:
+        return answers.right.astype(float)
+
     def _jackknife(self, answers: Answers, group: np.ndarray) -> Jackknife:
         groups = group.max() + 1
         change, vanished, fall, rise = np.zeros((4, groups))
         scores = []
+        carriers = 0
         for ranking in self.measure.rankings(answers):
             shares, sums, without = _by_group(ranking, group)
             scores.append(ranking.values.mean())
+            carriers += len(ranking.carriers)
             change += without - scores[-1]
             vanished += shares == 1
             fall += sums
@@ -110,14 +115,18 @@ class RankingScore(QuickScore):
             sum(scores) + change, labels - vanished, out=np.full(groups, value), where=vanished < labels
         )
         bias = (groups - 1) * (without.mean() - value)
-        return Jackknife(value, np.array([bias, 0]), without, fall / labels, rise / labels)
+        # Under a good ranking, a row that goes wrong seldom falls to the very end.
+        depth = min(np.sqrt(1 - value + 1 / carriers), 1)
+        if not answers.multilabel:
+            depth *= 2  # it also climbs in the ranking of the class that it is taken for
+        return Jackknife(value, np.array([bias, 0]), without, depth * fall / labels, rise / labels)
 
     def _parts(self, answers: Answers, group: np.ndarray) -> np.ndarray:
         """Pseudo-values, weighted by a group's carriers: a label with three rows gives three pieces of evidence."""
         parts = np.zeros(group.max() + 1)
         for ranking in self.measure.rankings(answers):
             shares, _, without = _by_group(ranking, group)
-            parts += ranking.values.mean() - (1 - shares) * without
+            parts += pseudo_values(ranking.values.mean(), without, shares)
         return parts
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from featurestore.scores.answers import Answers
-from featurestore.scores.score import QuickScore, Sums
+from featurestore.scores.score import QuickScore, Score, Sums, SumScore
 
 LARGE_SHARE = 1 / 25  # of the rows: a group above it moves the ranks too far for a first-order estimate
 _NO_VARIANCE = 1e-11  # what rounding leaves of a variance of 1, when sums are subtracted
@@ -47,7 +47,6 @@ def _r2(totals: np.ndarray) -> np.ndarray:
 
 
 def _pearson_rows(answers: Answers) -> np.ndarray:
-    """Standardized, so that swapping two models' rows doesn't mix their scales."""
     x = _standardized(answers.truth)
     y = _standardized(answers.predicted)
     return np.array([np.ones(len(answers)), x, x * x, y, y * y, x * y]).T
@@ -63,6 +62,13 @@ def _pearson(totals: np.ndarray) -> np.ndarray:
 rmse = Sums(_rmse_rows, _rmse)
 r2 = Sums(_r2_rows, _r2)
 pearson = Sums(_pearson_rows, _pearson)
+
+
+class Pearson(SumScore):
+    """Two models' numbers may differ in scale, so the test swaps their pseudo-values and not their rows."""
+
+    def _test(self, answers: Answers, reference: Answers, group: np.ndarray) -> float:
+        return Score._test(self, answers, reference, group)
 
 
 class _Ranks:

@@ -9,7 +9,15 @@ import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.scores.answers import Answers
-from featurestore.scores.intervals import Interval, Jackknife, group_numbers, group_sums, in_blocks, share_together
+from featurestore.scores.intervals import (
+    Interval,
+    Jackknife,
+    group_numbers,
+    group_sums,
+    in_blocks,
+    pseudo_values,
+    share_together,
+)
 from featurestore.scores.paired_test import sign_test, swap_test
 
 MAX_BLOCKS = 200  # of groups, where each one that is left out costs a pass over the rows
@@ -35,6 +43,7 @@ class Score:
     higher_is_better: bool = True
     needs_probabilities: bool = False
     continuous: bool = False  # rows miss by degrees, as in a correlation, and don't just go right or wrong
+    tails: float = 1.0  # if so, how much room its interval leaves for rare large misses, from 0 to 1
     chance: Callable[[np.ndarray], float] | None = None  # from the truth, what guessing scores
     needs: str = "an answer for each row"  # without which it is undefined
 
@@ -73,7 +82,7 @@ class Score:
         group = self._units(groups, len(answers))
         if not group.any() or not math.isfinite(self(answers)):
             return self.limits
-        return self._bounds(self._jackknife(answers, group), self._outcomes(answers), group, self.limits)
+        return self._bounds(self._jackknife(answers, group), self._outcomes(answers), group, self.limits, self.tails)
 
     def difference_interval(self, answers: Answers, reference: Answers, groups: np.ndarray | None = None) -> Interval:
         """A 95% interval for the score minus the reference's, which always holds that difference."""
@@ -82,7 +91,8 @@ class Score:
         if not group.any() or not math.isfinite(self(answers) - self(reference)):
             return -span, span
         outcomes = self._outcomes(answers) - self._outcomes(reference)
-        return self._bounds(self._difference(answers, reference, group), outcomes, group, (-span, span))
+        tails = self.tails / 2  # the two sides' large misses partly cancel
+        return self._bounds(self._difference(answers, reference, group), outcomes, group, (-span, span), tails)
 
     def p_value(self, answers: Answers, reference: Answers, groups: np.ndarray | None = None) -> float:
         """Two-sided, from swapping what the two sets of answers add to their scores, group by group."""
@@ -96,10 +106,12 @@ class Score:
         bounds = self.difference_interval(answers, reference, groups)
         return Comparison(self(answers) - self(reference), bounds, self.p_value(answers, reference, groups))
 
-    def _bounds(self, jackknife: Jackknife, outcomes: np.ndarray, group: np.ndarray, limits: Interval) -> Interval:
+    def _bounds(
+        self, jackknife: Jackknife, outcomes: np.ndarray, group: np.ndarray, limits: Interval, tails: float
+    ) -> Interval:
         together = share_together(outcomes, group)
         if self.continuous:
-            return jackknife.continuous_interval(group, together, limits)
+            return jackknife.continuous_interval(group, together, limits, tails)
         return jackknife.interval(group, together, limits)
 
     def _units(self, groups: np.ndarray | None, rows: int) -> np.ndarray:
@@ -131,7 +143,7 @@ class Score:
     def _parts(self, answers: Answers, group: np.ndarray) -> np.ndarray:
         """What each group adds to the score: its jackknife pseudo-value, weighted by its share of the rows."""
         jackknife = self._jackknife(answers, group)
-        return jackknife.score - (1 - np.bincount(group) / len(answers)) * jackknife.without
+        return pseudo_values(jackknife.score, jackknife.without, np.bincount(group) / len(answers))
 
     def _test(self, answers: Answers, reference: Answers, group: np.ndarray) -> float:
         return sign_test(self._parts(answers, group) - self._parts(reference, group))
