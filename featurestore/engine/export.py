@@ -99,7 +99,9 @@ def export_model(
     exports = []
     for name in [only] if only else settings.traits.towers:
         inputs = [one for one in data.inputs if settings.traits.tower_for(data.kinds(one)) == name] if data else []
-        views = views_for(listed(pooling), listed(layers), settings.traits.poolings, settings.traits.towers[name].depth)
+        views = views_for(
+            listed(pooling), listed(layers), settings.traits.poolings_of(name), settings.traits.towers[name].depth
+        )
         stored = _stored_views(store, data, settings, inputs) if data else []
         spec = ExportSpec(name, list(dict.fromkeys([settings.traits.default_view, *views, *stored])), source)
         exports.append(maker.export(spec, _some_rows(data, inputs) if data and inputs else []))

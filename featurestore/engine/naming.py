@@ -31,8 +31,11 @@ def model_settings(
     """Resolve a preset, a name that the store knows, a folder or a hub id. It warns when the recipe changes."""
     preset = presets().get(str(model)) or Preset("", str(model))
     own_name = preset.name or _default_name(preset.source)
-    known = None if preset.name or own_name != str(model) or Path(model).is_dir() else _stored(store, dataset, own_name)
-    if known:
+    is_name = own_name == str(model) and (preset.name or not Path(model).is_dir())
+    known = _stored(store, dataset, own_name) if is_name else None
+    if known and known.origin == preset.name:
+        known = None
+    if known:  # also where a later release has given its name to a preset
         preset = Preset(known.origin, known.source)
     name = check_name("model", name) if name else own_name
     stored = _stored(store, dataset, name) or known

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
+from featurestore.engine.rejection import picture_or_reason, prompts_or_reasons
 from featurestore.engine.windows import Window
 from featurestore.models.base import Model, Picture, Prompt
 from featurestore.util.switches import Switch
@@ -46,8 +47,13 @@ class Preparer:
                 unreadable[place] = bad[0]
             else:
                 rows[place] = [cell if isinstance(cell, str) else outcomes[cell] for cell in row]
-        prompts = self.model.prompts(list(rows.values())) if rows else []
-        return Prepared(window, dict(zip(prompts, rows, strict=True)), unreadable)
+        prompts = {}
+        for place, outcome in zip(rows, prompts_or_reasons(self.model, list(rows.values())), strict=True):
+            if isinstance(outcome, str):
+                unreadable[place] = outcome
+            else:
+                prompts[outcome] = place
+        return Prepared(window, prompts, unreadable)
 
 
 def prepare_image(model: Model, image: ImageRef) -> Picture | str:
@@ -56,11 +62,8 @@ def prepare_image(model: Model, image: ImageRef) -> Picture | str:
         decoded = open_image(image)
     except UnreadableImage as problem:
         return str(problem)
-    try:
-        picture = model.picture(decoded)
-    except ValueError as problem:  # such as an aspect ratio that the processor refuses
-        return f"the model's processor refused the image: {problem}"
-    if model.device.type == "cuda":
+    picture = picture_or_reason(model, decoded)
+    if isinstance(picture, Picture) and model.device.type == "cuda":
         picture.pixels = {name: tensor.pin_memory() for name, tensor in picture.pixels.items()}
     return picture
 

@@ -13,8 +13,9 @@ from featurestore.models.settings import ModelSettings
 from featurestore.models.traits import Traits
 from featurestore.models.views import Layer, named_views, views_for
 from featurestore.store import Key, Store, Version
+from featurestore.store.features.faults import zero_rows
 
-Pooling = Literal["mean", "cls", "last", "projected", "sentence"]
+Pooling = Literal["mean", "cls", "last", "patches", "projected", "sentence"]
 
 SHAPES = {"text": "text", "image": "one image"}
 
@@ -29,11 +30,15 @@ class AskedViews(NamedTuple):
     def of(self, traits: Traits, tower: str) -> list[str]:
         """Their names, for one of a model's towers."""
         depth = traits.towers[tower].depth
+        offered = traits.poolings_of(tower)
         if not self.names:
-            return [traits.default_view, *views_for(self.poolings, self.layers, traits.poolings, depth)]
+            poolings = self.poolings
+            if tower == "text" and "patches" in traits.poolings_of("image"):
+                poolings = [pooling for pooling in poolings if pooling != "patches"]  # it is meant for the images
+            return [traits.default_view, *views_for(poolings, self.layers, offered, depth)]
         if self.poolings or self.layers:
             raise InputError("--view names exactly the views to store. Leave out --pooling and --layer, or --view.")
-        return named_views(self.names, traits.poolings, depth)
+        return named_views(self.names, offered, depth)
 
 
 @dataclass
@@ -93,7 +98,7 @@ def find_targets(
 
 def _holds(version: Version, settings: ModelSettings, signature: str, views: list[str]) -> bool:
     same = (version.fingerprint, version.signature) == (settings.recipe.fingerprint, signature)
-    return same and not version.damaged and set(views) <= set(version.views)
+    return same and not version.damaged and set(views) <= set(version.views) and not len(zero_rows(version))
 
 
 def towers_by_input(dataset: Dataset, settings: ModelSettings, inputs: Sequence[str]) -> dict[str, str]:

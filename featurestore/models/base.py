@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import transformers
 from PIL.Image import Image
 
+from featurestore.models.architecture import count_leading_tokens
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_config, load_network
 from featurestore.models.precision import compute_dtype
@@ -69,7 +71,17 @@ class Model(ABC):
             self.generator = load_network(self.checkpoint, self.config, self.recipe, device, loader)
             self.network = self.generator.base_model
         else:
-            self.network = load_network(self.checkpoint, self.config, self.recipe, device, depth=self.depth)
+            loader = self.network_class()
+            self.network = load_network(self.checkpoint, self.config, self.recipe, device, loader, depth=self.depth)
+
+    def network_class(self) -> Any:
+        """The class of transformers that loads the weights."""
+        return transformers.AutoModel
+
+    @cached_property
+    def leading_tokens(self) -> int:
+        """How many class and register tokens stand before an image's patches."""
+        return count_leading_tokens(self.checkpoint, self.config, self.network_class())
 
     def load_with_head(self, device: torch.device) -> Any:
         """Load a generative model so that it can also score and write text. Gives `generator`."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import transformers
+from tokenizers import normalizers
 
 from featurestore.errors import ModelError
 from featurestore.models.adapters import apply_adapter
@@ -16,7 +17,7 @@ from featurestore.models.memory import check_fit
 from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.quantization.nf4 import import_bitsandbytes, nf4_config
 from featurestore.models.quantization.quantizer import RowScaledConfig
-from featurestore.models.recipe import MOST_TOKENS, Recipe
+from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Tower
 from featurestore.util.switches import Switch
 
@@ -34,11 +35,15 @@ def load_config(checkpoint: Checkpoint) -> Any:
     return pretrained(transformers.AutoConfig, checkpoint)
 
 
-def load_tokenizer(checkpoint: Checkpoint) -> Any:
+def load_tokenizer(checkpoint: Checkpoint, lowercase: bool = False) -> Any:
+    """The checkpoint's tokenizer. With `lowercase`, it lowercases all but control tokens."""
     tokenizer = pretrained(transformers.AutoTokenizer, checkpoint)
     # Without its files, a tokenizer class loads with an empty vocabulary and turns all text into one token.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise ModelError(f"{checkpoint.source} has no tokenizer. Save one there with tokenizer.save_pretrained().")
+    if lowercase:
+        backend = tokenizer.backend_tokenizer
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
     return tokenizer
 
 
@@ -104,24 +109,22 @@ def check_tensors(checkpoint: Checkpoint, missing: Iterable[str], unused: Iterab
             )
 
 
-def token_limit(config: Any, tokenizer: Any) -> int:
-    """The longest row that both the position table and the tokenizer allow."""
-    positions = getattr(config, "max_position_embeddings", None) or 0
-    if config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer"):
-        positions -= config.pad_token_id + 1  # their positions start after the padding index
-    return positions if positions > 0 else min(tokenizer.model_max_length, MOST_TOKENS)
-
-
 def tower_of(config: Any) -> Tower:
     """Depth and width, as far as the config gives them. Models in stages have no numbered layers."""
     staged = hasattr(config, "depths")
-    width = getattr(config, "hidden_size", None) or getattr(config, "hidden_sizes", [0])[-1]
+    widths = getattr(config, "hidden_sizes", None) or [getattr(config, "num_features", 0)]
+    width = getattr(config, "hidden_size", None) or widths[-1]
     return Tower(0 if staged else getattr(config, "num_hidden_layers", 0), width)
 
 
 def _inside(network: Any, unexpected: Iterable[str]) -> list[str]:
     """Of the tensors that found no place, those that belong to the network itself and not to a task's head."""
     children = {name for name, _ in network.named_children()}
+    if (timm_model := getattr(network, "timm_model", None)) is not None:
+        classifiers = timm_model.pretrained_cfg["classifier"]
+        classifiers = [classifiers] if isinstance(classifiers, str) else classifiers
+        heads = tuple(f"timm_model.{name.partition('.')[0]}." for name in classifiers)
+        return [name for name in unexpected if not name.startswith(heads)]
     paths = {name: name.removeprefix(f"{network.base_model_prefix}.").split(".") for name in unexpected}
     return [name for name, path in paths.items() if children & {path[0], name.split(".")[0]} and "lm_head" not in path]
 

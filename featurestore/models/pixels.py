@@ -15,7 +15,7 @@ from featurestore.models.loading import pretrained
 
 def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any]) -> Any:
     """The checkpoint's image processor, with a recipe's overrides of its settings."""
-    # Pillow is named, or vectors would change when torchvision is installed.
+    # The default backend is torchvision, which rounds pixels otherwise. It serves only where there is no other.
     load = partial(pretrained, transformers.AutoImageProcessor, checkpoint, backend="pil")
     processor = load()
     # The loader's own options, such as which file to read, must not come in among a stored recipe's overrides.
@@ -23,6 +23,17 @@ def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any]) -> A
     if unknown := sorted(set(overrides) - set(known)):
         raise InputError(f"This model has no image setting {unknown[0]!r}. {suggest(unknown[0], known)}")
     return load(**overrides) if overrides else processor
+
+
+def with_pillow(processor: Any, checkpoint: Checkpoint) -> Any:
+    """A processor that another library loaded, on the backend that `load_image_processor` chooses."""
+    is_stock = type(processor).__module__.startswith("transformers.")
+    if isinstance(processor, transformers.TorchvisionBackend) and is_stock:
+        settings = processor.to_dict()
+        return pretrained(transformers.AutoImageProcessor, checkpoint, processor_config=settings, backend="pil")
+    if hasattr(processor, "image_processor"):
+        processor.image_processor = with_pillow(processor.image_processor, checkpoint)
+    return processor
 
 
 def preprocess(processor: Any, image: Image, dtype: torch.dtype) -> Tensors:

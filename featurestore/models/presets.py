@@ -26,6 +26,7 @@ class Preset:
         image: Overrides of the image processor's settings.
         inputs: The inputs that are embedded by default, where the dataset has them.
         images_only: Whether to load only the image tower of a CLIP checkpoint.
+        lowercase: Whether to lowercase texts, for a model that was trained so and whose tokenizer doesn't.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Preset:
     image: dict[str, Any] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
     images_only: bool = False
+    lowercase: bool = False
 
 
 @public

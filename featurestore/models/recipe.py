@@ -32,6 +32,8 @@ class Recipe:
     quantization: str | None = None
     unquantized: list[str] = field(default_factory=list)
     adapter: str | None = None  # the digest of a LoRA adapter over the weights
+    pipeline_prompt: bool | None = None  # set where a sentence pipeline does more with a prompt than prepend it
+    lowercase: bool | None = None  # set where a preset lowercases texts
 
     @property
     def code_version(self) -> int:

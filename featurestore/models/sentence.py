@@ -7,7 +7,9 @@ import torch
 
 from featurestore.errors import ModelError
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.recipe import CHAT
 from featurestore.models.traits import Traits
+from featurestore.store.features.faults import default_prompt
 
 # Modules that read nothing but the last layer's states, or the vector made from them.
 PLAIN_MODULES = {"Pooling", "Dense", "Normalize", "LayerNorm", "Dropout"}
@@ -18,7 +20,7 @@ def is_plain_pipeline(checkpoint: Checkpoint) -> bool:
     """Whether it is a text transformer at the root, followed by pooling modules."""
     modules = checkpoint.json("modules.json")
     first, *rest = modules
-    settings = checkpoint.json("sentence_bert_config.json")
+    settings = _transformer_settings(checkpoint)
     return (
         all(module["type"].startswith("sentence_transformers.") for module in modules)
         and (_class_name(first), first["path"]) == ("Transformer", "")
@@ -31,20 +33,19 @@ def is_plain_pipeline(checkpoint: Checkpoint) -> bool:
 
 def lowercases(checkpoint: Checkpoint) -> bool:
     """Whether the pipeline lowercases texts before it tokenizes them."""
-    return bool(checkpoint.json("sentence_bert_config.json").get("do_lower_case"))
+    return bool(_transformer_settings(checkpoint).get("do_lower_case"))
 
 
 def with_pipeline(traits: Traits, checkpoint: Checkpoint) -> Traits:
     """A transformer's traits, with the defaults of the pipeline around it, if there is one."""
     if not checkpoint.json("modules.json") or "sentence" in traits.poolings:
         return traits
-    settings = checkpoint.json("config_sentence_transformers.json")
-    limit = checkpoint.json("sentence_bert_config.json").get("max_seq_length")
+    limit = _transformer_settings(checkpoint).get("max_seq_length")
     limit = limit or checkpoint.json("tokenizer_config.json").get("model_max_length") or traits.token_limit
     return replace(
         traits,
         max_tokens=int(min(limit, traits.token_limit)),
-        template=settings.get("prompts", {}).get(settings.get("default_prompt_name"), "") + "{text}",
+        template=default_prompt(checkpoint.folder) + "{text}",
         poolings=[*traits.poolings, "sentence"],
         default_view="sentence",
         generative=False,
@@ -74,7 +75,7 @@ class SentenceHead(torch.nn.Module):
             getattr(modules, _class_name(module)).load(str(checkpoint.folder), subfolder=module["path"])
             for module in listed[1:]
         ]
-        prompt = template.partition("{text}")[0]
+        prompt = "" if template == CHAT else template.partition("{text}")[0]
         ids = tokenizer.encode(prompt) if prompt else []
         prompt_length = len(ids)
         if ids and ids[-1] in tokenizer.all_special_ids:
@@ -85,6 +86,12 @@ class SentenceHead(torch.nn.Module):
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         features = {"token_embeddings": states.float(), "attention_mask": mask, "prompt_length": self.prompt_length}
         return self.steps(features)["sentence_embedding"][:, : self.width]
+
+
+def _transformer_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Those of the pipeline's first module. Early releases named the file after the architecture."""
+    older = sorted(path.name for path in checkpoint.folder.glob("sentence_*_config.json"))
+    return next(filter(None, map(checkpoint.json, ["sentence_bert_config.json", *older])), {})
 
 
 def _class_name(module: dict[str, str]) -> str:

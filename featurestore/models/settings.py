@@ -13,6 +13,7 @@ from featurestore.models.presets import Preset, presets
 from featurestore.models.prompts.template import check_template
 from featurestore.models.recipe import MOST_TOKENS, PRECISIONS, SCHEMES, Recipe
 from featurestore.models.traits import Traits
+from featurestore.store.features.faults import BARE, may_treat_prompt_apart, treats_prompt_apart
 
 if TYPE_CHECKING:
     from featurestore.models.base import Model
@@ -125,7 +126,19 @@ def resolve_settings(
     )
     _check(recipe, traits)
     inputs = stored.inputs if stored else preset.inputs
-    return ModelSettings(name, origin, source, recipe, traits, inputs, adapter_folder)
+    settings = ModelSettings(name, origin, source, recipe, traits, inputs, adapter_folder)
+    # A stored recipe with no prompt of its own means the pipeline's default, and stays as it is.
+    if kept and options.prompt is None and recipe.template == BARE:
+        return settings
+    return _with_pipeline_prompt(settings)
+
+
+def _with_pipeline_prompt(settings: ModelSettings) -> ModelSettings:
+    """Mark the recipe if a sentence pipeline treats its prompt apart, which release 0.1 didn't follow."""
+    recipe = settings.recipe.to_json()
+    may_matter = "sentence" in settings.traits.poolings and may_treat_prompt_apart(recipe)
+    matters = may_matter and treats_prompt_apart(recipe, settings.checkpoint().folder)
+    return replace(settings, recipe=replace(settings.recipe, pipeline_prompt=matters or None))
 
 
 def _places(preset: Preset, stored: ModelSettings | None, options: ModelOptions) -> tuple[str, str | None]:
@@ -188,6 +201,7 @@ def _first_recipe(preset: Preset, traits: Traits, options: ModelOptions, device:
         precision=options.precision or preset.precision or traits.precision or native_precision(device),
         max_tokens=preset.max_tokens or min(traits.max_tokens or traits.token_limit, MOST_TOKENS),
         image=traits.image | preset.image,
+        lowercase=preset.lowercase or None,
     )
 
 
@@ -202,6 +216,8 @@ def _check(recipe: Recipe, traits: Traits) -> None:
         raise InputError(f"An adapter can't run over {recipe.precision} layers. Use --precision nf4 or bf16.")
     if recipe.adapter and (recipe.family == "any_sentence" or "GPTQ" in (recipe.quantization or "")):
         raise InputError("This base model takes no adapter. Merge the two with merge_and_unload(), and save that.")
+    if recipe.lowercase and (recipe.family in ("any_sentence", "qwen") or "text" not in traits.towers):
+        raise InputError("This model's texts can't be lowercased. Remove `lowercase` from the preset.")
     limit = min(traits.token_limit, MOST_TOKENS)
     if not 1 <= recipe.max_tokens <= limit:
         raise InputError(f"This model takes 1 to {limit:,} tokens. Give --max-tokens a number in that range.")

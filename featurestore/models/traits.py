@@ -42,6 +42,11 @@ class Traits:
             fitting = "image" if len(kinds) == 1 else "joint"
         return next((name for name in (fitting, "joint") if name in self.towers), None)
 
+    def poolings_of(self, tower: str) -> list[str]:
+        """One tower's poolings. An image tower that has a mean also has that of its patches alone."""
+        has_patches = tower == "image" and tower in self.towers and "mean" in self.poolings
+        return [*self.poolings, "patches"] if has_patches else self.poolings
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Traits":
         return replace(cls(**stored), towers={name: Tower(**tower) for name, tower in stored["towers"].items()})

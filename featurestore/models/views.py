@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from featurestore.errors import InputError, suggest
 
 TOKEN_POOLINGS = ("mean", "cls", "last")
-POOLINGS = (*TOKEN_POOLINGS, "projected", "sentence")
+LAYER_POOLINGS = (*TOKEN_POOLINGS, "patches")  # those that any layer has
+POOLINGS = (*LAYER_POOLINGS, "projected", "sentence")
 
 Layer = int | Literal["all"]
 
@@ -36,7 +37,7 @@ def views_for(poolings: Sequence[str], layers: Sequence[Layer], offered: Sequenc
     if layers and not depth:
         raise InputError("This model has no numbered layers. Leave out --layer.")
     numbers = [_numbered(int(layer), depth) for layer in (range(depth + 1) if "all" in layers else layers)]
-    layered = [pooling for pooling in poolings if pooling in TOKEN_POOLINGS] or ["mean"]
+    layered = [pooling for pooling in poolings if pooling in LAYER_POOLINGS] or ["mean"]
     views = [View(pooling, number) for pooling in layered for number in numbers]
     return list(dict.fromkeys(map(str, [*views, *map(View, poolings)])))
 
@@ -47,7 +48,7 @@ def named_views(names: Sequence[str], offered: Sequence[str], depth: int) -> lis
     for pooling, layer in map(View.parse, names):
         if pooling not in offered:
             raise InputError(f"This model has no {pooling!r} view. {suggest(pooling, offered)}")
-        if layer is not None and not (depth and pooling in TOKEN_POOLINGS):
+        if layer is not None and not (depth and pooling in LAYER_POOLINGS):
             raise InputError(f"This model has no {pooling!r} view of a numbered layer. Write {pooling!r} alone.")
         views.append(View(pooling, None if layer is None else _numbered(layer, depth)))
     return list(dict.fromkeys(map(str, views)))

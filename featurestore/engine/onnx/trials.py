@@ -10,6 +10,7 @@ import torch
 from featurestore.engine.onnx.rows import Row
 from featurestore.engine.onnx.runner import OnnxRunner
 from featurestore.engine.prepare import threads
+from featurestore.engine.rejection import accepted_prompts, picture_or_reason
 from featurestore.engine.torch.runners import Runner
 from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, Prompt
@@ -21,7 +22,11 @@ SHORTEST_TIMING = 0.25  # seconds
 
 
 def prompts_of(model: Model, rows: Sequence[Row]) -> list[Prompt]:
-    return model.prompts([[cell if isinstance(cell, str) else model.picture(cell) for cell in row] for row in rows])
+    """The prompts of those rows that the model's tokenizer or image processor accepts."""
+    if isinstance(rows[0][0], str):
+        return accepted_prompts(model, rows)  # type: ignore[arg-type]
+    pictures = [picture_or_reason(model, image) for [image] in rows]  # type: ignore[arg-type]
+    return accepted_prompts(model, [[picture] for picture in pictures if not isinstance(picture, str)])
 
 
 def vectors_of(runner: Runner, rows: Sequence[Row], views: Sequence[View]) -> Vectors:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from featurestore.datasets import Cell, ImageRef
 from featurestore.engine.prepare import prepare_image
+from featurestore.engine.rejection import accepted_prompts
 from featurestore.engine.windows import Samples
 from featurestore.models.base import Model, Picture, Prompt, Shown
 from featurestore.models.traits import Traits
@@ -30,8 +31,9 @@ def check_cases(model: Model, traits: Traits, samples: Samples) -> list[Case]:
     for tower, (window, views) in samples.items():
         # An image costs a CPU a second or so. One is enough where rows share it, and only its text model is batched.
         count = 1 if tower == "joint" and model.device.type == "cpu" else 2
-        if rows := _rows(model, tower, window.rows, _pictures(model, window.rows, count)):
-            cases.append(Case(model.prompts(rows), checked_views(traits, views, model.depth)))
+        rows = _rows(model, tower, window.rows, _pictures(model, window.rows, count))
+        if prompts := accepted_prompts(model, rows):
+            cases.append(Case(prompts, checked_views(traits, views, model.depth)))
     return cases
 
 

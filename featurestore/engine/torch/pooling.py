@@ -30,6 +30,8 @@ def pool(
         flat = states.layers[view.layer].flatten(0, 1)
         if view.pooling == "mean":
             vectors[str(view)] = F.embedding_bag(indices, flat.float(), starts, mode="mean")
+        elif view.pooling == "patches":
+            vectors[str(view)] = _mean_after(model.leading_tokens, flat, tokens, lengths)
         elif view.pooling == "sentence":
             spots = starts[:, None] + torch.arange(int(lengths.max()), device=model.device)
             padded = flat[indices[spots.minimum(ends[:, None] - 1)]]
@@ -37,6 +39,14 @@ def pool(
         else:
             vectors[str(view)] = flat[indices[starts if view.pooling == "cls" else ends - 1]]
     return PendingVectors(vectors)
+
+
+def _mean_after(skipped: int, flat: torch.Tensor, tokens: np.ndarray, lengths: np.ndarray) -> torch.Tensor:
+    """Each row's mean state, without its first `skipped` positions."""
+    steps = np.arange(len(tokens)) - np.repeat(lengths.cumsum() - lengths, lengths)
+    kept = lengths - skipped
+    starts = to_device(kept.cumsum() - kept, flat.device)
+    return F.embedding_bag(to_device(tokens[steps >= skipped], flat.device), flat.float(), starts, mode="mean")
 
 
 def real_positions(states: States) -> tuple[np.ndarray, np.ndarray]:

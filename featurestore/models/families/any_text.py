@@ -1,9 +1,11 @@
 """Any other text model that transformers loads, in padded batches. Of an encoder-decoder, the encoder."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import torch
 
+from featurestore.models.architecture import network_class, without_head
 from featurestore.models.base import PaddedModel, Prompt, States, Tensors, states_of
 from featurestore.models.families.stability import length_key, padding_is_harmless
 from featurestore.models.families.text_base import TextModel
@@ -12,8 +14,12 @@ from featurestore.models.families.text_base import TextModel
 class Family(TextModel, PaddedModel):
     may_pad = False
 
+    def network_class(self) -> Any:
+        return network_class(self.checkpoint, self.config)
+
     def load(self, device: torch.device) -> None:
         super().load(device)
+        self.network = without_head(self.network)
         if self.config.is_encoder_decoder:
             self.network = self.network.get_encoder()
         self.network.config.use_cache = False

@@ -7,7 +7,7 @@ from PIL import Image
 
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.families.stability import steady_output
+from featurestore.models.families.stability import plain_image, steady_output
 from featurestore.models.loading import tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
 from featurestore.models.recipe import Recipe
@@ -25,7 +25,7 @@ class Family(PaddedModel):
 
     def load(self, device: torch.device) -> None:
         super().load(device)
-        steady_output(self, self.prompts([[self.picture(Image.radial_gradient("L").convert("RGB"))]])[0])
+        steady_output(self, self.prompts([[self.picture(plain_image())]])[0])
 
     def picture(self, image: Image.Image) -> Picture:
         pixels = preprocess(self.image_processor, image, self.dtype)

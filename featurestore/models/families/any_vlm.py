@@ -8,10 +8,11 @@ import torch
 import transformers
 from PIL.Image import Image
 
+from featurestore.models.architecture import token_limit
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.stability import length_key, padding_is_harmless
-from featurestore.models.loading import pretrained, token_limit, tower_of
+from featurestore.models.loading import pretrained, tower_of
 from featurestore.models.pixels import in_dtype, load_image_processor
 from featurestore.models.prompts.control_tokens import control_tokens, spaced
 from featurestore.models.prompts.rendering import join_texts, renderer
@@ -34,11 +35,11 @@ class Family(PaddedModel):
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
-        text = cls.read_config(checkpoint).get_text_config()
+        config = cls.read_config(checkpoint)
         processor = pretrained(transformers.AutoProcessor, checkpoint)
         return Traits(
-            {"joint": tower_of(text)},
-            token_limit=token_limit(text, processor.tokenizer),
+            {"joint": tower_of(config.get_text_config())},
+            token_limit=token_limit(checkpoint, config),
             template=CHAT if processor.chat_template else "{text}",
             unquantized=VISION_SIDE,
             generative=True,

@@ -31,6 +31,8 @@ def _detect(checkpoint: Checkpoint) -> str:
     for family, spec in all_families().items():
         if config.get("model_type") in spec.model_types and (spec.replaces_own_code or _is_stock(checkpoint)):
             return family
+    if "pretrained_cfg" in config:  # timm keeps its preprocessing there
+        return "any_vision"
     processor = checkpoint.json("processor_config.json")
     if not checkpoint.json("preprocessor_config.json") and "image_processor" not in processor:
         return "any_text"

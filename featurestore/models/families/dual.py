@@ -9,6 +9,7 @@ import torch
 import transformers
 from PIL.Image import Image
 
+from featurestore.models.architecture import token_limit
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_tokenizer, tower_of
@@ -39,14 +40,14 @@ class Family(PaddedModel):
         config = cls.read_config(checkpoint)
         return Traits(
             {"text": tower_of(config.text_config), "image": tower_of(config.vision_config)},
-            token_limit=config.text_config.max_position_embeddings,
+            token_limit=token_limit(checkpoint, config),
             poolings=[*TOKEN_POOLINGS, "projected"],
             unquantized=["head", "visual_projection", "text_projection"],
         )
 
     @cached_property
     def prompter(self) -> Prompter:
-        tokenizer = load_tokenizer(self.checkpoint)
+        tokenizer = load_tokenizer(self.checkpoint, lowercase=bool(self.recipe.lowercase))
         return Prompter(tokenizer, renderer(self.recipe.template, tokenizer), self.recipe.max_tokens)
 
     def picture(self, image: Image) -> Picture:
@@ -60,7 +61,7 @@ class Family(PaddedModel):
         if self.fixed_length:
             length = self.config.text_config.max_position_embeddings
             pad = self.prompter.tokenizer.pad_token_id
-            for prompt in prompts:
+            for prompt in (prompt for prompt in prompts if prompt.tokens):
                 prompt.extras["length"] = len(prompt.ids)
                 prompt.ids = np.pad(prompt.ids, (0, length - len(prompt.ids)), constant_values=pad)
         return prompts

@@ -18,7 +18,7 @@ class Family(VisionLanguageModel):
     vision_side: ClassVar = ["visual"]
 
     def load_processor(self) -> Any:
-        """Load the tokenizer in place of the processor, whose video half needs torchvision."""
+        """Load the tokenizer in place of the processor, whose video half is of no use here."""
         tokenizer = load_tokenizer(self.checkpoint)
         tokenizer.image_token = tokenizer.convert_ids_to_tokens(self.config.image_token_id)
         processor_format = self.checkpoint.json("chat_template.json").get("chat_template")

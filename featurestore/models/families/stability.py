@@ -4,9 +4,17 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
+from PIL import Image
 
 from featurestore.errors import ModelError
 from featurestore.models.base import PaddedModel, Prompt
+
+PLAIN_TEXT = "the cat sat on a mat"
+
+
+def plain_image() -> Image.Image:
+    """A square image of an ordinary size, which any processor takes."""
+    return Image.radial_gradient("L").convert("RGB")
 
 
 @torch.inference_mode()
@@ -24,7 +32,7 @@ def steady_output(model: PaddedModel, prompt: Prompt) -> torch.Tensor:
 @torch.inference_mode()
 def padding_is_harmless(model: PaddedModel) -> bool:
     """Whether a short row keeps its states beside a long one. Convolutions and Fourier mixing read padding."""
-    short, long = model.prompts([["a"], ["the cat sat on a mat " * 4]])
+    short, long = model.prompts([["a"], [f"{PLAIN_TEXT} " * 4]])
     alone = steady_output(model, short)
     beside = model.forward([short, long], []).layers[None][0, : len(alone)].float()
     # Half precision rounds by more than a small leak would show, so there only attention-only models are trusted.

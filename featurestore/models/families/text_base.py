@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from featurestore.models.architecture import token_limit
 from featurestore.models.base import Model, Prompt, Shown
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import load_tokenizer, token_limit, tower_of
+from featurestore.models.loading import load_tokenizer, tower_of
 from featurestore.models.prompts.prompter import Prompter
 from featurestore.models.prompts.rendering import renderer
 from featurestore.models.recipe import CHAT, Recipe
@@ -20,10 +21,11 @@ class TextModel(Model):
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
         super().__init__(checkpoint, recipe)
-        self.tokenizer = load_tokenizer(checkpoint)
+        self._lowercase = lowercases(checkpoint)
+        prompt_too = recipe.lowercase or (self._lowercase and recipe.pipeline_prompt)
+        self.tokenizer = load_tokenizer(checkpoint, lowercase=bool(prompt_too))
         render = renderer(recipe.template, self.tokenizer)
         self.prompter = Prompter(self.tokenizer, render, recipe.max_tokens, recipe.template != CHAT)
-        self._lowercase = lowercases(checkpoint)
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
@@ -31,7 +33,7 @@ class TextModel(Model):
         tokenizer = load_tokenizer(checkpoint)
         kind = config.model_type
         generative = kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        limit = token_limit(config, tokenizer)
+        limit = token_limit(checkpoint, config)
         return Traits(
             {"text": tower_of(config)},
             token_limit=limit,

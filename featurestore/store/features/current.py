@@ -8,6 +8,7 @@ from typing import Any
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import NotFoundError, StaleError, suggest
+from featurestore.store.features.faults import fault_of
 from featurestore.store.features.imported import is_up_to_date, removed_after, stopped_import
 from featurestore.store.features.versions import Version, published, version_reservations
 from featurestore.store.io.publishing import Reservation
@@ -164,6 +165,8 @@ def _describe(dataset: str, model: str, input: str, choices: dict[str, tuple[Ver
             problems[split] = f"{version.path} has a missing or damaged manifest."
         elif not choices[split][1]:
             problems[split] = f"The {split} rows have changed since {model}:{input} was made."
+        elif fault := fault_of(version):
+            problems[split] = f"The {split} split of {model}:{input} {fault}."
         elif len(recipes) > 1:
             problems[split] = f"The splits of {model}:{input} come from different recipes."
         elif stopped_import(matching):

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from featurestore.errors import DamagedError
+from featurestore.store.features.faults import zero_rows
 from featurestore.store.features.parts import Part, digests_from_hex
 from featurestore.store.features.versions import Version
 from featurestore.store.io.blocks import Piece, grouped
@@ -45,7 +46,9 @@ class Published:
     def usable(self, view: str) -> np.ndarray:
         array = self.version.arrays[view]
         intact = [array.chunk_file(index) not in self._damaged_files for index in range(array.chunk_count)]
-        return np.repeat(np.array(intact, bool), array.chunk_rows)[: self.version.rows]
+        usable = np.repeat(np.array(intact, bool), array.chunk_rows)[: self.version.rows]
+        usable[zero_rows(self.version)] = False
+        return usable
 
     def pieces(self, view: str, positions: np.ndarray, places: np.ndarray) -> Iterable[Piece]:
         return self.version.arrays[view].pieces(positions, places)

@@ -33,7 +33,7 @@ class Need:
             for view in self.views:
                 layers = [] if view.layer is None else [view.layer]
                 stored_as = views_for(
-                    [view.pooling], layers, settings.traits.poolings, settings.traits.towers[tower].depth
+                    [view.pooling], layers, settings.traits.poolings_of(tower), settings.traits.towers[tower].depth
                 )
                 if str(view) not in stored_as:
                     raise InputError(f"The view {str(view)!r} of {self.name} is called {stored_as[0]!r}. Write that.")

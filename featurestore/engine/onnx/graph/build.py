@@ -57,7 +57,8 @@ def write_graph(model: Any, spec: ExportSpec, plan: Plan, width: int, folder: Pa
         head = None
         if "sentence" in spec.views:
             head = SentenceHead.of(model.checkpoint, model.tokenizer, model.recipe.template, torch.device("cpu"))
-        append_pooling(graph, views, width, head, is_text)
+        leading_tokens = model.leading_tokens if any(view.pooling == "patches" for view in views) else 0
+        append_pooling(graph, views, width, head, is_text, leading_tokens)
         RemoveUnusedNodesPass()(graph)  # and with them the layers past the deepest view
         ClearMetadataAndDocStringPass()(graph)  # a tracer notes the path of every source file
     # Weights always lie beside the graph, whose own file can't pass 2 GB. Shape inference reads the small ones.

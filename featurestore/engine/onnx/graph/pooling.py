@@ -16,10 +16,11 @@ from featurestore.models.views import View
 class _Pooler(torch.nn.Module):
     """One float32 vector for each view. Every view is given the encoder's output that it reads."""
 
-    def __init__(self, views: Sequence[View], sentence_head: Any) -> None:
+    def __init__(self, views: Sequence[View], sentence_head: Any, leading_tokens: int) -> None:
         super().__init__()
         self.views = views
         self.head = sentence_head
+        self.leading_tokens = leading_tokens
 
     def forward(self, sources: list[torch.Tensor], lengths: torch.Tensor | None) -> list[torch.Tensor]:
         return [self._pool(view, source.float(), lengths) for view, source in zip(self.views, sources, strict=True)]
@@ -30,6 +31,8 @@ class _Pooler(torch.nn.Module):
         states = as_positions(source)
         if view.pooling == "cls":
             return states[:, 0]
+        if view.pooling == "patches":
+            return states[:, 0 if source.ndim == 4 else self.leading_tokens :].mean(1)
         if lengths is None:
             return states[:, -1] if view.pooling == "last" else states.mean(1)
         positions = torch.arange(states.shape[1])
@@ -46,7 +49,9 @@ class _Pooler(torch.nn.Module):
         return self.head.steps(features)["sentence_embedding"][:, : self.head.width]
 
 
-def append_pooling(model: ir.Model, views: Sequence[View], width: int, sentence_head: Any, is_text: bool) -> None:
+def append_pooling(
+    model: ir.Model, views: Sequence[View], width: int, sentence_head: Any, is_text: bool, leading_tokens: int = 0
+) -> None:
     """Replace an encoder's outputs with one for each view."""
     graph = model.graph
     outputs = {value.name: value for value in model.graph.outputs}
@@ -55,7 +60,7 @@ def append_pooling(model: ir.Model, views: Sequence[View], width: int, sentence_
         if name not in outputs:
             raise ModelError(f"The graph has no output for the {view} view. Use the default exporter for that view.")
     sources = [outputs[name] for name in names]
-    pooler = _traced(_Pooler(views, sentence_head), sources, width, is_text)
+    pooler = _traced(_Pooler(views, sentence_head, leading_tokens), sources, width, is_text)
 
     taken = {LENGTHS, *map(str, views)}  # a tracer names values after their operators, such as "mean"
     for value in (value for node in graph.all_nodes() for value in node.outputs if value.name in taken):

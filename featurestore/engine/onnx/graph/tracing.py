@@ -4,7 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 import onnx_ir as ir
@@ -64,13 +64,12 @@ def trace(model: Any, tower: str, layers: Sequence[int], shape: Sequence[int | N
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """Exporters print their progress on stdout, and warn of things that the gate checks anyway."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
+    """Silence an exporter, which prints its progress, warns of what the gate checks, and dumps a graph that fails."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # torch's loggers have levels and handlers of their own
+    unread = io.StringIO()
     try:
-        with quiet(), warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        with quiet(), warnings.catch_warnings(action="ignore"), redirect_stdout(unread), redirect_stderr(unread):
             yield
     finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)
+        logging.disable(disabled)

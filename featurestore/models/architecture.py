@@ -1,0 +1,80 @@
+"""What follows from a checkpoint's architecture: the class that loads it, its body, and its length limit."""
+
+import re
+import sys
+from typing import Any
+
+import transformers
+
+from featurestore.errors import InputError
+from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.loading import load_tokenizer, skeleton
+from featurestore.models.recipe import MOST_TOKENS
+
+LIMIT_FIELDS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+# Names of the learned vectors that an image tower adds to its patches, and of those among them that stand first.
+LEARNED_TOKENS = re.compile(r"(?<!mask)_tokens?$|class_embedding$|latents$")
+LEADING_TOKENS = re.compile(r"(cls|reg|register|dist|distillation)_tokens?$|class_embedding$")
+
+
+def network_class(checkpoint: Checkpoint, config: Any) -> Any:
+    """The class to load: `AutoModel` if the checkpoint holds that, bare or under a head, or else the one it names.
+
+    An encoder that was saved without its decoder is of the second kind.
+    """
+    named = named_class(config)
+    if named is None:
+        return transformers.AutoModel
+    usual = transformers.MODEL_MAPPING.get(type(config), ())
+    if named is usual or isinstance(skeleton(checkpoint, config, named).base_model, usual):
+        return transformers.AutoModel
+    return named
+
+
+def named_class(config: Any) -> Any:
+    """The class of transformers' own that the config names in `architectures`, if any."""
+    if not config.architectures or getattr(config, "auto_map", None):
+        return None
+    name = config.architectures[0]
+    named = getattr(transformers, name, None)
+    if named is None and (usual := transformers.MODEL_MAPPING.get(type(config), None)):
+        named = getattr(sys.modules[usual.__module__], name, None)  # encoders such as Marian's aren't exported
+    fits = isinstance(named, type) and getattr(named, "config_class", None) is type(config)
+    return named if fits and issubclass(named, transformers.PreTrainedModel) else None
+
+
+def without_head(network: Any) -> Any:
+    """The model inside a task's class. A checkpoint's own code is left whole."""
+    while type(network).__module__.startswith("transformers.") and network.base_model is not network:
+        if not isinstance(network.base_model, transformers.PreTrainedModel):
+            break
+        network = network.base_model
+    return network
+
+
+def token_limit(checkpoint: Checkpoint, config: Any) -> int:
+    """The longest row that the text model has positions for, or else the tokenizer's limit."""
+    text = getattr(config, "text_config", None) or config
+    positions = next(filter(None, (getattr(text, name, None) for name in LIMIT_FIELDS)), 0)
+    if positions <= 0:
+        return min(load_tokenizer(checkpoint).model_max_length, MOST_TOKENS)
+    # A position table with a padding row, as RoBERTa's has, starts counting after that row.
+    reserved = [
+        module.padding_idx + 1
+        for name, module in skeleton(checkpoint, config, network_class(checkpoint, config)).named_modules()
+        if "position" in name and _is_padded_table(module) and len(module.weight) == positions
+    ]
+    return positions - max(reserved, default=0)
+
+
+def count_leading_tokens(checkpoint: Checkpoint, config: Any, loader: Any) -> int:
+    """How many class and register tokens an image tower puts before its patches, from their own weights."""
+    tower = skeleton(checkpoint, config, loader).get_encoder("image")
+    tokens = {name: weight for name, weight in tower.named_parameters() if LEARNED_TOKENS.search(name)}
+    if config.is_encoder_decoder or hasattr(config, "num_queries") or not all(map(LEADING_TOKENS.search, tokens)):
+        raise InputError(f"The output of {checkpoint.source} is not a vector for each patch. Use the 'mean' view.")
+    return sum(weight.shape[:-1].numel() for weight in tokens.values())
+
+
+def _is_padded_table(module: Any) -> bool:
+    return getattr(module, "padding_idx", None) is not None and hasattr(module, "weight")
