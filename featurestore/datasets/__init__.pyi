@@ -3,6 +3,7 @@ from .cells import ImageRef as ImageRef
 from .cells import UnreadableImage as UnreadableImage
 from .changes import Change as Change
 from .changes import compare as compare
+from .changes import other_changes as other_changes
 from .dataset import Contents as Contents
 from .dataset import Dataset as Dataset
 from .dataset import Rows as Rows

@@ -12,12 +12,15 @@ from xxhash import xxh3_128_hexdigest
 from featurestore.datasets import digests, inputs
 from featurestore.datasets.cells import Cell, ImageRef, is_url
 from featurestore.datasets.roles import Roles
-from featurestore.errors import NotFoundError, suggest
-from featurestore.util.names import check_name
+from featurestore.datasets.tasks import TASKS, Task, as_values
+from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.util.names import check_name, slug
+from featurestore.util.strings import as_objects
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from featurestore.datasets.columns import Where
     from featurestore.datasets.table import Table
 
 Positions = Sequence[int] | np.ndarray
@@ -26,7 +29,7 @@ _FEW_ROWS = 20  # an automatic split of so few may lack val or test
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """One split in table order. An unlabelled row has the label ""."""
+    """One split in table order. Labels are strings, as `tasks` describes them, with "" for an unlabelled row."""
 
     ids: np.ndarray
     labels: np.ndarray
@@ -51,7 +54,10 @@ class Dataset:
         name: Its name in the store.
         version: Its number, or 0 if it is not stored.
         splits: The names of its splits, with train, val and test first.
-        classes: Its labels, sorted.
+        task: `"classes"`, `"multilabel"` or `"regression"`.
+        classes: Its single labels, sorted. A regression has none.
+        target: The column that `with_target` took the labels from, or None if they are the dataset's own.
+        column_names: The names of all the table's columns, as `column` takes them.
         inputs: The columns of each input.
         text_columns: The names of its text columns.
         image_columns: The names of its image columns.
@@ -65,7 +71,9 @@ class Dataset:
         self.version = version
         self._description = description
         self._source = rows
-        self.roles = Roles.load(description["roles"])
+        self.roles = Roles.load(description)
+        self.task: Task = self.roles.task or "classes"
+        self.target: str | None = None
         self.text_columns = self.roles.text
         self.image_columns = self.roles.image
         self.splits = tuple(check_name("split", split["name"]) for split in description["splits"])
@@ -75,6 +83,8 @@ class Dataset:
         }
         self._table_positions: dict[str, np.ndarray] = {}
         self._rows: dict[str, Rows] = {}
+        self._original: Dataset | None = None  # what `with_target` made this from
+        self._targets: dict[tuple[str, Task | None], Dataset] = {}
 
     @classmethod
     def load(
@@ -125,6 +135,70 @@ class Dataset:
         lacks_one = not {"val", "test"} <= set(self.splits) and sum(map(self.size, self.splits)) > _FEW_ROWS
         return False if self.roles.split or lacks_one else None
 
+    @property
+    def is_retargeted(self) -> bool:
+        """Whether `with_target` gave it other labels or another task than the stored version has."""
+        return self._original is not None
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(self._stored_as)
+
+    def column_name(self, typed: str) -> str:
+        """The name of the column that a user means: `Claim OCR` is claim_ocr."""
+        name = slug(typed)
+        if name not in self._stored_as:
+            hint = suggest(name, self._stored_as)
+            if not self.roles.kept and not hint.startswith("Did you mean"):
+                hint += " If the file has it, add the dataset again; nothing will be recomputed."
+            raise NotFoundError(f"The dataset {self.name!r} has no column {typed!r}. {hint}")
+        return name
+
+    def column(self, name: str, split: str) -> np.ndarray:
+        """A split's cells in any column of the table, as strings with "" for a blank. An image gives its location."""
+        if self._original:
+            return self._original.column(name, split)
+        cells = self.table.read(self._stored_as[self.column_name(name)])
+        return as_objects(cells.take(self.table_positions(split)).to_pylist())
+
+    def matches(self, where: "Where | None", split: str) -> np.ndarray:
+        """Which rows of a split meet some conditions: "COL=VALUE", several of those, or {COL: value or values}.
+
+        Several values of a column are alternatives, and every column must match. An empty value matches blanks.
+        """
+        from featurestore.datasets.columns import conditions, matching
+
+        if self._original:
+            return self._original.matches(where, split)
+        wanted: dict[str, list[str]] = {}
+        for column, value in conditions(where or ()):
+            wanted.setdefault(self.column_name(column), []).append(value)
+        rows = self.table_positions(split)
+        found = np.ones(len(rows), bool)
+        for column, values in wanted.items():
+            found &= matching(self.table, self.roles, column, self._stored_as[column], values)[rows]
+        return found
+
+    def with_target(self, column: str | None, task: Task | None = None) -> "Dataset":
+        """The same rows, splits and version, with labels from another column or read for another task.
+
+        With no column, the labels' own is meant. With no task, it is found as `dataset add` finds it.
+        """
+        if task and task not in TASKS:
+            raise InputError(f"{task!r} is no choice for --task. {suggest(task, TASKS)}")
+        if not column and task in (None, self.task):
+            return self
+        if self._original:
+            return self._original.with_target(column or self.target, task)
+        name = self.column_name(column) if column else None
+        if not name or self._stored_as[name] == "label":
+            if task in (None, self.task):
+                return self
+            return self._retargeted(self.roles.label or "label", "label", task)
+        if name in self.image_columns:
+            raise InputError(f"The column {name!r} holds images, so it can't be the target. Choose another.")
+        return self._retargeted(name, self._stored_as[name], task)
+
     def columns(self, input: str) -> tuple[str, ...]:
         if input not in self.inputs:
             raise NotFoundError(f"The dataset {self.name!r} has no input {input!r}. {suggest(input, self.inputs)}")
@@ -137,8 +211,12 @@ class Dataset:
         return self._split(split)["rows"]
 
     def label_counts(self, split: str) -> dict[str, int]:
-        """Rows per class, with "" for the unlabelled."""
+        """Rows per class, per single label ("[]" for none) or per range of numbers, with "" for the unlabelled."""
         return dict(self._split(split)["labels"])
+
+    def labelled(self, split: str) -> int:
+        """How many rows have a label."""
+        return self.size(split) - self._split(split)["labels"].get("", 0)
 
     def usable(self, input: str, split: str) -> int:
         """How many rows have every cell that the input needs."""
@@ -204,12 +282,13 @@ class Dataset:
         values = {column: self._cells(self._known(column), split, positions) for column in names}
         return [{column: values[column][index] for column in names} for index in range(len(positions))]
 
-    def head(self, split: str, count: int = 5) -> list[dict[str, str | None]]:
+    def head(self, split: str, count: int = 5) -> list[dict[str, Any]]:
         """A split's first rows for a person to read, with images as their locations."""
         rows = self.rows(split)
         first = range(min(count, self.size(split)))
+        labels = as_values(self.task, rows.labels[: len(first)])
         return [
-            {"split": split, "id": str(rows.ids[index]), "label": str(rows.labels[index])}
+            {"split": split, "id": str(rows.ids[index]), "label": labels[index]}
             | {column: cell.location if isinstance(cell, ImageRef) else cell for column, cell in cells.items()}
             for index, cells in enumerate(self.cells(split, first))
         ]
@@ -249,7 +328,36 @@ class Dataset:
     def _remade(self, table: "Table", defined: Mapping[str, Sequence[str]]) -> "Dataset":
         from featurestore.datasets.description import describe
 
-        return Dataset(describe(table, self.roles, defined, self.left_out, self.origin), table, name=self.name)
+        remade = Dataset(describe(table, self.roles, defined, self.left_out, self.origin), table, name=self.name)
+        remade.target = self.target
+        remade._original = self._original
+        return remade
+
+    def _retargeted(self, column: str, stored: str, task: Task | None) -> "Dataset":
+        from featurestore.datasets.columns import retargeted
+        from featurestore.datasets.description import describe
+
+        if (stored, task) not in self._targets:
+            table, roles = retargeted(self.table, self.roles, column, stored, task)
+            description = describe(table, roles, self.inputs, self.left_out, self.origin)
+            dataset = Dataset(description, table, name=self.name, version=self.version)
+            dataset.target = None if stored == "label" else column
+            dataset._original = self
+            self._targets[stored, task] = dataset
+        return self._targets[stored, task]
+
+    @cached_property
+    def _stored_as(self) -> dict[str, str]:
+        """For each of the user's columns, the Parquet file's. Ids and splits that fstore made count as columns."""
+        if self._original:
+            return self._original._stored_as
+        roles = self.roles
+        stored = {getattr(roles, role): role for role in Roles.SINGLE if getattr(roles, role)}
+        stored |= {column: f"text:{column}" for column in roles.text}
+        stored |= {column: f"path:{column}" for column in roles.image}
+        stored |= {column: f"column:{column}" for column in roles.kept}
+        made = ("id", "split", "label") if roles.indicators else ("id", "split")
+        return {role: role for role in made if not getattr(roles, role)} | stored
 
     def _split(self, split: str) -> dict[str, Any]:
         if split not in self.splits:

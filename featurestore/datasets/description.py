@@ -1,7 +1,7 @@
 """The small JSON document that stands for a table, so that most questions are answered without its rows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from featurestore.datasets import digests
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, factorize
+from featurestore.datasets.tasks import Task, as_numbers, as_sets, strata
 from featurestore.util.names import in_split_order
 
 
@@ -21,30 +22,59 @@ def describe(
 ) -> dict[str, Any]:
     splits, split_codes = factorize(table.column("split"))
     labels, label_codes = factorize(table.column("label"))
+    counted_as = _counted_as(roles.task, labels, label_codes)
     ids = table.text_digests("id")
 
     def describe_split(split: str) -> dict[str, Any]:
         rows = np.flatnonzero(split_codes == splits.index(split))
-        counts = np.bincount(label_codes[rows], minlength=len(labels)).tolist()
+        counts = Counter[str]()
+        for code, count in zip(*np.unique(label_codes[rows], return_counts=True), strict=True):
+            for name in counted_as[code]:
+                counts[name] += int(count)
         return {
             "name": split,
             "rows": len(rows),
-            "labels": {label: count for label, count in sorted(zip(labels, counts, strict=True)) if count},
+            "labels": dict(sorted(counts.items())),
             "inputs": {name: _describe_input(table, roles, columns, rows, ids) for name, columns in inputs.items()},
         }
 
     others = [table.text_digests(name) for name in ("split", "label", "group")]
     paths = [table.text_digests(f"path:{column}") for column in roles.image]
-    return {
-        "roles": asdict(roles) | {"text": list(roles.text), "image": list(roles.image)},
+    contents = [table.digests(column) for column in roles.content]
+    kept = [table.kept_digests(roles.kept)] if roles.kept else []
+    return roles.describe() | {
         "inputs": [{"name": name, "columns": list(columns)} for name, columns in inputs.items()],
-        "classes": sorted(filter(None, labels)),
+        "classes": _classes(roles.task, labels),
         "grouped": bool((others[-1] != b"").any()),
         "splits": [describe_split(split) for split in in_split_order(splits)],
         "origin": origin,
         "left_out": left_out,
-        "rows_digest": digests.summary(ids, *others, *paths, *(table.digests(column) for column in roles.content)),
+        "rows_digest": digests.summary(ids, *others, *paths, *contents, *kept),
     }
+
+
+def _classes(task: Task | None, labels: list[str]) -> list[str]:
+    if task == "multilabel":
+        return sorted({name for names in as_sets(labels) for name in names})
+    return [] if task == "regression" else sorted(filter(None, labels))
+
+
+def _counted_as(task: Task | None, labels: list[str], codes: np.ndarray) -> list[tuple[str, ...]]:
+    """What each distinct label counts toward: itself, each name in its set, or the range that holds its number."""
+    if task == "multilabel":
+        return [names or (label,) for label, names in zip(labels, as_sets(labels), strict=True)]
+    if task != "regression":
+        return [(label,) for label in labels]
+    numbers = as_numbers(labels)
+    bins = np.empty(len(labels), np.int64)
+    bins[codes] = strata(task, np.array(labels, object)[codes])
+    names = {each: _range(numbers[bins == each]) for each in range(bins.max() + 1)}
+    return [(names.get(each, ""),) for each in bins.tolist()]
+
+
+def _range(numbers: np.ndarray) -> str:
+    ends = dict.fromkeys(f"{end:.7g}" for end in (numbers.min(), numbers.max()))
+    return " to ".join(ends)
 
 
 def _describe_input(

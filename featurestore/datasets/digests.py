@@ -7,6 +7,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 SIZE = 16
 NOTHING = bytes(SIZE)
+_LONGEST_GROUP = 64
 _KIND_MARKS = {"text": ord("T"), "image": ord("I")}
 
 
@@ -21,6 +22,11 @@ def as_bytes(digests: np.ndarray) -> list[bytes]:
 
 def of_texts(texts: Iterable[str | None]) -> np.ndarray:
     return as_array(xxh3_128_digest(text.encode()) if text else None for text in texts)
+
+
+def shortened(group: str) -> str:
+    """A group as it is stored. Only equality matters, and a group may be a whole document."""
+    return group if len(group) <= _LONGEST_GROUP else xxh3_128_digest(group.encode()).hex()
 
 
 def of_rows(*columns: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def check_unique_ids(table: Table, sources: Sequence[Source]) -> None:
     if len(repeats := _repeated(keys)):
         first, second = np.flatnonzero(keys == keys[repeats[0]])[:2].tolist()
         example = table.column("id")[first].as_py()
-        places = f"{_place(sources, first)} and {_place(sources, second)}"
+        places = f"{place_of(sources, first)} and {place_of(sources, second)}"
         raise InputError(
             f"Duplicate id {example!r}: {places} "
             f"({len(repeats):,} rows share an id).\nIds must be unique within a split. Name another column with --id, "
@@ -60,7 +60,8 @@ def _repeated(keys: np.ndarray) -> np.ndarray:
     return np.flatnonzero(counts[codes] > 1)
 
 
-def _place(sources: Sequence[Source], row: int) -> str:
+def place_of(sources: Sequence[Source], row: int) -> str:
+    """Where a row of the table came from, for a message."""
     for source in sources:
         if row < source.rows_read:
             break

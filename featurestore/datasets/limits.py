@@ -4,6 +4,7 @@ CELL_CHARACTERS = 10_000_000
 LINE_CHARACTERS = 100_000_000
 ID_CHARACTERS = 500
 LABEL_CHARACTERS = 200
+LABEL_CELL_CHARACTERS = 20_000  # a cell of several labels
 COLUMNS = 10_000
 JSON_DEPTH = 100
 # A .json or .xlsx file is parsed whole; an .xlsx file counts as unpacked.

@@ -53,6 +53,11 @@ class Table:
             self._columns[name] = whole if self._kept is None else whole.take(self._kept)
         return self._columns[name]
 
+    def read(self, name: str) -> pa.Array:
+        """A whole column of any size, with "" for an empty cell. It is not kept in memory."""
+        parts = [batch[name].cast(pa.large_string()).combine_chunks() for batch in self.batches([name])]
+        return pa.concat_arrays(parts).fill_null("")
+
     def strings(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """A column as an array of Python strings, since NumPy's own would pad each to the longest."""
         values, codes = factorize(self.column(name) if rows is None else self.column(name).take(rows))
@@ -66,6 +71,14 @@ class Table:
         """A digest of each value of a short column, such as id or label."""
         values, codes = factorize(self.column(name))
         return digests.of_texts(values)[codes]
+
+    def kept_digests(self, columns: Sequence[str]) -> np.ndarray:
+        """One digest per row of some kept columns together."""
+        import pyarrow.compute as pc
+
+        batches = self.batches([f"column:{column}" for column in columns])
+        lines = (pc.binary_join_element_wise(*batch.columns, "\x1f").to_pylist() for batch in batches)
+        return np.concatenate([digests.of_texts(each) for each in lines])
 
     def take(self, name: str, rows: np.ndarray) -> list[Any]:
         """Some cells of a column, reading only the row groups that hold them."""
@@ -97,10 +110,12 @@ class Table:
         for group, start in enumerate(self._starts[:-1]):
             with self._lock():
                 batch = self._file.read_row_group(group, unchanged, use_threads=False)
+            count = int(self._starts[group + 1] - start)
             if self._kept is not None:
                 first, last = np.searchsorted(self._kept, self._starts[group : group + 2])
-                batch = batch.take(self._kept[first:last] - start)
-            if count := len(batch):
+                count = int(last - first)
+                batch = batch.take(self._kept[first:last] - start) if unchanged else batch
+            if count:
                 changed = {name: values.slice(done, count) for name, values in self._changed.items()}
                 yield pa.table({name: changed[name] if name in changed else batch[name] for name in names})
             done += count
@@ -135,6 +150,12 @@ def to_arrow(values: Sequence[str | None] | np.ndarray | pa.Array) -> pa.Array:
     if isinstance(values, np.ndarray) and values.dtype == "S16":
         return pa.Array.from_buffers(DIGEST, len(values), [None, pa.py_buffer(values.tobytes())])
     return values if isinstance(values, pa.Array) else pa.array(values, pa.string())
+
+
+def value_counts(column: pa.Array) -> dict[str, int]:
+    """How many rows have each distinct value."""
+    values, codes = factorize(column)
+    return dict(zip(values, np.bincount(codes).tolist(), strict=True))
 
 
 def factorize(column: pa.Array) -> tuple[list[Any], np.ndarray]:

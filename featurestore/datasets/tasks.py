@@ -35,6 +35,16 @@ def join_set(labels: Iterable[str]) -> str:
     return json.dumps(sorted(set(labels)), ensure_ascii=False, separators=(",", ":"))
 
 
+def as_values(task: Task, labels: Iterable[str]) -> list[str | float | list[str] | None]:
+    """Labels as plain Python and JSON values: a class's name, a float or a list. The last two have None for none."""
+    given = list(labels)
+    if task == "regression":
+        return [float(label) if label else None for label in given]
+    if task == "multilabel":
+        return [list(names) if label else None for label, names in zip(given, as_sets(given), strict=True)]
+    return list(given)
+
+
 def strata(task: Task, labels: Iterable[str]) -> np.ndarray:
     """Each row's stratum, numbered from 0 with no gaps and whatever the rows' order, or -1 if it is unlabelled.
 

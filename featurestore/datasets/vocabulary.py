@@ -15,6 +15,8 @@ LIKELY = {
     "label": ("class", "class_name", "category", "target", "verdict", "truthfulness", "veracity", "sentiment"),
     "group": (),
 }
+# Where no column is named as a label, one of these is, if it holds decimals.
+SCORES = ("score", "similarity_score", "relatedness_score")
 TEXT = {"text", "claim", "evidence", "caption", "sentence", "title", "question", "premise", "hypothesis", "document"}
 IMAGE = re.compile(r"(^|[_.-])(image|img|photo|picture|thumbnail)s?([_.-]?(\d+|path|url|file|name|file_?name))?$")
 KNOWN = {*TEXT, "image", "claim_image", "evidence_image"}.union(*SURE.values(), *LIKELY.values())

@@ -76,11 +76,14 @@ class Store:
         *,
         id: str | None = None,
         split: str | None = None,
-        label: str | None = None,
+        label: str | Sequence[str] | None = None,
+        task: Literal["classes", "multilabel", "regression"] | None = None,
         label_case: Literal["keep", "merge"] | None = None,
+        decimal: Literal["point", "comma"] | None = None,
         group: str | None = None,
         text: str | Sequence[str] = (),
         image: str | Sequence[str] = (),
+        drop: str | Sequence[str] = (),
         append: bool = False,
         resplit: bool = False,
         sample: int | None = None,
@@ -96,6 +99,7 @@ class Store:
         """Copy a table into the store as a dataset's next version, unless it equals the newest.
 
         A column whose role isn't given keeps its role from the last version, or else is detected. `""` means no column.
+        Columns with no role are kept, and are never inputs.
 
         Args:
             name: The dataset's name.
@@ -103,11 +107,14 @@ class Store:
                 from split to those.
             id: The column of ids, unique within a split. With none, ids are made from each row's content.
             split: The column of splits. With none, rows are divided by label, near 70/15/15.
-            label: The column to predict.
+            label: The column to predict, or a 0/1 column for each label.
+            task: Whether a row has one class, several labels or a number. By default, detected.
             label_case: Whether labels that differ only in case are kept apart or merged. By default, detected.
+            decimal: The mark that starts the decimals in numbers. By default, detected.
             group: The column whose equal values must stay in one split.
             text: The text columns.
             image: The image columns.
+            drop: Columns not to store.
             append: Add the rows to those that the dataset has.
             resplit: Divide the rows anew, whatever splits they had before.
             sample: Keep a stratified sample of this many rows.
@@ -135,10 +142,13 @@ class Store:
             id=id,
             split=split,
             label=label,
+            task=task,
             label_case=label_case,
+            decimal=decimal,
             group=group,
             text=text,
             image=image,
+            drop=drop,
             append=append,
             resplit=resplit,
             sample=sample,
@@ -211,7 +221,12 @@ class Store:
     @public
     @again_if_removed
     def read(
-        self, feature: Feature, split: Splits = None, dataset: DatasetChoice = None, ids: Ids | None = None
+        self,
+        feature: Feature,
+        split: Splits = None,
+        dataset: DatasetChoice = None,
+        ids: Ids | None = None,
+        columns: str | Sequence[str] = (),
     ) -> Features:
         """Read a feature's vectors, with their rows' ids and labels.
 
@@ -220,6 +235,7 @@ class Store:
             split: One split or several. By default, all that are stored.
             dataset: The dataset's name. Needed when the store holds several.
             ids: Only the rows with these ids, in this order.
+            columns: Columns of the table to bring along, in `columns`.
 
         Returns:
             The rows that have a vector, in table order unless `ids` is given.
@@ -230,7 +246,7 @@ class Store:
             print(train.vectors.shape, train.labels[:3])
             ```
         """
-        return self.resolve(feature, split, dataset, ids).read()
+        return self.resolve(feature, split, dataset, ids).read(columns)
 
     @public
     def batches(
@@ -240,6 +256,7 @@ class Store:
         dataset: DatasetChoice = None,
         ids: Ids | None = None,
         rows: int | None = None,
+        columns: str | Sequence[str] = (),
     ) -> Iterator[Features]:
         """Read a feature a batch at a time, for data larger than memory.
 
@@ -249,6 +266,7 @@ class Store:
             dataset: The dataset's name. Needed when the store holds several.
             ids: Only the rows with these ids, in this order.
             rows: Rows in a batch. By default, as many as make 32 MB.
+            columns: Columns of the table to bring along, in each batch's `columns`.
 
         Returns:
             An iterator over what `read` gives, in the same order.
@@ -259,7 +277,7 @@ class Store:
                 print(batch.vectors.shape)
             ```
         """
-        return self.resolve(feature, split, dataset, ids).batches(rows)
+        return self.resolve(feature, split, dataset, ids).batches(rows, columns)
 
     @public
     @again_if_removed

@@ -66,7 +66,7 @@ def test_the_next_version_keeps_roles_and_inputs_and_counts_changes():
     first = read("key,truth,a,b,c\n1,x,p,q,r\n2,y,s,t,u\n3,y,v,w,x\n", **options).with_inputs({"both": ["B", "a"]})
     second = read("key,truth,a,b,c,d\n4,x,k,l,m,n\n3,x,v,w,x,n\n2,y,s,t,other,n\n", previous=first)
     assert (second.roles, second.inputs["both"]) == (first.roles, ("b", "a"))
-    assert compare(first, second) == Change(added=1, changed=1, removed=1)
+    assert compare(first, second) == Change(added=1, changed=2, removed=1)  # a label, and a kept cell
     with pytest.raises(InputError, match="no column 'b', which the last version used"):
         read("key,truth,a\n1,x,p\n", previous=first)
     assert list(read("key,truth,a\n1,x,p\n", previous=first, text=["a"]).inputs) == ["a"]

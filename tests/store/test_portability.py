@@ -15,6 +15,7 @@ from PIL import Image
 import featurestore
 from featurestore.errors import DamagedError, FstoreError, StorageError
 from featurestore.store.io.documents import read_document, seal
+from featurestore.store.io.root import FORMAT
 from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
 from tests.store.files import failing, flip, restore, snapshot
 from tests.store.make_fixture import FIRST, FIXTURES, SECOND
@@ -56,7 +57,7 @@ def test_a_store_of_the_first_format_opens_whole(store, tmp_path):
 
 def test_a_newer_format_is_refused(store, rows, fstore):
     root = json.loads(store.storage.read("zarr.json"))
-    root["attributes"]["fstore_format"] += 1
+    root["attributes"]["fstore_format"] = FORMAT + 1
     store.storage.write("zarr.json", json.dumps(root).encode())
     assert "Upgrade fstore" in fstore("ls", fails=True)
     with pytest.raises(FstoreError, match="Upgrade fstore"):

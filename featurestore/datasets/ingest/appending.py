@@ -3,10 +3,12 @@
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from featurestore.datasets import digests
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.ingest.spool import spool
+from featurestore.datasets.labels.cells import listed
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table
 from featurestore.errors import InputError, warn
@@ -35,6 +37,10 @@ def appended(previous: Dataset, table: Table, roles: Roles) -> Table:
         )
     if len(known):
         warn(f"{len(known):,} rows are in the dataset already, and are not added again.")
+    if added := [column for column in roles.kept if column not in previous.roles.kept]:
+        warn(f"The old rows have no {listed(added)}, so they are blank there. To fill them in, add the whole table.")
+        blank = pa.repeat("", len(old))
+        old = old.replacing({f"column:{column}": blank for column in added})
     names = roles.stored_columns()
     return spool(chain(old.batches(names), table.keeping(old_rows < 0).batches(names)), roles)
 

@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from featurestore.datasets import inputs, readers
 from featurestore.datasets.dataset import Dataset
@@ -14,10 +14,12 @@ from featurestore.datasets.identity import check_unique_ids, with_content_ids
 from featurestore.datasets.images.locations import fresh_digests
 from featurestore.datasets.ingest.appending import appended
 from featurestore.datasets.ingest.completeness import check_usable, complete_rows
-from featurestore.datasets.ingest.detect import choose_roles, without_leaks
+from featurestore.datasets.ingest.detect import choose_roles, with_kept, without_leaks
 from featurestore.datasets.ingest.download import with_downloads
-from featurestore.datasets.ingest.labels import CASES, with_one_spelling
+from featurestore.datasets.ingest.labelling import labelled
 from featurestore.datasets.ingest.spool import spool, stored_batches
+from featurestore.datasets.labels.numbers import MARKS, Mark
+from featurestore.datasets.labels.spelling import CASES
 from featurestore.datasets.readers import published
 from featurestore.datasets.readers.source import ReadOptions, Source
 from featurestore.datasets.roles import Roles
@@ -25,6 +27,7 @@ from featurestore.datasets.splits.assign import History, sampled, with_splits
 from featurestore.datasets.splits.placements import Placements
 from featurestore.datasets.splits.stratify import SHARES
 from featurestore.datasets.table import Table, factorize
+from featurestore.datasets.tasks import TASKS, Task
 from featurestore.datasets.vocabulary import KNOWN
 from featurestore.errors import InputError, suggest, warn
 from featurestore.util.names import check_name, slug
@@ -45,11 +48,14 @@ def read_dataset(
     format: str | None = None,
     id: str | None = None,
     split: str | None = None,
-    label: str | None = None,
-    label_case: str | None = None,
+    label: str | Sequence[str] | None = None,
+    task: Task | None = None,
+    label_case: Literal["keep", "merge"] | None = None,
+    decimal: Mark | None = None,
     group: str | None = None,
     text: str | Sequence[str] = (),
     image: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
     download: bool = False,
     image_folder: str | os.PathLike[str] | None = None,
     separator: str | None = None,
@@ -68,8 +74,9 @@ def read_dataset(
     check_name("dataset", name)
     if sample is not None and sample < 1:
         raise InputError(f"A sample of {sample} rows is empty. Give --sample 1 or more.")
-    if label_case and label_case not in CASES:
-        raise InputError(f"{label_case!r} is no choice for --label-case. {suggest(label_case, CASES)}")
+    _check_choice("--task", task, TASKS)
+    _check_choice("--label-case", label_case, CASES)
+    _check_choice("--decimal", decimal, MARKS)
     if resplit and append:
         raise InputError("--resplit divides a whole table. Give all its rows, and omit --append.")
     named: dict[str, Any] = {"id": id, "split": split, "label": label, "group": group, "text": text, "image": image}
@@ -80,20 +87,21 @@ def read_dataset(
     expected = _expected_names(named, previous)
     options = ReadOptions(separator, encoding, header_row, sheet, quotes, expected, keep_empty_rows)
     opened = [readers.open_source(path, its_split, format, options) for its_split, path in paths]
-    roles = _roles(opened, named, format, previous, append)
+    roles = _roles(opened, named | {"drop": drop}, format, previous, append)
+    roles = replace(roles, task=task, label_case=label_case, decimal=decimal)
     if keep_empty_rows and roles.id:
         for source in opened:
             source.drop_empty_rows()
     folder = Path(image_folder) if image_folder else None
     table = spool((batch for source in opened for batch in stored_batches(source, roles, folder)), roles)
-    table = with_one_spelling(fresh_digests(table, roles.image), roles, previous, label_case, append)
+    table, roles = labelled(fresh_digests(table, roles.image), roles, opened, previous, append)
+    base = previous if append else None
+    if not (text or base or (previous and previous.roles.label_columns == roles.label_columns)):
+        table, roles = _with_leaks_kept(table, roles, opened, previous)
     if roles.id:
         check_unique_ids(table, opened)
     else:
         table = with_content_ids(table, roles)
-    base = previous if append else None
-    if not (text or base or (previous and previous.roles.label == roles.label)):
-        roles = without_leaks(roles, table)
     _note_unused(opened, roles)
 
     # A sample downloads only its own images. Otherwise they come first, so that the split finds repeated pictures.
@@ -111,7 +119,7 @@ def read_dataset(
     table, automatic = with_splits(table, roles, history)
     origin = {"automatic_split": automatic, "read_rows": len(table)}
     if sample is not None:
-        table = sampled(table, sample, history, spared=len(base.table) if base else 0)
+        table = sampled(table, roles, sample, history, spared=len(base.table) if base else 0)
     if fetch_late:
         unfetched = Placements.of(table, roles)
         table, skipped = _with_images(table, roles, download, previous)
@@ -123,6 +131,23 @@ def read_dataset(
         Placements.of(table, roles).warn_of_moves(placements)
     known_inputs = inputs.still_possible(previous.inputs if previous else {}, roles.content)
     return Dataset(describe(table, roles, known_inputs, skipped, origin), table, name=name)
+
+
+def _check_choice(flag: str, value: str | None, choices: Collection[str]) -> None:
+    if value and value not in choices:
+        raise InputError(f"{value!r} is no choice for {flag}. {suggest(value, choices)}")
+
+
+def _with_leaks_kept(
+    table: Table, roles: Roles, sources: Sequence[Source], previous: Dataset | None
+) -> tuple[Table, Roles]:
+    """The table and roles with the text columns that give the label away as kept columns, which are no inputs."""
+    safe = without_leaks(roles, table)
+    if safe == roles:
+        return table, roles
+    leaking = [column for column in roles.text if column not in safe.text]
+    cells = {f"column:{name}": [cell.strip() for cell in table.read(f"text:{name}").to_pylist()] for name in leaking}
+    return table.replacing(cells), with_kept(safe, sources, previous.roles if previous else None, append=False)
 
 
 def _history(previous: Dataset | None, placements: Placements | None, damaged: str | None) -> History:
@@ -161,10 +186,10 @@ def _with_images(
 
 
 def _note_unused(sources: Sequence[Source], roles: Roles) -> None:
-    used = {*(getattr(roles, role) for role in Roles.SINGLE), *roles.content}
+    used = {*(getattr(roles, role) for role in Roles.SINGLE), *roles.content, *roles.kept}
     if unused := dict.fromkeys(column for source in sources for column in source.columns if column not in used):
         more = ", ..." if len(unused) > 20 else ""
-        log.info("Columns not used: %s%s.", ", ".join(list(unused)[:20]), more)
+        log.info("Columns not stored: %s%s.", ", ".join(list(unused)[:20]), more)
     for source in sources:
         if source.split and roles.split in source.columns:
             warn(f"All rows of {source.path} go to {source.split}, whatever its column {roles.split!r} says.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from featurestore.datasets import limits, vocabulary
 from featurestore.datasets.cells import is_s3, is_url
 from featurestore.datasets.images.decoding import looks_like_image
 from featurestore.datasets.ingest.not_text import is_binary, other_content
+from featurestore.datasets.labels.sets import FLAGS
 from featurestore.datasets.readers.source import Source
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table
@@ -17,6 +19,8 @@ from featurestore.errors import InputError, suggest, warn
 from featurestore.util.names import check_name, slug, usual_split
 
 Samples = dict[str, list[str | bytes]]
+_UNNAMED = re.compile(r"(unnamed|index_level)_\d+")
+_DECIMAL = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 _KEY_NAME = re.compile(r"(.*[_.-])?(id|ids|idx|index|url|link)|unnamed_\d+|column_1|index_level_\d+")
 _NO_WORDS = re.compile(r"(?=.*\d)[\d\s.,:;/+%$€£()\[\]tze-]+|true|false|[\da-f-]{24,}|(https?|s3)://\S+")
 _STANDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "none", "-"}
@@ -29,8 +33,10 @@ def choose_roles(
     samples = _samples(sources)
     given = {role: _slugs(value) for role, value in named.items() if value not in (None, (), [])}
     _check_exist(given, sources, samples, "")
+    dropped = _dropped(given, earlier)
+    given.pop("drop", None)
     if earlier:
-        inherited = _inherited(earlier, given)
+        inherited = _inherited(earlier, given, dropped)
         # Appended rows may be unlabelled, and a file that is given for a split needs no column for it.
         optional = ["label", "group"] if append else []
         if all(source.split for source in sources):
@@ -40,13 +46,42 @@ def choose_roles(
         given |= inherited
     for role in (*Roles.SINGLE, "image", "text"):
         taken = _taken(given)
-        free = {name: cells for name, cells in samples.items() if name not in taken}
+        free = {name: cells for name, cells in samples.items() if name not in taken and name not in dropped}
         if role not in given and (found := _detect(role, free)):
             given[role] = found
-    single = {role: "".join(given[role]) for role in Roles.SINGLE if role in given}
-    roles = Roles(**single, text=given.get("text", ()), image=given.get("image", ()))
+    indicators = given["label"] if len(given.get("label", ())) > 1 else ()
+    if indicators:
+        given["label"] = ()
+    single: dict[str, Any] = {role: "".join(given[role]) for role in Roles.SINGLE if role in given}
+    roles = Roles(
+        **single, text=given.get("text", ()), image=given.get("image", ()), indicators=indicators, dropped=dropped
+    )
     _check(roles, sources, samples)
-    return roles
+    return with_kept(roles, sources, earlier, append)
+
+
+def with_kept(roles: Roles, sources: Sequence[Source], earlier: Roles | None, append: bool) -> Roles:
+    """The roles with every other column kept, except those that are dropped, have no name, or hold files' bytes."""
+    used = {*(getattr(roles, role) for role in Roles.SINGLE), *roles.content}
+    samples = _samples(sources)
+    unnamed = {name for source in sources for name, typed in source.typed.items() if _is_unnamed(typed)}
+    others = [name for name in samples if name not in used and name not in unnamed]
+    others = [name for name in others if not any(map(is_binary, samples[name]))]
+    old = [name for name in earlier.kept if append or name in others] if earlier else []
+    kept = dict.fromkeys([*old, *others, *roles.indicators])
+    return replace(roles, kept=tuple(name for name in kept if name not in roles.dropped))
+
+
+def _is_unnamed(typed: str) -> bool:
+    return not slug(typed) or bool(_UNNAMED.fullmatch(slug(typed)))
+
+
+def _dropped(given: dict[str, tuple[str, ...]], earlier: Roles | None) -> tuple[str, ...]:
+    """The columns not to store: those named, or else the last version's that have not been given a role since."""
+    with_role = {name for role, names in given.items() if role != "drop" for name in names}
+    if both := with_role.intersection(given.get("drop", ())):
+        raise InputError(f"The column {min(both)!r} can't be dropped and have a role. Name it once.")
+    return given.get("drop", tuple(name for name in (earlier.dropped if earlier else ()) if name not in with_role))
 
 
 def without_leaks(roles: Roles, table: Table) -> Roles:
@@ -92,9 +127,13 @@ def _taken(given: dict[str, tuple[str, ...]]) -> set[str]:
     }
 
 
-def _inherited(earlier: Roles, given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    taken = _taken(given)
+def _inherited(
+    earlier: Roles, given: dict[str, tuple[str, ...]], dropped: tuple[str, ...]
+) -> dict[str, tuple[str, ...]]:
+    taken = {*_taken(given), *dropped}
     kept = {role: getattr(earlier, role) for role in (*Roles.SINGLE, "text", "image") if role not in given}
+    if earlier.indicators and "label" in kept:
+        kept["label"] = earlier.indicators
     return {
         role: tuple(column for column in _slugs(value) if column not in taken)
         for role, value in kept.items()
@@ -120,7 +159,23 @@ def _detect(role: str, free: Samples) -> tuple[str, ...]:
     likely = tuple(name for name in vocabulary.LIKELY[role] if free.get(name) and _could_be(role, free[name]))
     if len(likely) > 1:
         raise InputError(f"The {role} could be in {' or '.join(map(repr, likely))}. Say which, with --{role} COLUMN.")
+    if role == "label" and not likely:
+        return _indicators(free) or _score(free)
     return likely
+
+
+def _indicators(free: Samples) -> tuple[str, ...]:
+    """The 0/1 columns, if they are clearly labels: side by side, and three or more or else beside one other column."""
+    names = [name for name in free if not _KEY_NAME.fullmatch(name) and name not in vocabulary.SURE["group"]]
+    flags = [name for name in names if free[name] and all(str(cell).lower() in FLAGS for cell in free[name])]
+    if len(flags) < 2 or names.index(flags[-1]) - names.index(flags[0]) >= len(flags):
+        return ()
+    return tuple(flags) if len(flags) > 2 or len(names) == 3 else ()
+
+
+def _score(free: Samples) -> tuple[str, ...]:
+    scores = (name for name in vocabulary.SCORES if any(_DECIMAL.fullmatch(str(cell)) for cell in free.get(name, ())))
+    return tuple(scores)[:1]
 
 
 def _could_be(role: str, cells: list[str | bytes]) -> bool:
@@ -178,7 +233,7 @@ def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
         )
     for column in roles.content:
         check_name("column", column)
-        if column == roles.label or roles.content.count(column) > 1:
+        if column in roles.label_columns or roles.content.count(column) > 1:
             raise InputError(
                 f"The column {column!r} can't be {roles.kind(column)} and have another role. Name it once."
             )
@@ -192,7 +247,7 @@ def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
             )
         if not set(roles.content) & set(source.columns):
             raise InputError(f"{source.path} has none of the columns {', '.join(roles.content)}. Rename its columns.")
-        used = filter(None, (roles.label, roles.group, *roles.content))
+        used = filter(None, (*roles.label_columns, roles.group, *roles.content))
         missing = [name for name in used if name not in source.columns]
         if missing:
             warn(f"{source.path} has no column {' or '.join(map(repr, missing))}, so its rows have none.")

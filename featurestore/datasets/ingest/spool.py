@@ -13,6 +13,7 @@ from xxhash import xxh3_128_digest
 
 from featurestore.datasets import digests, limits
 from featurestore.datasets.images.locations import image_location
+from featurestore.datasets.ingest.not_text import is_binary
 from featurestore.datasets.readers.source import Row, Source
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, parquet_writer, schema, to_arrow
@@ -20,8 +21,7 @@ from featurestore.errors import InputError
 from featurestore.util.names import split_name
 from featurestore.util.progress import progress_bar
 
-_LONGEST = {"id": limits.ID_CHARACTERS, "label": limits.LABEL_CHARACTERS}
-_LONGEST_GROUP = 64
+_LONGEST = {"id": limits.ID_CHARACTERS, "label": limits.LABEL_CELL_CHARACTERS}
 
 
 class _Scratch:
@@ -73,8 +73,7 @@ class _Batch:
             "id": self._keys("id", roles.id, required=True),
             "split": self._splits(roles.split),
             "label": self._keys("label", roles.label),
-            # Only equality matters, and a group may be a whole document.
-            "group": [_short(group) for group in self._keys("group", roles.group)],
+            "group": [digests.shortened(group) for group in self._keys("group", roles.group)],
         }
         for name in roles.text:
             texts = [None if not text or text.isspace() else text for text in self._texts(name)]
@@ -88,6 +87,8 @@ class _Batch:
             ]
             found = digests.as_array(data and xxh3_128_digest(data) for data in embedded)
             columns |= {f"path:{name}": paths, f"bytes:{name}": embedded, f"digest:{name}": to_arrow(found)}
+        for name in roles.kept:
+            columns[f"column:{name}"] = list(map(_kept_cell, self._columns.get(name, self._blank)))
         return pa.table(columns, schema(roles.stored_columns()))
 
     def _texts(self, column: str | None) -> list[str]:
@@ -107,7 +108,7 @@ class _Batch:
             )
         longest = max(keys, key=len)
         if role in _LONGEST and len(longest) > _LONGEST[role]:
-            problem = f"the {role} is over the limit of {_LONGEST[role]} characters. Name another column with --{role}"
+            problem = f"the {role} is over the limit of {_LONGEST[role]:,} characters. Give another --{role}"
             raise self._error(keys.index(longest), problem)
         return keys
 
@@ -127,5 +128,7 @@ class _Batch:
         return InputError(f"{self._source.path}, row {self._source.rows_read + index + 1}: {problem}.")
 
 
-def _short(group: str) -> str:
-    return group if len(group) <= _LONGEST_GROUP else xxh3_128_digest(group.encode()).hex()
+def _kept_cell(cell: str | bytes) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
+    return "" if is_binary(cell) else cell.decode(errors="replace").strip()

@@ -83,8 +83,8 @@ def _is_rows(value: Any) -> bool:
 def _source(path: Path, objects: Callable[[], Iterable[Object]], options: ReadOptions) -> Source:
     """The table of some objects. It takes two passes, since any row may bring a new key."""
     names_of = lru_cache(lambda keys: column_names(path, keys))
-    columns = list(dict.fromkeys(slug(key) for key in dict.fromkeys(key for row in objects() for key in row)))
-    columns = list(filter(None, columns))
+    columns = {slug(key): key for key in dict.fromkeys(key for row in objects() for key in row)}
+    columns.pop("", None)
 
     def rows() -> Iterator[Row]:
         for number, row in enumerate(objects(), 1):
@@ -96,7 +96,7 @@ def _source(path: Path, objects: Callable[[], Iterable[Object]], options: ReadOp
             if options.keep_empty_rows or is_filled(cells):
                 yield [_whole(path, number, cell) for cell in cells]
 
-    return Source(path, columns, rows())
+    return Source(path, list(columns.values()), rows())
 
 
 def _whole(path: Path, number: int, cell: str | bytes) -> str | bytes:

@@ -49,6 +49,7 @@ class Source:
             )
         self.path = path
         self.columns = column_names(path, columns)
+        self.typed = dict(zip(self.columns, columns, strict=True))  # each column's name in the file
         self.split: str | None = None
         self.folder = path if path.is_dir() else path.parent
         self.rows_read = 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from featurestore.datasets import digests, vocabulary
+from featurestore.datasets import digests, tasks, vocabulary
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.splits.groups import find_groups
 from featurestore.datasets.splits.placements import Placements
@@ -67,7 +67,7 @@ def with_splits(table: Table, roles: Roles, history: History) -> tuple[Table, bo
         if automatic is False:
             splits[splits == UNSET] = TRAIN
         elif (splits == UNSET).any():
-            splits = stratified(splits, groups, _label_codes(table), _priorities(rows.ids))
+            splits = stratified(splits, groups, _label_codes(table, roles), _priorities(rows.ids))
     if new.any():
         log.info("%s rows had no split, and went to %s.", f"{new.sum():,}", _shares(splits[new], names))
     if count := _divided_groups(rows.groups, splits, unsplit):
@@ -75,9 +75,10 @@ def with_splits(table: Table, roles: Roles, history: History) -> tuple[Table, bo
     return table.replacing({"split": pa.array(names).take(splits)}), automatic
 
 
-def sampled(table: Table, size: int, history: History, spared: int = 0) -> Table:
+def sampled(table: Table, roles: Roles, size: int, history: History, spared: int = 0) -> Table:
     """The first `spared` rows, and `size` of the others: each split and label in proportion, and none left empty."""
-    splits, labels, ids = map(table.text_digests, ("split", "label", "id"))
+    splits, ids = map(table.text_digests, ("split", "id"))
+    labels = _stratum_digests(table, roles)
     if history.placements and history.last_rows == size and history.read_rows in (None, len(table)) and not spared:
         # The rows outside the last sample have been divided again, so drawing again could give other rows.
         last = digests.of_rows(history.placements.split_keys()[:size], history.placements.ids[:size])
@@ -113,10 +114,17 @@ def _renumbered(values: Sequence[str], codes: np.ndarray, names: list[str]) -> n
     return np.array([names.index(value) if value else UNSET for value in values])[codes]
 
 
-def _label_codes(table: Table) -> np.ndarray:
-    """Each row's class as a number that doesn't depend on the order of the rows."""
-    labels, codes = factorize(table.column("label"))
-    return np.unique(digests.of_texts(labels), return_inverse=True)[1][codes]
+def _stratum_digests(table: Table, roles: Roles) -> np.ndarray:
+    """A digest of each row's stratum, which for classes is its label."""
+    if not roles.task or roles.task == "classes":
+        return table.text_digests("label")
+    found, codes = np.unique(tasks.strata(roles.task, table.strings("label")), return_inverse=True)
+    return digests.of_texts(map(str, found))[codes]
+
+
+def _label_codes(table: Table, roles: Roles) -> np.ndarray:
+    """Each row's stratum as a number that doesn't depend on the order of the rows."""
+    return np.unique(_stratum_digests(table, roles), return_inverse=True)[1]
 
 
 def _shares(splits: np.ndarray, names: list[str]) -> str:

@@ -77,7 +77,7 @@ def history(storage: Storage, tables: Tables, dataset: str, folder: str | None, 
 
 
 def _table_events(tables: Tables, reservations: list[Reservation]) -> Iterator[Event]:
-    from featurestore.datasets import compare
+    from featurestore.datasets import compare, other_changes
 
     old = None
     for reservation in reservations:
@@ -90,7 +90,7 @@ def _table_events(tables: Tables, reservations: list[Reservation]) -> Iterator[E
             if old or not gap:
                 event.added, event.changed, event.removed = asdict(compare(old, new)).values()
             if old:
-                event.notes = [f"input {name} added" for name in new.inputs if name not in old.inputs]
+                event.notes = other_changes(old, new)
             event.notes += gap
             if not event.why:
                 event.notes.append("same rows, in another order or with other image paths")

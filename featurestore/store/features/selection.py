@@ -1,18 +1,24 @@
 """The rows that a read returns, joined to their table by id."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from featurestore.datasets.dataset import Dataset, Positions
+from featurestore.datasets.tasks import Task, as_numbers, as_values
 from featurestore.errors import InputError, NotFoundError
 from featurestore.store.features.versions import Version
 from featurestore.store.io.arrays import Array
 from featurestore.store.io.blocks import block_rows, fetch, grouped, rebatch, reorder
+from featurestore.util.frames import data_frame
 from featurestore.util.joins import examples, positions_of
 from featurestore.util.strings import as_objects, for_caller
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Ids = Iterable[str | int] | np.ndarray
 
@@ -48,7 +54,9 @@ class Features(_Rows):
     Attributes:
         vectors: A float32 array of shape (rows, width).
         ids: Each row's id.
-        labels: Each row's label, or "" if it has none.
+        labels: Each row's class, or "" if it has none. For a regression, floats with NaN for none. For multi-label
+            data, a list of labels for each row, or None if it is unlabelled.
+        columns: The table's columns that were asked for, by name, as strings with "" for a blank.
         groups: Each row's group, or None if the dataset has no groups.
         splits: Each row's split.
         digests: Each row's content digest.
@@ -59,6 +67,22 @@ class Features(_Rows):
 
     vectors: np.ndarray
     digests: np.ndarray = field(repr=False)
+    columns: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each vector: `id`, `split`, `label`, any `group`, the columns that were read, and `vector`.
+
+        A column that has one of those names, and other cells, is called `table:NAME`.
+        """
+        cells = {"id": self.ids, "split": self.splits, "label": self.labels}
+        if self.groups is not None:
+            cells["group"] = self.groups
+        for name, column in self.columns.items():
+            if name not in cells and name != "vector":
+                cells[name] = column
+            elif getattr(self.dataset.roles, name, None) != name:
+                cells[f"table:{name}"] = column
+        return data_frame(cells | {"vector": list(self.vectors)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +91,7 @@ class Selection(_Rows):
 
     Attributes:
         ids: Each row's id.
-        labels: Each row's label, or "" if it has none.
+        labels: Each row's label as a string, or "" if it has none. Several labels are a JSON array.
         groups: Each row's group, or None if the dataset has no groups.
         splits: Each row's split.
         width: The length of each vector.
@@ -97,17 +121,29 @@ class Selection(_Rows):
             array.read_rows(rows, vectors, places)
         return vectors
 
-    def read(self) -> Features:
-        """Load all the vectors."""
-        return self._features(slice(None), self.take(slice(None)))
+    def column(self, name: str) -> np.ndarray:
+        """Each row's cell in a column of the table, as a string with "" for a blank."""
+        self.dataset.column_name(name)
+        cells = np.empty(len(self), object)
+        for owner, places in grouped(self._owners):
+            split = self.versions[owner].key.split
+            positions = positions_of(self.ids[places], self.dataset.rows(split).ids)
+            cells[places] = self.dataset.column(name, split)[positions]
+        return cells
 
-    def batches(self, rows: int | None = None) -> Iterator[Features]:
+    def read(self, columns: str | Sequence[str] = ()) -> Features:
+        """Load all the vectors, and some columns of the table."""
+        cells = self._cells(columns)
+        return self._features(slice(None), self.take(slice(None)), cells)
+
+    def batches(self, rows: int | None = None, columns: str | Sequence[str] = ()) -> Iterator[Features]:
         """The rows in order, a bounded number at a time."""
         if rows is not None and rows < 1:
             raise InputError(f"A batch needs at least one row, not {rows}.")
         size = rows or block_rows(self.width)
+        cells = self._cells(columns)
         for number, vectors in enumerate(rebatch(self.blocks(size), size)):
-            yield self._features(slice(number * size, (number + 1) * size), vectors)
+            yield self._features(slice(number * size, (number + 1) * size), vectors, cells)
 
     def blocks(self, multiple: int = 1) -> Iterator[np.ndarray]:
         """The vectors in order, with each chunk read about once however the rows are ordered."""
@@ -145,14 +181,24 @@ class Selection(_Rows):
         columns = {"ids": self.ids, "labels": self.labels, "groups": self.groups, "_owners": self._owners}
         return {name: None if column is None else column[chosen] for name, column in columns.items()}
 
-    def _features(self, chosen: slice, vectors: np.ndarray) -> Features:
+    def _cells(self, columns: str | Sequence[str]) -> dict[str, np.ndarray]:
+        return {name: self.column(name) for name in ([columns] if isinstance(columns, str) else columns)}
+
+    def _features(self, chosen: slice, vectors: np.ndarray, cells: dict[str, np.ndarray]) -> Features:
         # Copies, so that a caller may shuffle them without touching the dataset's own.
         ids = for_caller(self.ids[chosen])
-        labels = for_caller(self.labels[chosen])
+        labels = _for_task(self.dataset.task, self.labels[chosen])
         groups = None if self.groups is None else for_caller(self.groups[chosen])
         owners = self._owners[chosen].copy()
         digests = self.digests[chosen].copy()
-        return Features(ids, labels, groups, self.view, self.dataset, self.versions, owners, vectors, digests)
+        columns = {name: for_caller(column[chosen]) for name, column in cells.items()}
+        return Features(ids, labels, groups, self.view, self.dataset, self.versions, owners, vectors, digests, columns)
+
+
+def _for_task(task: Task, labels: np.ndarray) -> np.ndarray:
+    if task == "multilabel":
+        return np.fromiter(as_values(task, labels), object, len(labels))
+    return as_numbers(labels) if task == "regression" else for_caller(labels)
 
 
 def select(dataset: Dataset, versions: list[Version], view: str) -> Selection:

@@ -5,7 +5,7 @@ import json
 from featurestore.errors import DamagedError, InputError
 from featurestore.store.io.storage import Storage
 
-FORMAT = 1
+FORMAT = 2  # the newest that can be read. A store has format 1 until it holds something that needs more.
 METADATA = "zarr.json"
 
 
@@ -13,10 +13,10 @@ def group_metadata(**attributes: object) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
-def check_format(storage: Storage) -> bool:
-    """Refuse what this release can't read, and say whether the root exists."""
+def check_format(storage: Storage) -> int:
+    """Refuse what this release can't read, and return the store's format: 0 if it has no root yet."""
     if (data := storage.read(METADATA)) is None:
-        return False
+        return 0
     try:
         number = json.loads(data)["attributes"]["fstore_format"]
         newer = number > FORMAT
@@ -29,12 +29,17 @@ def check_format(storage: Storage) -> bool:
         raise InputError(
             f"The store {storage.location} has format {number}, and this fstore reads up to {FORMAT}. Upgrade fstore."
         )
-    return True
+    return number
 
 
 def make_root(storage: Storage) -> None:
-    if not check_format(storage):
-        storage.write(METADATA, group_metadata(fstore_format=FORMAT))
+    require_format(storage, 1)
+
+
+def require_format(storage: Storage, number: int) -> None:
+    """Raise the store's format to `number` if it is lower, so that older releases refuse what they would misread."""
+    if check_format(storage) < number:
+        storage.write(METADATA, group_metadata(fstore_format=number))
 
 
 def parent_groups(path: str) -> list[str]:

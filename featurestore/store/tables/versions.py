@@ -18,6 +18,7 @@ from featurestore.store.io.publishing import (
     list_reservations,
     publish,
 )
+from featurestore.store.io.root import require_format
 from featurestore.store.io.storage import Storage
 from featurestore.store.tables.files import (
     check_files,
@@ -135,6 +136,8 @@ class Tables:
 
     def save(self, dataset: Dataset, after: int | None = None) -> Dataset:
         """Publish the next version, unless it equals the newest. With `after`, no other may have come since that."""
+        if dataset.is_retargeted:
+            raise InputError("A dataset from `with_target` can't be saved. Add the table again, with another --label.")
 
         def attempt() -> Dataset:
             reservations = self.reservations(dataset.name)
@@ -145,6 +148,9 @@ class Tables:
             past = recall(reservations)
             if past.damaged:
                 warn(f"{past.damaged} is damaged, so the splits of rows that have left the table are forgotten.")
+            if dataset.task != "classes":
+                # A reader of format 1 would take the numbers or sets for classes.
+                require_format(self._storage, 2)
             write = partial(write_files, dataset=dataset, earlier=past.placements)
             return self.load(publish(self._storage, _line(dataset.name), write, after))
 

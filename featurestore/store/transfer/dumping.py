@@ -3,12 +3,14 @@
 import zipfile
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
+from featurestore.datasets.tasks import as_numbers, as_sets, as_values
 from featurestore.errors import InputError
 from featurestore.store.features.selection import Selection
 from featurestore.store.io.blocks import BLOCK_BYTES, with_progress
@@ -80,19 +82,44 @@ def _write_npy(selection: Selection, file: IO[bytes]) -> None:
 
 def _write_npz(selection: Selection, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        for name, column in _text_columns(selection).items():
+        writers = {
+            "ids": partial(_write_strings, selection.ids),
+            "labels": partial(_write_labels, selection),
+            "splits": partial(_write_strings, selection.splits),
+            "vectors": partial(_write_npy, selection),
+        }
+        if selection.dataset.task == "multilabel":
+            writers["classes"] = partial(_write_strings, np.array(selection.dataset.classes, object))
+        for name, write in writers.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                _write_strings(column, member)
-        with archive.open("vectors.npy", "w", force_zip64=True) as member:
-            _write_npy(selection, member)
+                write(member)
+
+
+def _write_labels(selection: Selection, file: IO[bytes]) -> None:
+    """Write a .npy of class names, of floats, or of a 0/1 column for each label with -1 in unlabelled rows."""
+    labels = selection.labels
+    if selection.dataset.task == "classes":
+        _write_strings(labels, file)
+    elif selection.dataset.task == "regression":
+        npy.write_array(file, as_numbers(labels))
+    else:
+        columns = {name: column for column, name in enumerate(selection.dataset.classes)}
+        npy.write_array_header_1_0(file, {"descr": "|i1", "fortran_order": False, "shape": (len(labels), len(columns))})
+        for label, names in zip(labels, as_sets(labels), strict=True):
+            row = np.full(len(columns), 0 if label else -1, np.int8)
+            row[[columns[name] for name in names]] = 1
+            file.write(row.tobytes())
 
 
 def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    columns = _text_columns(selection)
-    schema = pa.schema({**dict.fromkeys(columns, pa.string()), "vectors": pa.list_(pa.float32(), selection.width)})
+    task = selection.dataset.task
+    label_type = {"classes": pa.string(), "regression": pa.float64(), "multilabel": pa.list_(pa.string())}[task]
+    vector_type = pa.list_(pa.float32(), selection.width)
+    schema = pa.schema({"ids": pa.string(), "labels": label_type, "splits": pa.string(), "vectors": vector_type})
+    splits = selection.splits
     # Vectors neither repeat nor compress.
     with pq.ParquetWriter(file, schema, use_dictionary=["labels", "splits"], compression="none") as writer:
         end = 0
@@ -100,10 +127,5 @@ def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
             rows = slice(end, end + len(block))
             end = rows.stop
             vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), selection.width)
-            writer.write_table(
-                pa.table([*(column[rows].tolist() for column in columns.values()), vectors], schema=schema)
-            )
-
-
-def _text_columns(selection: Selection) -> dict[str, np.ndarray]:
-    return {"ids": selection.ids, "labels": selection.labels, "splits": selection.splits}
+            columns = [selection.ids[rows].tolist(), as_values(task, selection.labels[rows]), splits[rows].tolist()]
+            writer.write_table(pa.table([*columns, vectors], schema=schema))
