@@ -1,6 +1,6 @@
-"""Setups: what one classifier sees, from a name such as `a:claim~a:image+table:party` to a matrix."""
+"""Setups: the rows and stored vectors behind a name such as `a:claim~a:image+table:party`."""
 
-import lazy_loader
+from featurestore.evaluation.setups.setup import Joined, Setup, count_truncated, side_by_side
+from featurestore.evaluation.setups.terms import parse_setup
 
-# Imported on first use, so that `transform` needs neither a store nor pyarrow.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["Joined", "Setup", "count_truncated", "parse_setup", "side_by_side"]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from featurestore.datasets.dataset import Dataset
-from featurestore.errors import NotFoundError, StaleError
-from featurestore.evaluation.setups.blocks import Block, Stored, TableColumn, pair_blocks
+from featurestore.errors import InputError, NotFoundError, StaleError
 from featurestore.evaluation.setups.spaces import check_one_space
 from featurestore.evaluation.setups.terms import TABLE, Column, Pair, Term, features_of, parse_terms
-from featurestore.evaluation.setups.transform import Layout
+from featurestore.probes.inputs.blocks import Block, Stored, TableColumn, pair_blocks
+from featurestore.probes.inputs.transform import Layout
 from featurestore.scores.metrics import count_labels
 from featurestore.store import FeatureName, Selection, Store, Version
 from featurestore.store.features.current import find_feature, list_features
@@ -155,8 +155,20 @@ def _inputs_of_table_model(store: Store, dataset: Dataset, text: str) -> list[st
     return [feature.input for feature in list_features(store.storage, dataset, f"{dataset.name}/{TABLE}")]
 
 
+def _labelled_like(pinned: Dataset, today: Dataset) -> Dataset:
+    """An earlier version of a dataset, with the target that was asked of today's."""
+    return pinned.with_target(today.target, today.task) if today.is_retargeted else pinned
+
+
 def _checked_column(dataset: Dataset, column: Column) -> Column:
-    return column
+    """The column under its own name, unless it would give the labels away."""
+    name = dataset.column_name(column.name)
+    own_labels = () if dataset.target else (*dataset.roles.label_columns, "label" if dataset.roles.indicators else "")
+    if name == dataset.target or name in own_labels:
+        raise InputError(f"{column} is the target itself, so it would give the answers away. Leave it out.")
+    if name in dataset.image_columns:
+        raise InputError(f"{column} holds images. Embed them with `fstore materialize`, and name that feature.")
+    return Column(name)
 
 
 def count_truncated(selections: Sequence[Selection]) -> int:

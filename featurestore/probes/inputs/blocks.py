@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -114,10 +114,7 @@ class TableColumn(Block):
 
     def fit(self, vectors: Vectors, cells: Cells) -> Self:
         counts = Counter(cell.strip() for cell in cells[self.column].tolist())
-        with_point = _numbers(counts, decimal_comma=False)
-        with_comma = _numbers(counts, decimal_comma=True)
-        decimal_comma = len(with_comma) > len(with_point)
-        numbers = with_comma if decimal_comma else with_point
+        numbers, decimal_comma = numbers_in(counts)
         words = counts.keys() - numbers.keys() - {""}
         if len(numbers) <= len(words):
             return replace(self, categories=_commonest(counts), mean=None)
@@ -159,6 +156,13 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     for rows in row_slices(len(first), 8 * first.shape[1]):
         found[rows] = np.einsum("ij,ij->i", _unit(first[rows].astype(float)), _unit(second[rows].astype(float)))
     return found
+
+
+def numbers_in(texts: Collection[str]) -> tuple[dict[str, float], bool]:
+    """The values of the texts that are numbers, and whether more of them are so with a decimal comma."""
+    with_point = _numbers(texts, decimal_comma=False)
+    with_comma = _numbers(texts, decimal_comma=True)
+    return (with_comma, True) if len(with_comma) > len(with_point) else (with_point, False)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

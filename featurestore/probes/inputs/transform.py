@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.evaluation.setups.blocks import KINDS, Block, Cells, Stored, TableColumn
+from featurestore.probes.inputs.blocks import KINDS, Block, Cells, Stored, TableColumn
 from featurestore.util.matrices import Scaler, build
 from featurestore.util.matrices import blocks as row_slices
 
