@@ -1,4 +1,4 @@
-"""knn, svm, logistic and probe."""
+"""knn, svm, logistic, ridge and probe."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, json_option, store_option
-from featurestore.cli.results import print_evaluation, score_option
+from featurestore.cli.results import print_evaluation, score_option, target_option, task_option
 from featurestore.cli.root import fstore
 
 Command = Callable[..., None]
@@ -19,7 +19,7 @@ SETUPS = (
 
 
 def evaluator(standardize: bool | None = False) -> Callable[[Command], click.Command]:
-    """A command with the arguments and options that all four share."""
+    """A command with the arguments and options that all evaluators share."""
     shared = [
         click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model's features. Repeats."),
         click.option("--input", "inputs", multiple=True, metavar="NAME", help="Only this input's features. Repeats."),
@@ -32,6 +32,8 @@ def evaluator(standardize: bool | None = False) -> Callable[[Command], click.Com
         click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned."),
         click.option("--seed", default=0, show_default=True, help="For held-out rows, weights and shuffles."),
         score_option,
+        target_option,
+        task_option,
         dataset_option,
         store_option,
         json_option,
@@ -59,6 +61,9 @@ def _repeated(name: str, kind: type, text: str, default: str) -> Callable[[Comma
 
 
 max_iter_option = click.option("--max-iter", default=1000, show_default=True, help="The solver's limit.")
+class_weight_option = click.option(
+    "--class-weight", type=click.Choice(["balanced"]), help="Let a rare class weigh as much as a common one."
+)
 
 
 @evaluator()
@@ -80,6 +85,7 @@ def knn(**options: Any) -> None:
 @evaluator()
 @_repeated("c", float, "The cost of an error; lower is smoother.", "1")
 @max_iter_option
+@class_weight_option
 def svm(**options: Any) -> None:
     """Score setups with a linear SVM."""
     _run("svm", **options)
@@ -88,9 +94,17 @@ def svm(**options: Any) -> None:
 @evaluator(standardize=True)
 @_repeated("c", float, "The cost of an error; lower is smoother.", "0.0001 to 10")
 @max_iter_option
+@class_weight_option
 def logistic(**options: Any) -> None:
     """Score setups with logistic regression."""
     _run("logistic", **options)
+
+
+@evaluator(standardize=True)
+@_repeated("alpha", float, "The penalty on the weights; higher is smoother.", "0.01 to 1,000,000")
+def ridge(**options: Any) -> None:
+    """Score setups with ridge regression, in closed form."""
+    _run("ridge", **options)
 
 
 @evaluator(standardize=None)

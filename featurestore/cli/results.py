@@ -10,7 +10,17 @@ if TYPE_CHECKING:
     from featurestore.evaluation.runs.ranking import Evaluation
 
 score_option = click.option(
-    "--score", metavar="NAME", help="What val chooses by and what is tested, such as accuracy.  [default: macro_f1]"
+    "--score",
+    metavar="NAME",
+    help="What val chooses by and what is tested, such as accuracy or rmse.  [default: macro_f1, or spearman]",
+)
+target_option = click.option(
+    "--target", metavar="COL", help="Predict this column of the table, in place of its labels."
+)
+task_option = click.option(
+    "--task",
+    type=click.Choice(["classes", "multilabel", "regression"]),
+    help="How to read the labels.  [default: as found]",
 )
 
 

@@ -1,21 +1,21 @@
-"""The four evaluators. Each takes a store and setups; with none, it takes each stored feature."""
+"""The evaluators. Each takes a store and setups; with none, it takes each stored feature."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from featurestore.evaluation.evaluate import Names, evaluate
-from featurestore.evaluation.protocol import Method
+from featurestore.datasets.tasks import Task
+from featurestore.errors import InputError, warn
+from featurestore.evaluation.evaluate import Names, Options, evaluate
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
 from featurestore.probes.classifier import Classifier
 from featurestore.probes.grid import Grid, read_grid
-from featurestore.scores.catalog import resolve_score
-from featurestore.scores.targets import CLASSES
 from featurestore.util.arguments import public
 
 LOGISTIC_C = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+RIDGE_ALPHA = (0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5, 1e6)
 
 
 @public
@@ -28,6 +28,8 @@ def knn(
     device: str | None = None,
     standardize: bool = False,
     score: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -45,7 +47,9 @@ def knn(
         weights: Equal votes, or votes weighted by 1/distance.
         device: "cpu", "cuda" or "cuda:N". By default a GPU is used for large searches.
         standardize: Scale each number by train's mean and deviation.
-        score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
+        score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
+        target: Predict this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -63,8 +67,7 @@ def knn(
     """
     from featurestore.probes.knn import Knn
 
-    method = _method(Knn(_several(k), metric, weights, device), score, standardize, seed, control)
-    return evaluate(store, setups, method, dataset, models, inputs, reuse)
+    return evaluate(store, setups, Knn(_several(k), metric, weights, device), Options.among(locals()))
 
 
 @public
@@ -73,8 +76,11 @@ def svm(
     *setups: str,
     c: float | Sequence[float] = 1.0,
     max_iter: int = 1000,
+    class_weight: Literal["balanced"] | None = None,
     standardize: bool = False,
     score: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -82,15 +88,18 @@ def svm(
     control: bool = False,
     reuse: bool = False,
 ) -> Evaluation:
-    """Score setups with a linear SVM, each class against the rest.
+    """Score setups with a linear SVM, each class against the rest. For numbers, it is a support vector regression.
 
     Args:
         store: A store, or its path.
         *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
         c: The cost of an error; lower is smoother. Among several values, val chooses.
         max_iter: The solver's limit.
+        class_weight: With "balanced", a rare class weighs as much as a common one.
         standardize: Scale each number by train's mean and deviation.
-        score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
+        score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
+        target: Predict this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -108,8 +117,13 @@ def svm(
     """
     from featurestore.probes.linear import Svm
 
-    method = _method(Svm(_several(c), max_iter), score, standardize, seed, control)
-    return evaluate(store, setups, method, dataset, models, inputs, reuse)
+    classifier = Svm(_several(c), max_iter, class_weight)
+
+    def for_task(found: Task) -> Classifier:
+        _check_class_weight(class_weight, found)
+        return classifier
+
+    return evaluate(store, setups, for_task, Options.among(locals()))
 
 
 @public
@@ -118,8 +132,11 @@ def logistic(
     *setups: str,
     c: float | Sequence[float] = LOGISTIC_C,
     max_iter: int = 1000,
+    class_weight: Literal["balanced"] | None = None,
     standardize: bool = True,
     score: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -127,15 +144,18 @@ def logistic(
     control: bool = False,
     reuse: bool = False,
 ) -> Evaluation:
-    """Score setups with multinomial logistic regression.
+    """Score setups with logistic regression: multinomial, or one for each label. For numbers, it runs `ridge`.
 
     Args:
         store: A store, or its path.
         *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
         c: The cost of an error; lower is smoother. Among several values, val chooses.
         max_iter: The solver's limit.
+        class_weight: With "balanced", a rare class weighs as much as a common one.
         standardize: Scale each number by train's mean and deviation.
-        score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
+        score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
+        target: Predict this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -153,9 +173,65 @@ def logistic(
         ```
     """
     from featurestore.probes.linear import Logistic
+    from featurestore.probes.ridge import Ridge
 
-    method = _method(Logistic(_several(c), max_iter), score, standardize, seed, control)
-    return evaluate(store, setups, method, dataset, models, inputs, reuse)
+    classifier = Logistic(_several(c), max_iter, class_weight)
+
+    def for_task(found: Task) -> Classifier:
+        _check_class_weight(class_weight, found)
+        if found != "regression":
+            return classifier
+        warn("The labels are numbers, which logistic regression can't predict, so `ridge` is fitted in its place.")
+        costs = classifier.options["C"]
+        return Ridge(RIDGE_ALPHA if tuple(costs) == LOGISTIC_C else [1 / (2 * cost) for cost in costs])
+
+    return evaluate(store, setups, for_task, Options.among(locals()))
+
+
+@public
+def ridge(
+    store: Location,
+    *setups: str,
+    alpha: float | Sequence[float] = RIDGE_ALPHA,
+    standardize: bool = True,
+    score: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
+    dataset: str | None = None,
+    models: Names = (),
+    inputs: Names = (),
+    seed: int = 0,
+    control: bool = False,
+    reuse: bool = False,
+) -> Evaluation:
+    """Score setups with ridge regression, in closed form. For labels, its probabilities are calibrated on val.
+
+    Args:
+        store: A store, or its path.
+        *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
+        alpha: The penalty on the weights; higher is smoother. Among several values, val chooses.
+        standardize: Scale each number by train's mean and deviation.
+        score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
+        target: Predict this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
+        dataset: Needed when the store holds several.
+        models: With no setups, only the features of these models.
+        inputs: With no setups, only the features of these inputs.
+        seed: Sets held-out rows, weights and shuffles.
+        control: Also run on shuffled labels.
+        reuse: Take a saved run of the same versions, labels and options, if there is one.
+
+    Returns:
+        A saved run for each setup, the best on val first.
+
+    Example:
+        ```python
+        featurestore.ridge(store, "minilm:claim")[0].settings
+        ```
+    """
+    from featurestore.probes.ridge import Ridge
+
+    return evaluate(store, setups, Ridge(_several(alpha)), Options.among(locals()))
 
 
 @public
@@ -175,6 +251,8 @@ def probe(
     device: str | None = None,
     standardize: bool | None = None,
     score: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -199,7 +277,9 @@ def probe(
         classifier: A scikit-learn estimator, a torch module, or "FILE.py:NAME".
         device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
         standardize: Scale each number by train's mean and deviation. By default, all but a scikit-learn estimator do.
-        score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
+        score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
+        target: Predict this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -224,14 +304,12 @@ def probe(
         reuse = False  # there is no telling whether an object's code has changed
     if standardize is None:
         standardize = chosen.stops_on_val  # gradient descent from a fixed start needs numbers near 1
-    method = _method(chosen, score, standardize, seed, control, seeds)
-    return evaluate(store, setups, method, dataset, models, inputs, reuse)
+    return evaluate(store, setups, chosen, Options.among(locals()))
 
 
-def _method(
-    classifier: Classifier, score: str | None, standardize: bool, seed: int, control: bool, seeds: int = 1
-) -> Method:
-    return Method(classifier, CLASSES, resolve_score(score, CLASSES), standardize, seed, seeds, control)
+def _check_class_weight(class_weight: str | None, task: Task) -> None:
+    if class_weight and task == "regression":
+        raise InputError("The labels are numbers, so there are no classes to weight. Leave out --class-weight.")
 
 
 def _several(value: Any) -> list[Any]:

@@ -1,45 +1,92 @@
 """From setups, filters or nothing to a ranked evaluation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.tasks import Task
 from featurestore.errors import FstoreError, InputError, NotFoundError, suggest, warn
 from featurestore.evaluation.protocol import Method, PlannedRun
 from featurestore.evaluation.runs.ranking import Evaluation, rank
 from featurestore.evaluation.runs.run import Location
+from featurestore.evaluation.setup_rows import with_target
 from featurestore.evaluation.setups import Setup
+from featurestore.probes.classifier import Classifier
+from featurestore.scores.catalog import resolve_score
+from featurestore.scores.targets import TARGETS
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.progress import progress_bar
 
 Names = str | Sequence[str]
 
+MAX_SEED = 2**31
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords that the evaluators share. Making it checks those that need no dataset."""
+
+    standardize: bool = False
+    score: str | None = None
+    target: str | None = None
+    task: Task | None = None
+    dataset: str | None = None
+    models: Names = ()
+    inputs: Names = ()
+    seed: int = 0
+    seeds: int = 1
+    control: bool = False
+    reuse: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < MAX_SEED or self.seeds < 1:
+            raise InputError(f"--seed must be from 0 to {MAX_SEED - 1}, and --seeds 1 or more.")
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Those that stand among a function's arguments."""
+        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
+
+    def table(self, store: Store) -> Dataset:
+        """The dataset, with the labels that are asked for."""
+        return with_target(store.dataset(self.dataset), self.target, self.task)
+
+    def method(self, classifier: Classifier, table: Dataset) -> Method:
+        target = TARGETS[table.task]
+        score = resolve_score(self.score, target)
+        return Method(classifier, target, score, self.standardize, self.seed, self.seeds, self.control, table.target)
+
 
 def evaluate(
-    store: Location,
-    setups: Sequence[str],
-    method: Method,
-    dataset: str | None = None,
-    models: Names = (),
-    inputs: Names = (),
-    reuse: bool = False,
+    store: Location, setups: Sequence[str], classifier: Classifier | Callable[[Task], Classifier], options: Options
 ) -> Evaluation:
-    """Run a method on setups, and rank the runs. Every setup is checked before the first is fitted."""
+    """Run a classifier, or the one for the task, on setups, and rank the runs. Every setup is checked before any fit."""
     store = open_store(store)
-    table = store.dataset(dataset)
-    if setups and (models or inputs):
+    table = options.table(store)
+    method = options.method(classifier(table.task) if callable(classifier) else classifier, table)
+    if setups and (options.models or options.inputs):
         raise InputError("Give either setups or the filters --model and --input, not both.")
     if setups:
-        opened = {setup.name: setup for setup in (Setup(store, text, table) for text in setups)}
+        opened = {setup.name: setup for setup in (_open(store, text, table) for text in setups)}
         planned = [PlannedRun(setup, method) for setup in opened.values()]
     else:
-        planned = _usable(store, table, _matching(store, table, models, inputs), method)
+        planned = _usable(store, table, _matching(store, table, options.models, options.inputs), method)
     runs = []
     with progress_bar(method.classifier.name, len(planned), "setups") as bar:
         for each in planned:
-            runs.append((reuse and each.earlier_run()) or each.run())
+            runs.append((options.reuse and each.earlier_run()) or each.run())
             bar.update()
     return rank(runs).with_warnings()
+
+
+def _open(store: Store, text: str, table: Dataset) -> Setup:
+    """A pinned setup reads an older version of the table, which gets the same target."""
+    setup = Setup(store, text, table)
+    if setup.dataset is not table:
+        setup.dataset = with_target(setup.dataset, table.target, table.task)
+    return setup
 
 
 def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:

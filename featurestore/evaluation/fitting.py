@@ -1,13 +1,14 @@
-"""One fit by the protocol: class numbers, scaling and the held-out rows, around any classifier."""
+"""One fit by the protocol: numbered labels, scaling, thresholds and the held-out rows, around any classifier."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from featurestore.probes.classifier import Classifier, Fitted, LabelledVectors, Problem, Settings
+from featurestore.probes.classifier import Classifier, Fitted, LabelledVectors, Problem, Settings, Weights
 from featurestore.scores.catalog import measure_all
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Outputs, Target
+from featurestore.util.joins import positions_of
 from featurestore.util.matrices import Scaler, subset
 
 
@@ -42,10 +43,11 @@ class Model:
     n_train: int
     n_val: int
     validation: Validation | None  # None if nothing was chosen
+    thresholds: np.ndarray | None = None  # for each class of a multi-label target
 
     def outputs(self, vectors: np.ndarray) -> Outputs:
         probabilities = self.fitted.probabilities(self.scaler(vectors) if self.scaler else vectors)
-        return outputs_of(self.target, probabilities, self.classes)
+        return self.target.outputs(probabilities, self.classes, self.thresholds)
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,14 @@ class Learner:
         chosen = self._fit(train.where(~val), held, seed, settings)
         if self.classifier.stops_on_val:
             return chosen
-        final = self._fit(train, held, seed, chosen.fitted.settings)
+        final = self._fit(train, held, seed, chosen.fitted.settings, chosen)
         fitted = replace(final.fitted, candidates=chosen.fitted.candidates)
         return replace(final, fitted=fitted, validation=chosen.validation)
 
-    def _fit(self, train: Labelled, val: Labelled, seed: int, settings: Settings | None) -> Model:
+    def _fit(
+        self, train: Labelled, val: Labelled, seed: int, settings: Settings | None, earlier: Model | None = None
+    ) -> Model:
+        """With an `earlier` model, val stands in train too, so that model's thresholds and calibration are kept."""
         classes = self.target.classes(train.labels)
         train_truth, val_truth = self.target.encode(train.labels, val.labels)
         scaler = Scaler.fit(train.vectors) if self.standardize else None
@@ -79,25 +84,45 @@ class Learner:
             LabelledVectors(scale(train.vectors), train_truth),
             LabelledVectors(scale(val.vectors), val_truth),
             self.widths,
-            len(classes),
+            self.target.width(classes),
             seed,
             self.target,
             self.score,
+            _calibration(earlier, classes) if earlier else None,
         )
         fitted = self.classifier.fit(problem) if settings is None else self.classifier.refit(problem, settings)
-        validation = _validation(problem, fitted, classes)
-        return Model(self.target, classes, scaler, fitted, len(train.labels), len(val.labels), validation)
+        thresholds = None
+        if earlier and earlier.thresholds is not None:
+            thresholds = _carried(earlier.thresholds, earlier.classes, classes)
+        elif self.target.has_thresholds:
+            given = fitted.val_probabilities
+            thresholds = problem.thresholds(fitted.probabilities(problem.val.vectors) if given is None else given)
+        validation = _validation(problem, fitted, classes, thresholds)
+        return Model(self.target, classes, scaler, fitted, len(train.labels), len(val.labels), validation, thresholds)
 
 
-def outputs_of(target: Target, probabilities: np.ndarray, classes: np.ndarray) -> Outputs:
-    return Outputs(target.decode(target.decide(probabilities), classes), probabilities, classes)
+def _calibration(earlier: Model, classes: np.ndarray) -> Weights | None:
+    calibration = earlier.fitted.calibration
+    return calibration and {name: _carried(each, earlier.classes, classes) for name, each in calibration.items()}
 
 
-def _validation(problem: Problem, fitted: Fitted, classes: np.ndarray) -> Validation | None:
+def _carried(values: np.ndarray, known: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A value for each class, from those of the known ones. A class that only the held-out rows had gets the median."""
+    if len(known) == len(classes):
+        return values
+    carried = np.full(len(classes), np.median(values))
+    carried[positions_of(known, classes)] = values
+    return carried
+
+
+def _validation(
+    problem: Problem, fitted: Fitted, classes: np.ndarray, thresholds: np.ndarray | None
+) -> Validation | None:
     probabilities = fitted.val_probabilities
     if probabilities is None:
         return None
-    scores = measure_all(problem.val_answers(probabilities), problem.target)
+    target = problem.target
+    scores = measure_all(target.val_answers(problem.val.labels, probabilities, thresholds), target)
     scores[problem.score.name] = fitted.val_score  # as it was when it chose, perhaps on another device
-    losses = problem.target.losses(problem.val.labels, probabilities)
-    return Validation(scores, outputs_of(problem.target, probabilities, classes), losses)
+    losses = target.losses(problem.val.labels, probabilities)
+    return Validation(scores, target.outputs(probabilities, classes, thresholds), losses)

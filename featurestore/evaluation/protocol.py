@@ -1,5 +1,6 @@
 """The protocol that every classifier goes through: fit on train, choose on val, score test once."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.errors import InputError
-from featurestore.evaluation.fitting import Labelled, Learner, Model, Validation, outputs_of
+from featurestore.evaluation.fitting import Labelled, Learner, Model, Validation
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.leaks import Side, copies, overlap
 from featurestore.evaluation.runs.arrays import WEIGHTS, ValAnswers, pack
@@ -26,7 +26,6 @@ from featurestore.util.joins import positions_of
 from featurestore.util.strings import as_objects
 
 REVISION = 1  # raised when the protocol changes what would be fitted; answers of generative models then stay valid
-MAX_SEED = 2**31
 NAMED_LABELS = 5
 
 
@@ -41,17 +40,18 @@ class Method:
     seed: int = 0
     seeds: int = 1
     control: bool = False
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.seed < MAX_SEED or self.seeds < 1:
-            raise InputError(f"--seed must be from 0 to {MAX_SEED - 1}, and --seeds 1 or more.")
+    target_column: str | None = None  # if the labels are not the dataset's own
 
     @property
     def options(self) -> Settings:
-        """As a run records them. They are part of its key, so the default score goes unnamed."""
+        """As a run records them. They are part of its key, so the default score and task go unnamed."""
         own = {name: getattr(self, name) for name in ("standardize", "seed", "seeds", "control")}
         if self.score.name != self.target.default_score:
             own["score"] = self.score.name
+        if self.target.task != "classes":
+            own["task"] = self.target.task
+        if self.target_column:
+            own["target"] = self.target_column
         return self.classifier.options | own
 
 
@@ -62,14 +62,18 @@ class _Outcome:
 
     def __init__(self, rows: int, classes: np.ndarray) -> None:
         self.classes = classes
-        self.probabilities = np.zeros((rows, len(classes)))
+        self.predicted = np.empty(rows, object)
+        self.probabilities = np.zeros((rows, len(classes))) if len(classes) else None
         self.settings: list[Settings] = []
         self.warnings: list[str] = []
         self.val_rows: list[np.ndarray] = []
         self.validations: list[Validation] = []
 
     def add(self, model: Model, rows: np.ndarray, vectors: np.ndarray, val_rows: np.ndarray) -> None:
-        self.probabilities[rows] = self._in_columns(model.outputs(vectors))
+        outputs = model.outputs(vectors)
+        self.predicted[rows] = outputs.predicted
+        if self.probabilities is not None:
+            self.probabilities[rows] = self._in_columns(outputs)
         if model.validation:
             self.val_rows.append(val_rows)
             self.validations.append(model.validation)
@@ -79,22 +83,24 @@ class _Outcome:
 
     @property
     def outputs(self) -> Outputs:
-        return outputs_of(self.last.target, self.probabilities, self.classes)
+        return Outputs(self.predicted, self.probabilities, self.classes)
 
     @property
     def val_scores(self) -> dict[str, float]:
         """The mean over the fits."""
         scores = [each.scores for each in self.validations]
-        return {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
+        return {name: float(np.mean([each[name] for each in scores])) for name in _common(scores)}
 
     def val_answers(self, source: Joined) -> ValAnswers:
         """The answers on val. A row that stood in for val in two folds counts once."""
         rows, firsts = np.unique(np.concatenate(self.val_rows), return_index=True)
         predicted = np.concatenate([each.outputs.predicted for each in self.validations])
         losses = np.concatenate([each.losses for each in self.validations])
-        probabilities = np.concatenate([self._in_columns(each.outputs) for each in self.validations], dtype=np.float32)
-        labels = source.labels[rows]
-        return ValAnswers(source.ids[rows], labels, predicted[firsts], losses[firsts], probabilities[firsts])
+        probabilities = None
+        if self.probabilities is not None:
+            columns = [self._in_columns(each.outputs) for each in self.validations]
+            probabilities = np.concatenate(columns, dtype=np.float32)[firsts]
+        return ValAnswers(source.ids[rows], source.labels[rows], predicted[firsts], losses[firsts], probabilities)
 
     def _in_columns(self, outputs: Outputs) -> np.ndarray:
         """One fit's probabilities, with a column for every class. A fold's train rows may miss some."""
@@ -176,7 +182,7 @@ class PlannedRun:
         for seed in seeds[1:]:
             repeat = self._attempt(train, val, test, seed, first.settings)
             scores.append(measure_all(self._answers(repeat), method.target))
-        return {"seeds": seeds} | {name: [each[name] for each in scores] for name in scores[0]}
+        return {"seeds": seeds} | {name: [each[name] for each in scores] for name in _common(scores)}
 
     def _control(self, train: Labelled, val: Labelled | None, test: Labelled | None) -> dict[str, Any]:
         """The whole procedure on shuffled train and val labels, scored against the true ones."""
@@ -197,6 +203,7 @@ class PlannedRun:
             dataset,
             kind=self.method.classifier.kind,
             target=self.method.target,
+            target_column=self.method.target_column,
             score=self.method.score,
             setup=self.setup.name,
             classifier=self.method.classifier.name,
@@ -219,11 +226,12 @@ class PlannedRun:
             train_split=rows.train.split,
             options=self.method.options,
             settings=final.fitted.settings,
+            thresholds=_thresholds(final),
             candidates=final.fitted.candidates,
             curves=final.fitted.curves,
             n_train=final.n_train,
             n_val=final.n_val,
-            left_out={each.split: each.skipped for each in rows.used if each.skipped},
+            left_out=self._skipped,
             overlap=overlap(dataset, self.setup.columns, ((fit, held) for _, fit, held in self._sides())),
             notes=[*rows.notes, *self._row_notes(), *dict.fromkeys([*outcome.warnings, *final.fitted.warnings])],
             **checks,
@@ -254,24 +262,51 @@ class PlannedRun:
             copied[rows] = copies(self.setup.dataset, self.setup.columns, fit, held)
         return copied
 
+    @cached_property
+    def _skipped(self) -> dict[str, dict[str, int]]:
+        """By split and then by class. Numbers and sets are too many to list."""
+        skipped = {rows.split: rows.skipped for rows in self.rows.used if rows.skipped}
+        if self.method.target.task == "classes":
+            return skipped
+        return {split: _labelled_or_not(counts) for split, counts in skipped.items()}
+
     def _row_notes(self) -> Iterator[str]:
         used = self.rows.used
-        skipped = [f"{rows.split} {describe_counts(rows.skipped)}" for rows in used if rows.skipped]
+        skipped = [f"{split} {describe_counts(counts)}" for split, counts in self._skipped.items()]
         if skipped:
             yield f"Rows skipped for a missing vector or label: {'; '.join(skipped)}."
         counts = [(rows, count_truncated(rows.selections)) for rows in used]
         truncated = ", ".join(f"{count:,} of {len(rows):,} {rows.split} rows" for rows, count in counts if count)
         if truncated:
             yield f"Text was truncated to fit the model in {truncated}. See `fstore materialize --max-tokens`."
+        classes_of = self.method.target.classes
         for rows in used[1:]:
-            if missing := _missing(rows.labels, self.classes):
+            if missing := _missing(classes_of(rows.labels), self.classes):
                 yield f"Train has no row labelled {missing}, so such {rows.split} rows are always missed."
-        if missing := _missing(self.classes, self.scored.labels):
+        if missing := _missing(self.classes, classes_of(self.scored.labels)):
             yield f"No {self.scored.split} row is labelled {missing}. Its F1 counts as 0 if it is predicted."
 
 
 def _read(rows: Joined) -> Labelled:
     return Labelled(rows.vectors(), as_objects(rows.labels))
+
+
+def _common(scores: Sequence[dict[str, float]]) -> list[str]:
+    """The names of the scores that every fit has."""
+    return [name for name in scores[0] if all(name in each for each in scores)]
+
+
+def _thresholds(model: Model) -> dict[str, float]:
+    if model.thresholds is None:
+        return {}
+    return dict(zip(model.classes.tolist(), model.thresholds.tolist(), strict=True))
+
+
+def _labelled_or_not(counts: dict[str, int]) -> dict[str, int]:
+    merged = Counter[str]()
+    for label, count in counts.items():
+        merged["labelled" if label else ""] += count
+    return dict(merged)
 
 
 def _missing(labels: np.ndarray, among: np.ndarray) -> str:

@@ -13,13 +13,15 @@ from featurestore.scores.targets import CLASSES, Target
 
 Settings = dict[str, Any]
 Weights = Mapping[str, np.ndarray]
-Predictor = Callable[[np.ndarray], np.ndarray]  # joined vectors -> one probability per class
+Predictor = Callable[
+    [np.ndarray], np.ndarray
+]  # joined vectors -> a probability for each class, or one predicted number
 
 
 @dataclass(frozen=True)
 class LabelledVectors:
     vectors: np.ndarray
-    labels: np.ndarray  # class numbers; in val, a label that train lacks has a number past the last class
+    labels: np.ndarray  # the truth, as `Target.encode` gives it
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,18 @@ class Problem:
     train: LabelledVectors
     val: LabelledVectors
     widths: tuple[int, ...]  # of the features that are joined in a vector
-    classes: int
+    classes: int  # the columns to give: 1 for regression
     seed: int = 0
     target: Target = CLASSES
     score: Score = MACRO_F1
+    calibration: Weights | None = None  # that of an earlier fit, since these val rows stand in train too
+
+    def thresholds(self, probabilities: np.ndarray) -> np.ndarray | None:
+        """The thresholds that val chooses, if the target has any."""
+        return self.target.thresholds(self.val.labels, probabilities, self.score.name)
 
     def val_answers(self, probabilities: np.ndarray) -> Answers:
-        """Val's answers, with a column of zeros for each label that train doesn't have."""
-        unknown = max(0, int(self.val.labels.max()) + 1 - self.classes)
-        widened = np.pad(probabilities, [(0, 0), (0, unknown)]) if unknown else probabilities
-        return Answers(self.val.labels, self.target.decide(probabilities), widened)
+        return self.target.val_answers(self.val.labels, probabilities, self.thresholds(probabilities))
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Fitted:
     curves: dict[str, list[float]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     val_probabilities: np.ndarray | None = None  # given by `fit`
+    calibration: Weights | None = None  # what val fitted besides the settings; it is folded into the weights
 
 
 class Classifier(Protocol):
@@ -81,7 +86,7 @@ def best_on_val(tried: Iterable[Fitted], problem: Problem) -> Fitted:
         loss = float(problem.target.losses(problem.val.labels, probabilities).mean())
         candidates.append({"settings": fitted.settings, f"val_{problem.score.name}": value, "val_loss": loss})
         standing = (problem.score.merit(value), -loss)
-        if standing > best_standing:
+        if best is None or standing > best_standing:
             best_standing = standing
             best = replace(fitted, val_score=value, val_probabilities=probabilities)
     assert best is not None

@@ -1,4 +1,4 @@
-"""The vote of the k nearest train rows, equal to scikit-learn's KNeighborsClassifier."""
+"""The vote of the k nearest train rows, equal to scikit-learn's KNeighborsClassifier and KNeighborsRegressor."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
+from featurestore.probes.classifier import Fitted, Problem, Settings, best_on_val
 from featurestore.probes.faiss_gpu import choose_gpu
 from featurestore.probes.neighbours import Neighbours, checked_metric, distances, in_space, nearest
 
@@ -38,7 +38,7 @@ class Knn:
         return self._fitted(self._voters(problem), settings["k"])
 
     def _voters(self, problem: Problem) -> "_Voters":
-        return _Voters(problem.train, problem.classes, self.options["metric"], self.options["weights"], self.gpu)
+        return _Voters(problem, self.options["metric"], self.options["weights"], self.gpu)
 
     def _fitted(self, voters: "_Voters", k: int) -> Fitted:
         rows = len(voters.rows)
@@ -49,16 +49,23 @@ class Knn:
 class _Voters:
     """The train rows, ready to be searched."""
 
-    def __init__(self, train: LabelledVectors, classes: int, metric: str, weights: str, gpu: int | None) -> None:
+    def __init__(self, problem: Problem, metric: str, weights: str, gpu: int | None) -> None:
+        train = problem.train
         self.train = train
-        self.classes = classes
+        self.classes = problem.classes
+        self.truth = None  # class numbers vote with no matrix
+        self.codes = train.labels  # equal for rows of equal labels
+        if problem.target.task != "classes":
+            self.truth = problem.target.as_matrix(train.labels, problem.classes)
+            packed = np.packbits(self.truth, axis=1) if self.truth.dtype == bool else self.truth
+            self.codes = np.unique(packed, axis=0, return_inverse=True)[1].ravel()
         self.metric = metric
         self.weights = weights
         self.gpu = gpu
         self.rows = in_space(train.vectors, metric)
 
     def vote(self, vectors: np.ndarray, ks: Sequence[int]) -> list[np.ndarray]:
-        """Each class's share of the vote, for each k, from one search."""
+        """Each class's share of the vote, or the voters' mean number, for each k, from one search."""
         found = nearest(self.rows, in_space(vectors, self.metric), max(ks), self.gpu)
         return [self._vote(vectors, found, min(k, len(self.rows))) for k in ks]
 
@@ -69,8 +76,13 @@ class _Voters:
         if unsure.any():
             positions[unsure] = self._as_scikit_learn(vectors[unsure], k)
         votes = np.zeros((len(vectors), self.classes))
-        np.add.at(votes, (np.arange(len(vectors))[:, None], self.train.labels[positions]), self._strengths(far))
-        return votes / votes.sum(axis=1, keepdims=True)
+        strengths = self._strengths(far)
+        if self.truth is None:
+            np.add.at(votes, (np.arange(len(vectors))[:, None], self.codes[positions]), strengths)
+        else:
+            for voters, strength in zip(positions.T, strengths.T, strict=True):
+                votes += strength[:, None] * self.truth[voters]
+        return votes / strengths.sum(axis=1, keepdims=True)
 
     def _strengths(self, far: np.ndarray) -> np.ndarray:
         if self.weights == "uniform":
@@ -80,7 +92,7 @@ class _Voters:
 
     def _unsure(self, found: Neighbours, k: int) -> np.ndarray:
         """Queries where rows of different labels tie for the last place, or more contend than the shortlist holds."""
-        labels = self.train.labels[found.positions]
+        labels = self.codes[found.positions]
         tied = found.squares == found.squares[:, k - 1 : k]
         disputed = tied[:, k:].any(axis=1) & (tied & (labels != labels[:, k - 1 : k])).any(axis=1)
         return disputed | (np.isfinite(found.squares[:, -1]) & (found.squares.shape[1] < len(self.rows)))

@@ -1,4 +1,4 @@
-"""Logistic regression and the linear SVM."""
+"""Logistic regression and the linear SVM, with scikit-learn's objectives."""
 
 import math
 import warnings
@@ -7,23 +7,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.svm import LinearSVC
 
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
 from featurestore.probes.layers import linear_probabilities
-from featurestore.probes.whitened import (
-    LINEAR_SVC,
-    LOGISTIC_REGRESSION,
-    Objective,
-    Solution,
-    Whitened,
-    one_scipy_thread,
+from featurestore.probes.solvers.losses import (
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Loss,
+    SquaredEpsilonInsensitive,
+    SquaredHinge,
 )
-
-MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes for each pair
+from featurestore.probes.solvers.whitened import MAX_WHITENED, Solution, Whitened, one_scipy_thread
 
 
 class Linear:
@@ -31,34 +26,39 @@ class Linear:
 
     name: str
     kind: str
-    objective: Objective
-    large: int  # numbers in train, from which whitening beats scikit-learn's solver
+    large: int  # numbers in train, from which whitening beats scikit-learn's solver for classes
     stops_on_val = False
 
-    def __init__(self, c: Sequence[float], max_iter: int) -> None:
+    def __init__(self, c: Sequence[float], max_iter: int, class_weight: str | None = None) -> None:
         if not c or not all(isinstance(each, int | float) and 0 < each < math.inf for each in c):
             raise InputError("C must be a number above 0.")
         if max_iter < 1:
             raise InputError("--max-iter must be 1 or more.")
         self.max_iter = max_iter
+        self.class_weight = class_weight
         self.options: Settings = {"C": sorted(set(map(float, c))), "max_iter": max_iter}
+        if class_weight:
+            self.options["class_weight"] = class_weight
 
     def estimator(self, c: float) -> Any:
         raise NotImplementedError
 
+    def loss(self, problem: Problem) -> Loss:
+        raise NotImplementedError
+
     def fit(self, problem: Problem) -> Fitted:
-        return best_on_val(self._fits(problem.train, self.options["C"]), problem)
+        return best_on_val(self._fits(problem, self.options["C"]), problem)
 
     def refit(self, problem: Problem, settings: Settings) -> Fitted:
-        return next(self._fits(problem.train, [settings["C"]]))
+        return next(self._fits(problem, [settings["C"]]))
 
-    def _fits(self, train: LabelledVectors, costs: Sequence[float]) -> Iterator[Fitted]:
-        rows, width = train.vectors.shape
-        large = rows * width > self.large and min(rows, width) <= MAX_WHITENED
-        whitened = Whitened(train, self.objective) if large else None
+    def _fits(self, problem: Problem, costs: Sequence[float]) -> Iterator[Fitted]:
+        train = problem.train
+        large = train.vectors.size > self.large and min(train.vectors.shape) <= MAX_WHITENED
+        whitened = Whitened(train.vectors, self.loss(problem)) if large or problem.target.task != "classes" else None
         for c in costs:
             solution = whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)
-            yield self._fitted(c, *solution)
+            yield self._fitted(problem, c, *solution)
 
     def _solve(self, train: LabelledVectors, c: float) -> Solution:
         estimator = self.estimator(c)
@@ -66,39 +66,80 @@ class Linear:
             converged = fit_converged(estimator, train)
         return estimator.coef_, estimator.intercept_, converged
 
-    def _fitted(self, c: float, coefficients: np.ndarray, intercepts: np.ndarray, converged: bool) -> Fitted:
-        if len(coefficients) == 1:  # two classes share one score
-            coefficients = np.vstack([-coefficients, coefficients]) / 2
-            intercepts = intercepts * [-0.5, 0.5]
-        weights = {"weight": coefficients.astype(np.float64), "bias": intercepts.astype(np.float64)}
+    def _yes_or_no(self, problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
+        """A column of truth for each output, and the weights of its other rows and of its own."""
+        truth = problem.target.as_matrix(problem.train.labels, problem.classes)
+        against_rest = problem.target.task == "classes" and problem.classes > 2
+        if problem.target.task == "classes" and not against_rest:
+            truth = truth[:, 1:]
+        if not self.class_weight:
+            return truth, None
+        own = truth.sum(axis=0)
+        if against_rest:  # liblinear weights only a class's own rows
+            return truth, np.stack([np.ones(len(own)), balanced_weights(problem.train.labels)])
+        return truth, len(truth) / 2 / np.maximum([len(truth) - own, own], 1)
+
+    def _fitted(self, problem: Problem, c: float, weight: np.ndarray, bias: np.ndarray, converged: bool) -> Fitted:
+        truth = problem.train.labels
+        if problem.target.task == "regression":  # back from standard deviations
+            weight = weight * truth.std()
+            bias = bias * truth.std() + truth.mean()
+        elif len(weight) < problem.classes:  # two classes share one score
+            weight = np.vstack([-weight, weight]) / 2
+            bias = bias * [-0.5, 0.5]
+        weights = {"weight": weight.astype(np.float64), "bias": bias.astype(np.float64)}
         warning = f"The {self.name} solver did not converge at C = {c:g}. Raise --max-iter, or lower --c."
-        predictor = partial(linear_probabilities, weights)
+        predictor = partial(linear_probabilities, weights, target=problem.target)
         return Fitted(predictor, {"C": c}, weights, warnings=() if converged else (warning,))
 
 
 class Logistic(Linear):
     name = "logistic"
     kind = "logistic"
-    objective = LOGISTIC_REGRESSION
     large = 2**23
 
     def estimator(self, c: float) -> Any:
-        return LogisticRegression(C=c, max_iter=self.max_iter)
+        from sklearn.linear_model import LogisticRegression
+
+        return LogisticRegression(C=c, max_iter=self.max_iter, class_weight=self.class_weight)
+
+    def loss(self, problem: Problem) -> Loss:
+        truth = problem.train.labels
+        if problem.target.task == "regression":
+            raise InputError("Logistic regression can't predict numbers. Use ridge.")
+        if problem.target.task == "classes" and problem.classes > 2:
+            return CrossEntropy(truth, balanced_weights(truth) if self.class_weight else None)
+        return BinaryCrossEntropy(*self._yes_or_no(problem))
 
 
 class Svm(Linear):
     name = "svm"
     kind = "svm"
-    objective = LINEAR_SVC
     large = 2**20
 
     def estimator(self, c: float) -> Any:
+        from sklearn.svm import LinearSVC
+
         # The dual solver seldom converges on unscaled states, and the default tolerance stops the primal too soon.
-        return LinearSVC(C=c, dual=False, tol=1e-6, max_iter=self.max_iter)
+        return LinearSVC(C=c, dual=False, tol=1e-6, max_iter=self.max_iter, class_weight=self.class_weight)
+
+    def loss(self, problem: Problem) -> Loss:
+        truth = problem.train.labels
+        if problem.target.task == "regression":
+            return SquaredEpsilonInsensitive((truth - truth.mean()) / truth.std())
+        return SquaredHinge(*self._yes_or_no(problem))
+
+
+def balanced_weights(truth: np.ndarray) -> np.ndarray:
+    """For each class number, the weight that gives every class the same total, and rows a mean of 1."""
+    counts = np.bincount(truth)
+    return len(truth) / (len(counts) * counts)
 
 
 def fit_converged(estimator: Any, train: LabelledVectors) -> bool:
     """Fit a scikit-learn estimator, and tell whether it converged."""
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         estimator.fit(train.vectors, train.labels)

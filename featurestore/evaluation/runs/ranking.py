@@ -66,7 +66,7 @@ def rank(runs: Iterable[Run | str], *, score: str | None = None, store: Location
 
     Args:
         runs: Runs, or their ids.
-        score: The score to rank and test by. By default it is the runs' own, or macro-F1 if theirs differ.
+        score: The score to rank and test by. By default it is the runs' own, or the task's default if theirs differ.
         store: The store that holds the runs given by id. It is needed only if all are.
 
     Returns:
@@ -80,6 +80,7 @@ def rank(runs: Iterable[Run | str], *, score: str | None = None, store: Location
     given = _resolved(runs, store)
     if not given:
         return Evaluation([], [])
+    _check_one_target(given)
     own_scores = {run.score for run in given}
     if score is None and len(own_scores) == 1:
         score = given[0].score
@@ -102,6 +103,12 @@ def _resolved(runs: Iterable[Run | str], store: Location | None) -> list[Run]:
     if store is None and given:
         raise InputError("rank() can't tell which store holds these runs. Give it store=.")
     return [resolve_run(store, run) for run in given if store is not None]
+
+
+def _check_one_target(runs: Sequence[Run]) -> None:
+    targets = dict.fromkeys(f"{run.target_column or 'the label'} ({run.task})" for run in runs)
+    if len(targets) > 1:
+        raise InputError(f"These runs predict different things: {', '.join(targets)}. Name the runs of one.")
 
 
 def _tested(runs: Sequence[Run]) -> list[Run]:

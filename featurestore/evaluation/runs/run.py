@@ -9,9 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.tasks import Task
 from featurestore.errors import DamagedError, InputError
 from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions, unpack
 from featurestore.evaluation.runs.arrays import ValAnswers as ValAnswers
+from featurestore.evaluation.setup_rows import with_target
 from featurestore.scores.catalog import SCORES, resolve_score, scores_for
 from featurestore.scores.score import Score
 from featurestore.scores.targets import TARGETS, Outputs, Target
@@ -20,7 +23,9 @@ from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 
 Location = Store | str | PathLike[str]
-Kind = Literal["knn", "svm", "logistic", "probe", "estimator", "module", "zero-shot", "finetune", "predictions"]
+Kind = Literal[
+    "knn", "svm", "logistic", "ridge", "probe", "estimator", "module", "auto", "zero-shot", "finetune", "predictions"
+]
 GENERATIVE = ("zero-shot", "finetune")
 
 _SET_BY_RANK = ("difference", "shared_val_score")
@@ -70,6 +75,7 @@ class Trained:
         n_train: The number of rows that it learnt from.
         n_val: The number of rows that chose its settings.
         val_scores: Each score on val, by name.
+        thresholds: For a multi-label target, the probability above which each label is given.
         candidates: Each setting that was tried, with its val score.
         curves: Losses and scores during training.
         overlap: By column, the test rows whose cell also stands in train.
@@ -85,6 +91,7 @@ class Trained:
     n_train: int | None = None
     n_val: int | None = None
     val_scores: dict[str, float] = field(default_factory=dict)
+    thresholds: dict[str, float] = field(default_factory=dict)
     candidates: list[dict[str, Any]] = field(default_factory=list)
     curves: dict[str, list[float | None]] = field(default_factory=dict)
     overlap: dict[str, int] = field(default_factory=dict)
@@ -103,15 +110,17 @@ class Scored:
     """How a run did on its test rows.
 
     Attributes:
-        task: The kind of target: "classes".
-        classes: The labels of the probabilities' columns.
+        task: The kind of target: "classes", "multilabel" or "regression".
+        target_column: The column that was predicted, if it is not the dataset's label. In JSON it is `target`.
+        classes: The labels of the probabilities' columns. Regression has none.
         score: The name of the main score, which ranks and is tested.
         scores: Every score that fits the task, by name.
         interval: The main score's 95% interval.
         answered_scores: The scores over the answered rows alone, if some had no answer.
         f1: F1 by label.
-        confusion: Rows by true label, and then by predicted label.
-        baseline: The scores of always answering train's commonest `label`.
+        support: Test rows by true label.
+        confusion: For classes, rows by true label, and then by predicted label.
+        baseline: The scores of always answering one `label`: train's commonest, or its mean.
         test_split: The split that was scored.
         n_test: The number of rows that were scored.
         n_answered: How many of them got an answer.
@@ -119,13 +128,15 @@ class Scored:
         n_cut: How many had their text truncated to a model's length limit.
     """
 
-    task: str = "classes"
+    task: Task = "classes"
+    target_column: str | None = None
     classes: list[str]
     score: str = "macro_f1"
     scores: dict[str, float]
     interval: list[float]
     answered_scores: dict[str, float] = field(default_factory=dict)
     f1: dict[str, float] = field(default_factory=dict)
+    support: dict[str, int] = field(default_factory=dict)
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
     baseline: dict[str, Any]
     test_split: str
@@ -149,12 +160,12 @@ class Scored:
         return self.scores[self.score]
 
     @property
-    def macro_f1(self) -> float:
-        return self.scores["macro_f1"]
+    def macro_f1(self) -> float | None:
+        return self.scores.get("macro_f1")
 
     @property
-    def accuracy(self) -> float:
-        return self.scores["accuracy"]
+    def accuracy(self) -> float | None:
+        return self.scores.get("accuracy")
 
     @property
     def answered_macro_f1(self) -> float | None:
@@ -162,8 +173,10 @@ class Scored:
 
     @property
     def guessing(self) -> dict[str, Any]:
-        """The scores of guessing by the test's label shares."""
-        shares = {label: sum(counts.values()) / self.n_test for label, counts in self.confusion.items()}
+        """For classes, the scores of guessing by the test's label shares."""
+        if not self.confusion:
+            return {}
+        shares = {label: rows / self.n_test for label, rows in self.support.items()}
         values = np.array(list(shares.values()))
         scores = {name: score.chance(values) for name, score in scores_for(self.target).items() if score.chance}
         return {**scores, "f1": shares}
@@ -247,6 +260,12 @@ class Run(Scored, Trained):
         """Its answer to each test row."""
         return Predictions(**self.arrays(PREDICTIONS))
 
+    def table(self, version: int | None = None) -> Dataset:
+        """A version of its dataset, by default the one that it read, with the labels that it predicts."""
+        return with_target(
+            self.store.dataset(self.dataset, version or self.dataset_version), self.target_column, self.task
+        )
+
     def outputs(self, rows: Predictions | ValAnswers, chosen: np.ndarray | slice = slice(None)) -> Outputs:
         """What it gave for some of its test or val rows."""
         probabilities = None if rows.probabilities is None else rows.probabilities[chosen]
@@ -271,6 +290,7 @@ class Run(Scored, Trained):
             "setup": self.setup,
             "run": self.id,
             **self.to_record(),
+            "target": self.target_column,
             "guessing": self.guessing,
             "shared_val_score": self.shared_val_score,
             "shared_val_macro_f1": self.shared_val_macro_f1,
@@ -339,11 +359,13 @@ def from_record(store: Store, record: Mapping[str, Any], file: Callable[[str], b
 
 
 def _upgraded(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A record with the fields that older ones only imply: its kind, and its scores by name."""
+    """A record with the fields that older ones only imply: its kind, its scores by name, and the support."""
     upgraded = dict(record)
     for prefix in ("", "val_", "answered_"):
         flat = {name: record[prefix + name] for name in SCORES if record.get(prefix + name) is not None}
         upgraded.setdefault(f"{prefix}scores", flat)
+    confusion = record.get("confusion", {})
+    upgraded.setdefault("support", {label: sum(counts.values()) for label, counts in confusion.items()})
     upgraded.setdefault("kind", _implied_kind(record))
     return upgraded
 

@@ -52,7 +52,7 @@ def save_predictions(
     `val` gives the val scores, unless `facts` have them.
     """
     score = score or resolve_score(None, target)
-    classes = list(classes or dataset.classes)
+    classes = list(dataset.classes if classes is None else classes)
     rows, kept = _labelled(dataset, split, as_objects(ids), as_objects(predicted), probabilities)
     [answers] = target.answers(rows.labels, Outputs(rows.predicted, rows.probabilities, classes))
     record = facts | _scores(rows, answers, target, score) | {"test_split": split, "classes": classes}

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from featurestore.datasets.tasks import as_sets
 from featurestore.evaluation.runs.run import Run
 
 MAX_CLASS_COLUMNS = 8
 
 
 def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    """Headers and rows, the two baselines last. A column with nothing in it is left out."""
+    """Headers and rows, the baselines last. A column with nothing in it is left out."""
     if not runs:
         return [], []
     labels = _labels(runs)
@@ -17,12 +18,21 @@ def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     mixed = len({run.classifier for run in runs}) > 1
     rows = [_row(run, labels, mixed) for run in runs]
     title = runs[0].scorer.title
-    majority = runs[0].baseline
-    for name, baseline in ((f"majority ({majority['label']})", majority), ("guessing", runs[0].guessing)):
+    for name, baseline in baselines(runs[0]).items():
         score = number(baseline.get(runs[0].score))
         rows.append({"setup": name, title: score, **_f1_cells(baseline["f1"], labels)})
     headers = [header for header in rows[0] if any(row.get(header) for row in rows)]
     return headers, [[row.get(header, "") for header in headers] for row in rows]
+
+
+def baselines(run: Run) -> dict[str, dict[str, Any]]:
+    """The scores of answering without seeing the row, by the name of their line in a table."""
+    label = run.baseline["label"]
+    if run.task == "regression":
+        return {f"mean ({float(label):.4g})": run.baseline}
+    if run.task == "multilabel":
+        return {f"majority ({', '.join(as_sets([label])[0]) or 'no label'})": run.baseline}
+    return {f"majority ({label})": run.baseline, "guessing": run.guessing}
 
 
 def by_class(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:

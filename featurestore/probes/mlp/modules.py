@@ -16,6 +16,7 @@ from featurestore.probes.grid import Point
 from featurestore.probes.mlp.search import MlpProbe
 from featurestore.probes.mlp.training import VAL_ROWS_AT_ONCE, Network
 from featurestore.probes.user_code import blamed_on
+from featurestore.scores.targets import Target
 from featurestore.util.matrices import blocks
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LazyBatchNorm1d, nn.SyncBatchNorm)
@@ -48,7 +49,9 @@ class ModuleProbe(MlpProbe):
         given = self.options["grid"].keys() | {"lr", "batch_size"}
         return {name: value for name, value in point._asdict().items() if name in given}
 
-    def predictor(self, widths: Sequence[int], classes: int, point: Point, weights: Weights) -> Predictor:
+    def predictor(
+        self, widths: Sequence[int], classes: int, point: Point, weights: Weights, target: Target
+    ) -> Predictor:
         with self._seeded(0), blamed_on(self.name):
             network = _Single(self.name, self._build(widths, classes, point), point, classes)
             network.module.load_state_dict({name: torch.from_numpy(each) for name, each in weights.items()})
@@ -56,7 +59,7 @@ class ModuleProbe(MlpProbe):
         def probabilities(vectors: np.ndarray) -> np.ndarray:
             pieces = (vectors[block] for block in blocks(len(vectors), 1, 4 * VAL_ROWS_AT_ONCE))
             logits = (network.logits(torch.tensor(piece, device=self.device))[0].T for piece in pieces)
-            return np.concatenate([each.softmax(dim=1).cpu().numpy() for each in logits])
+            return np.concatenate([target.activate(each.cpu().numpy()) for each in logits])
 
         return probabilities
 

@@ -14,6 +14,7 @@ from featurestore.probes.grid import Point, points
 from featurestore.probes.layers import mlp_probabilities
 from featurestore.probes.mlp.training import Network, ProbeBatch, Trainer, Trial
 from featurestore.probes.mlp.wide import WideMlp
+from featurestore.scores.targets import Target
 from featurestore.util.devices import choose_device, float32_products, free_memory
 from featurestore.util.progress import progress_bar
 
@@ -60,8 +61,10 @@ class MlpProbe:
     def settings_of(self, point: Point) -> Settings:
         return point._asdict()
 
-    def predictor(self, widths: Sequence[int], classes: int, point: Point, weights: Weights) -> Predictor:
-        return partial(mlp_probabilities, weights)
+    def predictor(
+        self, widths: Sequence[int], classes: int, point: Point, weights: Weights, target: Target
+    ) -> Predictor:
+        return partial(mlp_probabilities, weights, target=target)
 
     def room_to_pause(self, problem: Problem) -> int:
         """How many hidden units may stay in memory between two rounds of halving."""
@@ -75,7 +78,7 @@ class MlpProbe:
             raise InputError("The probe's val loss was never finite. Lower --lr, or leave out --no-standardize.")
         weights = {name: np.asarray(each.cpu()) for name, each in winner.weights.items()}
         candidates = [{"settings": self.settings_of(point), **_scores(trials[point])} for point in chosen]
-        predictor = self.predictor(problem.widths, problem.classes, winner.point, weights)
+        predictor = self.predictor(problem.widths, problem.classes, winner.point, weights, problem.target)
         return Fitted(
             predictor,
             self.settings_of(winner.point),

@@ -1,0 +1,86 @@
+"""A saved run as a function of vectors, from its JSON facts and its arrays. It needs no store, and no torch."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from featurestore.errors import InputError
+from featurestore.probes.classifier import Classifier, LabelledVectors, Predictor, Problem, Weights
+from featurestore.probes.layers import linear_probabilities, mlp_probabilities
+from featurestore.scores.targets import TARGETS, Outputs
+from featurestore.util.matrices import Scaler
+from featurestore.util.strings import as_objects
+
+TRAIN_VECTORS = "train.vectors"  # unscaled, for a classifier that keeps its rows and no weights
+
+Restorer = Callable[["Restored", str | None], Predictor]  # given a device; its predictor gets scaled vectors
+
+
+class Restored:
+    """A run's classifier. Called with joined vectors, it gives answers and probabilities.
+
+    `facts` is the run's record. `restorer` stands in for its kind's, as a user's own classifier needs.
+    """
+
+    def __init__(
+        self, facts: Mapping[str, Any], arrays: Weights, device: str | None = None, restorer: Restorer | None = None
+    ) -> None:
+        self.facts = facts
+        self.arrays = arrays
+        self.target = TARGETS[facts.get("task", "classes")]
+        self.classes = as_objects(facts["classes"])
+        self.widths = tuple(feature["width"] for feature in facts["features"])
+        thresholds = facts.get("thresholds")
+        self.thresholds = np.array([thresholds[name] for name in self.classes]) if thresholds else None
+        scaler = self.named("scaler")
+        self._scale = Scaler(**scaler) if scaler else np.asarray
+        restorer = restorer or RESTORERS.get(facts["kind"])
+        if restorer is None:
+            raise InputError(f"A run of {facts['classifier']} can't predict from its saved arrays alone.")
+        self._predictor = restorer(self, device)
+
+    def __call__(self, vectors: np.ndarray) -> Outputs:
+        return self.outputs(self.probabilities(vectors))
+
+    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+        """A column for each class, or one with the predicted numbers."""
+        vectors = np.asarray(vectors, np.float32)
+        if vectors.ndim != 2 or vectors.shape[1] != sum(self.widths):
+            raise InputError(f"The run takes rows of {sum(self.widths)} numbers, not {vectors.shape}.")
+        if not len(vectors):
+            return np.empty((0, self.target.width(self.classes)))
+        return self._predictor(self._scale(vectors))
+
+    def outputs(self, probabilities: np.ndarray) -> Outputs:
+        return self.target.outputs(probabilities, self.classes, self.thresholds)
+
+    def named(self, prefix: str) -> Weights:
+        """The arrays whose names start with `prefix` and a dot, without those."""
+        return {name.partition(".")[2]: each for name, each in self.arrays.items() if name.startswith(f"{prefix}.")}
+
+    def refit(self, classifier: Classifier) -> Predictor:
+        """Fit again on the very vectors and labels that the run read."""
+        train = LabelledVectors(self._scale(self.arrays[TRAIN_VECTORS]), self.arrays["train.labels"])
+        width = self.target.width(self.classes)
+        problem = Problem(train, train, self.widths, width, self.facts["options"]["seed"], self.target)
+        return classifier.refit(problem, self.facts["settings"]).probabilities
+
+
+def _linear(run: Restored, device: str | None) -> Predictor:
+    return partial(linear_probabilities, run.named("model"), target=run.target)
+
+
+def _mlp(run: Restored, device: str | None) -> Predictor:
+    return partial(mlp_probabilities, run.named("model"), target=run.target)
+
+
+def _knn(run: Restored, device: str | None) -> Predictor:
+    from featurestore.probes.knn import Knn
+
+    settings = run.facts["settings"]
+    return run.refit(Knn([settings["k"]], settings["metric"], settings["weights"], device))
+
+
+RESTORERS: dict[str, Restorer] = {"knn": _knn, "svm": _linear, "logistic": _linear, "ridge": _linear, "probe": _mlp}

@@ -1,0 +1,1 @@
+"""The numerical work of the linear probes, in NumPy and SciPy."""

@@ -1,0 +1,142 @@
+"""C times a summed loss plus half the squared weights, minimized by L-BFGS in whitened coordinates.
+
+Pooled states have a large offset and very uneven scales, which cost the usual solvers thousands of passes.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache, partial
+
+import numpy as np
+from scipy import linalg
+from threadpoolctl import ThreadpoolController
+
+from featurestore.probes.solvers.lbfgs import minimize
+from featurestore.probes.solvers.losses import Loss
+from featurestore.util.matrices import blocks
+
+log = logging.getLogger(__name__)
+
+Solution = tuple[np.ndarray, np.ndarray, bool]  # coefficients, intercepts, and whether the solver converged
+
+MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes for each pair
+MAX_GROUPED = 2048  # columns, up to which outputs of unlike curvature get a Cholesky factor each
+BLOCK_BYTES = 2**20  # a block of rows stays in the cache between its two products
+LEAST_ROWS = 512  # in a block, unless the outputs are fewer: shorter products are slow
+QUIET_SECONDS = 15
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_scipy_thread() -> AbstractContextManager[object]:
+    """SciPy and NumPy each bring a BLAS. L-BFGS calls them in turn, and the idle one's threads spin on the cores."""
+    scipys = [each["filepath"] for each in _libraries().info() if "scipy.libs" in each["filepath"]]
+    return _libraries().select(filepath=scipys).limit(limits=1)
+
+
+class Whitened:
+    """The train rows and their scatter matrix, which serves every C. Each solution starts from the one before.
+
+    Weights have a line for each output, which ends with its intercept.
+    """
+
+    def __init__(self, vectors: np.ndarray, loss: Loss) -> None:
+        self.loss = loss
+        self.basis = None
+        whitens = min(vectors.shape) <= MAX_WHITENED
+        if whitens and vectors.shape[1] > len(vectors):
+            # The best weights lie in the span of the rows, and rotating into it changes neither scores nor penalty.
+            self.basis, rotated = linalg.qr(vectors.T, mode="economic", check_finite=False)
+            vectors = np.ascontiguousarray(rotated.T)
+        self.vectors = vectors
+        width = vectors.shape[1]
+        self.mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        self.shrunk = np.append(np.ones(width), loss.shrinks_intercept)
+        self.scatter = np.zeros((width, width) if whitens else width, np.float32)  # or else its diagonal
+        for block in blocks(*vectors.shape):
+            centred = vectors[block] - self.mean
+            self.scatter += centred.T @ centred if whitens else np.square(centred).sum(axis=0)
+        self.squares = self.scatter.diagonal() if whitens else self.scatter
+        self.has_offset = bool((len(vectors) * np.square(self.mean) > self.squares + 1).any())
+        self.weights = np.column_stack([np.zeros((loss.outputs, width)), loss.intercepts()])
+        self.passes = 0
+        self.last_note = time.monotonic()
+
+    def solve(self, c: float, max_iter: int) -> Solution:
+        curvatures = self.loss.curvatures
+        if len(self.mean) <= MAX_GROUPED:
+            curvatures = 2 ** np.round(np.log2(curvatures))
+        else:
+            curvatures = np.full(len(curvatures), np.median(curvatures))
+        inverses = {each: self._inverse_hessian(c, each) for each in np.unique(curvatures).tolist()}
+
+        def precondition(points: np.ndarray, problems: np.ndarray) -> np.ndarray:
+            lines = points.reshape(-1, len(self.shrunk))
+            result = np.empty_like(lines)
+            own = curvatures[self._outputs(problems)]
+            for curvature, inverse in inverses.items():
+                if (chosen := own == curvature).any():
+                    result[chosen] = inverse(lines[chosen].T).T / curvature
+            return result.reshape(points.shape)
+
+        start = self.weights if self.loss.separable else self.weights.reshape(1, -1)
+        with one_scipy_thread():
+            found, converged = minimize(partial(self._evaluate, c), precondition, start, max_iter)
+        self.weights = found.reshape(self.weights.shape)
+        slopes = self.weights[:, :-1]
+        if self.basis is not None:
+            slopes = slopes.astype(np.float32) @ self.basis.T
+        return slopes, self.weights[:, -1], converged
+
+    def _outputs(self, problems: np.ndarray) -> np.ndarray:
+        return problems if self.loss.separable else np.arange(self.loss.outputs)
+
+    def _inverse_hessian(self, c: float, curvature: float) -> Callable[[np.ndarray], np.ndarray]:
+        """What multiplies columns by the inverse Hessian, were the loss's second derivative the same in every row."""
+        offset = np.append(self.mean, 1.0) * np.sqrt(len(self.vectors))
+        squares = np.append(self.squares, 0)
+        penalty = self.shrunk / (c * curvature)
+        if self.scatter.ndim == 1:
+            return lambda columns: columns / (squares + np.square(offset) + penalty)[:, None]
+        hessian = np.outer(offset, offset)
+        hessian[:-1, :-1] += self.scatter
+        hessian[np.diag_indices(len(hessian))] += penalty + 1e-4 * squares  # this outweighs the scatter's float32 error
+        factor = linalg.cho_factor(hessian.T, lower=True, overwrite_a=True, check_finite=False)
+        return partial(linalg.cho_solve, factor, check_finite=False)
+
+    def _evaluate(self, c: float, points: np.ndarray, problems: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The objective divided by C, and its gradient, in one pass over the rows."""
+        outputs = self._outputs(problems)
+        self._note_progress(c, len(outputs))
+        weights = points.reshape(len(outputs), -1)
+        centre = self.mean if self.has_offset else np.zeros_like(self.mean)  # an offset would swamp float32 products
+        slopes = weights[:, :-1].astype(np.float32)
+        shifts = (weights[:, :-1] @ centre + weights[:, -1]).astype(np.float32)[:, None]
+        gradient = weights * self.shrunk / c
+        values = (weights * gradient).reshape(points.shape).sum(axis=1) / 2
+        pulls = np.zeros(len(outputs))
+        step = max(BLOCK_BYTES // (4 * len(centre)), min(LEAST_ROWS, 16 * len(outputs)))
+        for start in range(0, len(self.vectors), step):
+            rows = slice(start, start + step)
+            centred = self.vectors[rows] - centre if self.has_offset else np.asarray(self.vectors[rows])
+            scores = slopes @ centred.T
+            scores += shifts
+            losses, errors = self.loss(scores, outputs, rows)
+            values += losses
+            gradient[:, :-1] += errors @ centred
+            pulls += errors.sum(axis=1)
+        gradient += np.outer(pulls, np.append(centre, 1.0))
+        return values, gradient.reshape(points.shape)
+
+    def _note_progress(self, c: float, unsolved: int) -> None:
+        """A line now and then, which also reaches a pipe or a job's log, as a bar doesn't."""
+        self.passes += 1
+        if time.monotonic() - self.last_note > QUIET_SECONDS:
+            self.last_note = time.monotonic()
+            left = f", {unsolved:,} of {self.loss.outputs:,} labels to go" if unsolved < self.loss.outputs else ""
+            log.info("Fitting at C = %g: %d passes over %s rows%s.", c, self.passes, f"{len(self.vectors):,}", left)
