@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 score_option = click.option(
     "--score",
     metavar="NAME",
-    help="What val chooses by and what is tested, such as accuracy or rmse.  [default: macro_f1, or spearman]",
+    help="What val chooses by and what is tested, such as accuracy.  [default: macro_f1 or spearman]",
 )
 target_option = click.option(
     "--target", metavar="COL", help="Predict this column of the table, in place of its labels."

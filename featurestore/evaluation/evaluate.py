@@ -62,7 +62,7 @@ class Options:
 def evaluate(
     store: Location, setups: Sequence[str], classifier: Classifier | Callable[[Task], Classifier], options: Options
 ) -> Evaluation:
-    """Run a classifier, or the one for the task, on setups, and rank the runs. Every setup is checked before any fit."""
+    """Run a classifier, or the one for the task, on setups, and rank the runs. All setups are checked first."""
     store = open_store(store)
     table = options.table(store)
     method = options.method(classifier(table.task) if callable(classifier) else classifier, table)

@@ -1,21 +1,18 @@
 """What the protocol asks of a classifier. It never shows one a test label."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from featurestore.probes.layers import Predictor, Weights
 from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import MACRO_F1
 from featurestore.scores.score import Score
 from featurestore.scores.targets import CLASSES, Target
 
 Settings = dict[str, Any]
-Weights = Mapping[str, np.ndarray]
-Predictor = Callable[
-    [np.ndarray], np.ndarray
-]  # joined vectors -> a probability for each class, or one predicted number
 
 
 @dataclass(frozen=True)

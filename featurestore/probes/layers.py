@@ -1,10 +1,16 @@
 """Probabilities from saved weights, in NumPy, so that a run predicts without torch."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 
-from featurestore.probes.classifier import Weights
 from featurestore.scores.targets import CLASSES, Target
 from featurestore.util.matrices import by_blocks
+
+Weights = Mapping[str, np.ndarray]
+Predictor = Callable[[np.ndarray], np.ndarray]  # joined vectors -> a probability for each class, or one number
+
+UNITS = "target_units"  # among a network's weights: the mean and deviation of the numbers that it learnt
 
 
 def linear_probabilities(weights: Weights, vectors: np.ndarray, target: Target = CLASSES) -> np.ndarray:
@@ -22,4 +28,12 @@ def mlp_probabilities(weights: Weights, vectors: np.ndarray, target: Target = CL
         hidden = np.hstack(list(map(layer, features, np.split(block, ends[:-1], axis=1))))
         return target.activate(layer("out", layer("middle", hidden.clip(min=0)).clip(min=0)))
 
-    return by_blocks(vectors, forward)
+    return in_units(weights, by_blocks(vectors, forward))
+
+
+def in_units(weights: Weights, outputs: np.ndarray) -> np.ndarray:
+    """A network's outputs, in the table's units if it learnt standardized numbers."""
+    if UNITS not in weights:
+        return outputs
+    mean, deviation = weights[UNITS]
+    return outputs.astype(np.float64) * deviation + mean

@@ -17,6 +17,7 @@ from featurestore.probes.solvers.losses import (
     Loss,
     SquaredEpsilonInsensitive,
     SquaredHinge,
+    balanced_weights,
 )
 from featurestore.probes.solvers.whitened import MAX_WHITENED, Solution, Whitened, one_scipy_thread
 
@@ -128,12 +129,6 @@ class Svm(Linear):
         if problem.target.task == "regression":
             return SquaredEpsilonInsensitive((truth - truth.mean()) / truth.std())
         return SquaredHinge(*self._yes_or_no(problem))
-
-
-def balanced_weights(truth: np.ndarray) -> np.ndarray:
-    """For each class number, the weight that gives every class the same total, and rows a mean of 1."""
-    counts = np.bincount(truth)
-    return len(truth) / (len(counts) * counts)
 
 
 def fit_converged(estimator: Any, train: LabelledVectors) -> bool:

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Predictor, Problem, Settings, Weights
 from featurestore.probes.grid import Point
+from featurestore.probes.layers import UNITS, in_units
+from featurestore.probes.mlp.criteria import CRITERIA
 from featurestore.probes.mlp.search import MlpProbe
 from featurestore.probes.mlp.training import VAL_ROWS_AT_ONCE, Network
 from featurestore.probes.user_code import blamed_on
@@ -40,7 +42,8 @@ class ModuleProbe(MlpProbe):
     def probe_batches(self, problem: Problem, chosen: Sequence[Point]) -> Iterator[list[Network]]:
         for point in chosen:
             with self._seeded(problem.seed):
-                yield [_Single(self.name, self._build(problem.widths, problem.classes, point), point, problem.classes)]
+                module = self._build(problem.widths, problem.classes, point)
+                yield [_Single(self.name, module, point, problem.classes, problem.target.task)]
 
     def room_to_pause(self, problem: Problem) -> int:
         return 0  # it would lose its place in the global generator
@@ -53,13 +56,14 @@ class ModuleProbe(MlpProbe):
         self, widths: Sequence[int], classes: int, point: Point, weights: Weights, target: Target
     ) -> Predictor:
         with self._seeded(0), blamed_on(self.name):
-            network = _Single(self.name, self._build(widths, classes, point), point, classes)
-            network.module.load_state_dict({name: torch.from_numpy(each) for name, each in weights.items()})
+            network = _Single(self.name, self._build(widths, classes, point), point, classes, target.task)
+            state = {name: torch.from_numpy(each) for name, each in weights.items() if name != UNITS}
+            network.module.load_state_dict(state)
 
         def probabilities(vectors: np.ndarray) -> np.ndarray:
             pieces = (vectors[block] for block in blocks(len(vectors), 1, 4 * VAL_ROWS_AT_ONCE))
             logits = (network.logits(torch.tensor(piece, device=self.device))[0].T for piece in pieces)
-            return np.concatenate([target.activate(each.cpu().numpy()) for each in logits])
+            return in_units(weights, np.concatenate([target.activate(each.cpu().numpy()) for each in logits]))
 
         return probabilities
 
@@ -87,7 +91,8 @@ class ModuleProbe(MlpProbe):
 class _Single:
     """One module as a `Network`."""
 
-    def __init__(self, name: str, module: nn.Module, point: Point, classes: int) -> None:
+    def __init__(self, name: str, module: nn.Module, point: Point, classes: int, task: str) -> None:
+        self.criterion = CRITERIA[task]
         self.name = name
         self.module = module
         self.points = [point]
@@ -102,7 +107,7 @@ class _Single:
         # Batch norm can't train on a last batch of one row.
         self.module.train(len(vectors) > 1 or not self.has_batch_norm)
         with blamed_on(self.name), torch.enable_grad():
-            loss = -(self._forward(vectors).log_softmax(dim=1) * targets).sum(dim=(1, 2))
+            loss = self.criterion.total(self._forward(vectors), targets) / self.criterion.mass(targets)
             loss.backward()
         self.optimizer.step()
         return loss.detach()
@@ -120,6 +125,8 @@ class _Single:
 
     def _forward(self, vectors: Tensor) -> Tensor:
         logits = self.module(vectors)
+        if isinstance(logits, Tensor) and self.classes == 1 and logits.shape == (len(vectors),):
+            logits = logits.unsqueeze(1)
         if not isinstance(logits, Tensor) or logits.shape != (len(vectors), self.classes):
             raise InputError(f"{self.name} must give a tensor of one row of {self.classes} logits for each vector.")
         return logits.T.unsqueeze(0)

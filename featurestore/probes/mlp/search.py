@@ -12,7 +12,7 @@ from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Predictor, Problem, Settings, Weights
 from featurestore.probes.grid import Point, points
 from featurestore.probes.layers import mlp_probabilities
-from featurestore.probes.mlp.training import Network, ProbeBatch, Trainer, Trial
+from featurestore.probes.mlp.training import Network, ProbeBatch, Trainer, Trial, units_of
 from featurestore.probes.mlp.wide import WideMlp
 from featurestore.scores.targets import Target
 from featurestore.util.devices import choose_device, float32_products, free_memory
@@ -54,9 +54,8 @@ class MlpProbe:
         ordered = sorted(chosen, key=lambda point: (point.batch_size, point.hidden, point.lr))
         for batch in _batched(ordered, room // sum(problem.widths)):
             by_width = itertools.groupby(batch, key=lambda point: point.hidden)
-            yield [
-                WideMlp(list(same), problem.widths, problem.classes, problem.seed, self.device) for _, same in by_width
-            ]
+            shared = (problem.widths, problem.classes, problem.seed, self.device, problem.target.task)
+            yield [WideMlp(list(same), *shared) for _, same in by_width]
 
     def settings_of(self, point: Point) -> Settings:
         return point._asdict()
@@ -77,6 +76,7 @@ class MlpProbe:
         if not winner.best_epoch:
             raise InputError("The probe's val loss was never finite. Lower --lr, or leave out --no-standardize.")
         weights = {name: np.asarray(each.cpu()) for name, each in winner.weights.items()}
+        weights |= units_of(problem)
         candidates = [{"settings": self.settings_of(point), **_scores(trials[point])} for point in chosen]
         predictor = self.predictor(problem.widths, problem.classes, winner.point, weights, problem.target)
         return Fitted(

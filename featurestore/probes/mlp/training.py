@@ -1,9 +1,8 @@
-"""The one training loop: weighted cross-entropy, Adam, warm-up and cosine decay, early stopping on val loss."""
+"""The one training loop: the task's loss, Adam, warm-up and cosine decay, early stopping on val loss."""
 
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +11,9 @@ from torch import Tensor
 
 from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.grid import Point
+from featurestore.probes.layers import UNITS, in_units
+from featurestore.probes.mlp.criteria import CRITERIA
+from featurestore.probes.solvers.losses import balanced_weights
 from featurestore.scores.answers import Answers
 from featurestore.scores.score import Score
 from featurestore.util.devices import free_memory
@@ -69,30 +71,47 @@ def pace(step: int, steps: int) -> float:
     return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
 
 
+def units_of(problem: Problem) -> dict[str, np.ndarray]:
+    """For regression, the weights that hold train's mean and deviation: a network learns standardized numbers."""
+    truth = problem.train.labels
+    return {UNITS: np.array([truth.mean(), truth.std()])} if problem.target.task == "regression" else {}
+
+
 class _Rows:
     """Labelled rows. Vectors too large for the device stay in memory or in their file, and go over block by block."""
 
-    def __init__(self, rows: LabelledVectors, class_weights: np.ndarray, device: torch.device) -> None:
+    def __init__(self, rows: LabelledVectors, problem: Problem, device: torch.device) -> None:
         self.device = device
         self.labels = rows.labels
-        self.classes = len(class_weights)
+        self.classes = problem.classes
         self.vectors = rows.vectors
         in_file = isinstance(rows.vectors, np.memmap)
         fits = not in_file if device.type == "cpu" else rows.vectors.nbytes < free_memory(device) // 3
         self.on_device = torch.from_numpy(rows.vectors).to(device) if fits else None
-        known = np.minimum(rows.labels, self.classes - 1)
-        self.codes = torch.from_numpy(known).to(device)
-        weights = np.where(rows.labels < self.classes, class_weights[known], 0)
-        self.weights = torch.from_numpy(weights.astype(np.float32)).to(device)
+        self.targets = None  # classes need no matrix
+        if problem.target.task == "classes":
+            known = np.minimum(rows.labels, self.classes - 1)
+            self.codes = torch.from_numpy(known).to(device)
+            weights = np.where(rows.labels < self.classes, balanced_weights(problem.train.labels)[known], 0)
+            self.weights = torch.from_numpy(weights.astype(np.float32)).to(device)
+        else:
+            targets = problem.target.as_matrix(rows.labels, self.classes)
+            if units := units_of(problem):
+                mean, deviation = units[UNITS]
+                targets = ((targets - mean) / deviation).astype(np.float32)
+            self.targets = torch.from_numpy(targets).to(device)
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Vectors, and a (class, row) matrix with each row's weight at its class."""
+        """Vectors, and their targets as a `Criterion` takes them."""
+        return zip(self._vectors(order, size), self._targets(order.to(self.device), size), strict=True)
+
+    def _targets(self, rows: Tensor, size: int) -> Iterator[Tensor]:
+        if self.targets is not None:
+            yield from (batch.T.float() for batch in self.targets[rows].split(size))
+            return
         classes = torch.arange(self.classes, device=self.device).unsqueeze(1)
-        rows = order.to(self.device)
-        codes = self.codes[rows].split(size)
-        weights = self.weights[rows].split(size)
-        for vectors, code, weight in zip(self._vectors(order, size), codes, weights, strict=True):
-            yield vectors, (classes == code) * weight
+        for codes, weights in zip(self.codes[rows].split(size), self.weights[rows].split(size), strict=True):
+            yield (classes == codes) * weights
 
     def _vectors(self, order: Tensor, size: int) -> Iterator[Tensor]:
         if self.on_device is not None:
@@ -107,10 +126,10 @@ class Trainer:
     """A problem on its device, and the rules of training."""
 
     def __init__(self, problem: Problem, epochs: int, patience: int, device: torch.device) -> None:
-        counts = np.bincount(problem.train.labels, minlength=problem.classes)
-        class_weights = counts.sum() / (problem.classes * counts)
-        self.train = _Rows(problem.train, class_weights, device)
-        self.val = _Rows(problem.val, class_weights, device)
+        self.train = _Rows(problem.train, problem, device)
+        self.val = _Rows(problem.val, problem, device)
+        self.criterion = CRITERIA[problem.target.task]
+        self.units = units_of(problem)
         self.problem = problem
         self.epochs = epochs
         self.patience = patience
@@ -121,7 +140,6 @@ class Trainer:
         steps = math.ceil(len(order) / batch_size)
         totals = [torch.zeros(len(network.points), device=self.train.device) for network in networks]
         for step, (vectors, targets) in enumerate(self.train.batches(order, batch_size), start=epoch * steps):
-            targets /= targets.sum()
             for network, total in zip(networks, totals, strict=True):
                 total += network.step(vectors, targets, pace(step, steps * self.epochs))
         return [(total / steps).tolist() for total in totals]
@@ -132,17 +150,27 @@ class Trainer:
 
     def validate(self, network: Network) -> tuple[list[float], list[float]]:
         """Each probe's val loss and val score."""
-        score = self.problem.score
-        losses = []
+        problem = self.problem
+        # Logits are many times as much to fetch from the device as the winning classes.
+        only_winners = problem.target.task == "classes" and not problem.score.needs_probabilities
+        totals = []
+        masses = []
         outputs = []
         for vectors, targets in self.val.batches(torch.arange(len(self.val.labels)), VAL_ROWS_AT_ONCE):
             logits = network.logits(vectors)
-            losses.append(-(logits.log_softmax(dim=1) * targets).sum(dim=(1, 2)))
-            # Probabilities are many times as much to fetch from the device.
-            outputs.append(logits.softmax(dim=1).mT if score.needs_probabilities else logits.max(dim=1).indices)
-        answers = self.problem.val_answers if score.needs_probabilities else partial(Answers, self.val.labels)
-        scores = [score(answers(each)) for each in torch.cat(outputs, dim=1).cpu().numpy()]
-        return (torch.stack(losses).sum(dim=0) / self.val.weights.sum()).tolist(), scores
+            totals.append(self.criterion.total(logits, targets))
+            masses.append(self.criterion.mass(targets))
+            outputs.append(logits.max(dim=1).indices if only_winners else logits.mT)
+        losses = (torch.stack(totals).sum(dim=0) / sum(masses)).tolist()
+        scores = []
+        for loss, given in zip(losses, torch.cat(outputs, dim=1).cpu().numpy(), strict=True):
+            if only_winners:
+                scores.append(problem.score(Answers(self.val.labels, given)))
+            elif math.isfinite(loss):
+                scores.append(problem.score(problem.val_answers(in_units(self.units, problem.target.activate(given)))))
+            else:
+                scores.append(math.nan)
+        return losses, scores
 
 
 class ProbeBatch:

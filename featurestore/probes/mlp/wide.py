@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from featurestore.probes.grid import Point
+from featurestore.probes.mlp.criteria import CRITERIA
 from featurestore.util.torch_compat import adam_step, onednn_linear
 
 ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
@@ -53,7 +54,16 @@ def batched_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> 
 class WideMlp:
     """Probes of one width. All start from the same weights and get the same noise, so none depends on the others."""
 
-    def __init__(self, points: Sequence[Point], widths: Sequence[int], classes: int, seed: int, device: torch.device):
+    def __init__(
+        self,
+        points: Sequence[Point],
+        widths: Sequence[int],
+        classes: int,
+        seed: int,
+        device: torch.device,
+        task: str = "classes",
+    ) -> None:
+        self.criterion = CRITERIA[task]
         self.widths = list(widths)
         self.hidden = points[0].hidden
         start = initial_weights(widths, self.hidden, classes, seed)
@@ -77,15 +87,14 @@ class WideMlp:
         return self._layer("out", self._layer("middle", self._first_layer(vectors).relu_()).relu_())
 
     def step(self, vectors: Tensor, targets: Tensor, pace: float) -> Tensor:
-        """One step of Adam at `pace` times each learning rate. `targets` holds each row's weight at its class."""
+        """One step of Adam at `pace` times each learning rate."""
         hidden = self._first_layer(vectors)
         hidden_gate = self._gate(hidden)
         middle = self._layer("middle", hidden.mul_(hidden_gate))
         middle_gate = self._gate(middle)
-        scores = self._layer("out", middle.mul_(middle_gate)).log_softmax(dim=1)
+        losses, error = self.criterion.mean_and_slopes(self._layer("out", middle.mul_(middle_gate)), targets)
 
         gradients: dict[str, Tensor] = {}
-        error = scores.exp().mul_(targets.sum(dim=0)).sub_(targets)
         for name, inputs, gate in (("out", middle, middle_gate), ("middle", hidden, hidden_gate)):
             gradients[f"{name}.weight"] = batched_product(error, inputs.mT)
             gradients[f"{name}.bias"] = error.sum(dim=2)
@@ -96,7 +105,7 @@ class WideMlp:
             gradients[f"features.{index}.weight"] = slopes.view(len(part), self.hidden, -1)
             gradients[f"features.{index}.bias"] = part.sum(dim=2)
         self._update([gradients[name] for name in self.weights], pace)
-        return -(scores * targets).sum(dim=(1, 2))
+        return losses
 
     def _arrange(self, points: Sequence[Point]) -> None:
         self.points = list(points)

@@ -8,6 +8,12 @@ EPSILON = 0.1  # errors within this many standard deviations cost a support vect
 EXPONENTS = (-40, 80)  # beyond them, float32 turns denormal, which is slow, or overflows
 
 
+def balanced_weights(truth: np.ndarray) -> np.ndarray:
+    """For each class number, the weight that gives every class the same total, and rows a mean of 1."""
+    counts = np.bincount(truth)
+    return len(truth) / (len(counts) * counts)
+
+
 class Loss(ABC):
     """A loss on the train rows. Outputs that don't depend on each other are separate problems."""
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from featurestore.datasets.tasks import as_sets, join_set
 from featurestore.errors import InputError
@@ -43,7 +42,8 @@ class MultiLabel(Target):
         return truth[:, :width]
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
-        return expit(logits)
+        odds = np.exp(-np.abs(logits))
+        return np.where(logits > 0, 1, odds) / (1 + odds)
 
     def thresholds(self, truth: np.ndarray, probabilities: np.ndarray, score: str) -> np.ndarray:
         return choose_thresholds(truth[:, : probabilities.shape[1]], probabilities, score)
