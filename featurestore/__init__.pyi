@@ -19,6 +19,7 @@ from .errors import StorageError as StorageError
 from .evaluation.api import knn as knn
 from .evaluation.api import logistic as logistic
 from .evaluation.api import probe as probe
+from .evaluation.api import ridge as ridge
 from .evaluation.api import svm as svm
 from .evaluation.runs.ranking import Evaluation as Evaluation
 from .evaluation.runs.ranking import rank as rank

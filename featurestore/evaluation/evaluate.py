@@ -10,7 +10,6 @@ from featurestore.errors import FstoreError, InputError, NotFoundError, suggest,
 from featurestore.evaluation.protocol import Method, PlannedRun
 from featurestore.evaluation.runs.ranking import Evaluation, rank
 from featurestore.evaluation.runs.run import Location
-from featurestore.evaluation.setup_rows import with_target
 from featurestore.evaluation.setups import Setup
 from featurestore.probes.classifier import Classifier
 from featurestore.scores.catalog import resolve_score
@@ -51,7 +50,7 @@ class Options:
 
     def table(self, store: Store) -> Dataset:
         """The dataset, with the labels that are asked for."""
-        return with_target(store.dataset(self.dataset), self.target, self.task)
+        return store.dataset(self.dataset).with_target(self.target, self.task)
 
     def method(self, classifier: Classifier, table: Dataset) -> Method:
         target = TARGETS[table.task]
@@ -85,7 +84,7 @@ def _open(store: Store, text: str, table: Dataset) -> Setup:
     """A pinned setup reads an older version of the table, which gets the same target."""
     setup = Setup(store, text, table)
     if setup.dataset is not table:
-        setup.dataset = with_target(setup.dataset, table.target, table.task)
+        setup.dataset = setup.dataset.with_target(table.target, table.task)
     return setup
 
 

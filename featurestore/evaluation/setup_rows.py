@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.tasks import Task
 from featurestore.errors import InputError
 from featurestore.evaluation.folds import Folds, Rows, plan_splits
 from featurestore.evaluation.setups import Joined, Setup
@@ -28,21 +26,10 @@ class SetupRows:
         return [rows for rows in (self.train, self.val, self.test) if rows is not None]
 
 
-def with_target(dataset: Dataset, column: str | None, task: Task | None) -> Dataset:
-    """The dataset with another column as its labels, or with them read for another task."""
-    if column is None and task in (None, dataset.task):
-        return dataset
-    return dataset.with_target(column, task)
-
-
-def is_labelled(dataset: Dataset) -> bool:
-    return bool(dataset.classes) or any((dataset.rows(split).labels != "").any() for split in dataset.splits)
-
-
 def setup_rows(setup: Setup, target: Target, seed: int) -> SetupRows:
     """Plan the splits over the labelled rows that have all of a setup's features."""
     dataset = setup.dataset
-    if not is_labelled(dataset):
+    if not any(map(dataset.labelled, dataset.splits)):
         raise InputError(f"The dataset {dataset.name!r} has no labels. Add it again with --label COLUMN.")
     train = dataset.splits[0] if len(dataset.splits) == 1 else "train"
     joined = {split: setup.join(split) for split in (train, "val", "test") if split in setup.splits}

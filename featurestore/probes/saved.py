@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from featurestore.errors import InputError
+from featurestore.probes.classifier import Classifier, LabelledVectors, Problem
 from featurestore.probes.layers import Predictor, Weights, linear_probabilities, mlp_probabilities
 from featurestore.scores.targets import TARGETS, Outputs
 from featurestore.util.matrices import Scaler
 from featurestore.util.strings import as_objects
-
-if TYPE_CHECKING:
-    from featurestore.probes.classifier import Classifier
 
 TRAIN_VECTORS = "train.vectors"  # unscaled, for a classifier that keeps its rows and no weights
 
@@ -62,10 +60,8 @@ class Restored:
         """The arrays whose names start with `prefix` and a dot, without those."""
         return {name.partition(".")[2]: each for name, each in self.arrays.items() if name.startswith(f"{prefix}.")}
 
-    def refit(self, classifier: "Classifier") -> Predictor:
+    def refit(self, classifier: Classifier) -> Predictor:
         """Fit again on the very vectors and labels that the run read."""
-        from featurestore.probes.classifier import LabelledVectors, Problem  # they bring SciPy
-
         train = LabelledVectors(self._scale(self.arrays[TRAIN_VECTORS]), self.arrays["train.labels"])
         width = self.target.width(self.classes)
         problem = Problem(train, train, self.widths, width, self.facts["options"]["seed"], self.target)

@@ -1,6 +1,7 @@
 """Small stores of imported vectors."""
 
 import csv
+import json
 
 import numpy as np
 
@@ -53,3 +54,35 @@ class Lab:
         chosen = [n for n, row in enumerate(self.rows) if row["split"] == split and row["label"]]
         vectors = np.hstack([self.vectors[feature][chosen] for feature in setup.split("+")])
         return vectors, np.array([self.rows[n]["label"] for n in chosen])
+
+
+class TaskLab:
+    """A store whose feature `good:claim` foretells the label, and the columns `amount`, `tags` and `side`."""
+
+    TAGS = ("a", "b", "c", "rare")
+
+    def __init__(self, folder, splits=SPLITS, count=300):
+        random = np.random.default_rng(0)
+        self.vectors = (random.standard_normal((count, 12)) * np.geomspace(0.5, 2, 12) + 1).astype(np.float32)
+        signals = (self.vectors - 1) @ random.standard_normal((12, 5)) / 3 + random.standard_normal((count, 5)) * 0.5
+        self.splits = np.resize(splits, count)
+        self.truth = {
+            "amount": np.round(1000 + 50 * signals[:, 0], 2),
+            "tags": signals[:, 1:] > np.quantile(signals[:, 1:], [0.5, 0.6, 0.7, 0.88], axis=0).diagonal(),
+            "side": np.where(signals[:, 0] > 1, "yes", "no"),
+            "label": np.array(LABELS)[(signals[:, :3] + [1.5, 0, -1]).argmax(axis=1)],
+        }
+        ids = [f"r{n}" for n in range(count)]
+        with (folder / "rows.jsonl").open("w") as file:
+            for n, name in enumerate(ids):
+                row = {column: truth[n].tolist() for column, truth in self.truth.items()}
+                row["tags"] = np.array(self.TAGS)[row["tags"]].tolist()
+                print(json.dumps({"id": name, "split": self.splits[n], "claim": f"claim {n}", **row}), file=file)
+        self.store = featurestore.open(folder / "store")
+        self.store.add_dataset("news", folder / "rows.jsonl", text=["claim"], label="label")
+        np.savez(folder / "vectors.npz", ids=ids, vectors=self.vectors)
+        self.store.import_vectors("good:claim", folder / "vectors.npz")
+
+    def arrays(self, target, split):
+        chosen = self.splits == split
+        return self.vectors[chosen].astype(np.float64), self.truth[target][chosen]

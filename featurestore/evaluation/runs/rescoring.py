@@ -31,7 +31,7 @@ def rescored(run: Run, score: Score) -> Run:
         run = replace(
             run,
             score=score.name,
-            scores={score.name: score(answers)} | run.scores,
+            scores={score.name: score.require(answers)} | run.scores,
             val_scores=_val_scores(run, score),
             seeds=spread(run.seeds, score),
             control=_without_interval(run.control),

@@ -1,5 +1,6 @@
 """A saved evaluation, and its record in a store."""
 
+import math
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -14,8 +15,7 @@ from featurestore.datasets.tasks import Task
 from featurestore.errors import DamagedError, InputError
 from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions, unpack
 from featurestore.evaluation.runs.arrays import ValAnswers as ValAnswers
-from featurestore.evaluation.setup_rows import with_target
-from featurestore.scores.catalog import SCORES, resolve_score, scores_for
+from featurestore.scores.catalog import SCORES, chance_scores, resolve_score
 from featurestore.scores.score import Score
 from featurestore.scores.targets import TARGETS, Outputs, Target
 from featurestore.store import Store
@@ -171,16 +171,6 @@ class Scored:
     def answered_macro_f1(self) -> float | None:
         return self.answered_scores.get("macro_f1")
 
-    @property
-    def guessing(self) -> dict[str, Any]:
-        """For classes, the scores of guessing by the test's label shares."""
-        if not self.confusion:
-            return {}
-        shares = {label: rows / self.n_test for label, rows in self.support.items()}
-        values = np.array(list(shares.values()))
-        scores = {name: score.chance(values) for name, score in scores_for(self.target).items() if score.chance}
-        return {**scores, "f1": shares}
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Run(Scored, Trained):
@@ -260,11 +250,19 @@ class Run(Scored, Trained):
         """Its answer to each test row."""
         return Predictions(**self.arrays(PREDICTIONS))
 
-    def table(self, version: int | None = None) -> Dataset:
-        """A version of its dataset, by default the one that it read, with the labels that it predicts."""
-        return with_target(
-            self.store.dataset(self.dataset, version or self.dataset_version), self.target_column, self.task
-        )
+    @cached_property
+    def guessing(self) -> dict[str, Any]:
+        """The scores of guessing by the test's label shares, or of guessing its mean."""
+        if self.task == "classes":
+            truth = np.repeat(np.arange(len(self.support)), list(self.support.values()))
+        else:
+            truth = self.target.answers(self.predictions.labels, self.outputs(self.predictions))[0].truth
+        shares = {label: rows / self.n_test for label, rows in self.support.items()}
+        return {**chance_scores(truth, self.target), "f1": shares}
+
+    def table(self) -> Dataset:
+        """The version of the dataset that it read, with the labels that it predicts."""
+        return self.store.dataset(self.dataset, self.dataset_version).with_target(self.target_column, self.task)
 
     def outputs(self, rows: Predictions | ValAnswers, chosen: np.ndarray | slice = slice(None)) -> Outputs:
         """What it gave for some of its test or val rows."""
@@ -280,8 +278,9 @@ class Run(Scored, Trained):
 
     def to_record(self) -> dict[str, Any]:
         """What a store keeps of it. The commonest scores also stand at the top level."""
-        flat = {name: self.scores.get(name) for name in ("macro_f1", "accuracy")}
+        flat: dict[str, Any] = {name: self.scores.get(name) for name in ("macro_f1", "accuracy")}
         flat |= {"val_macro_f1": self.val_macro_f1, "answered_macro_f1": self.answered_macro_f1}
+        flat["interval"] = [end if math.isfinite(end) else None for end in self.interval]  # JSON has no infinity
         return {name: getattr(self, name) for name in _SAVED if name != "id"} | flat
 
     def to_json(self) -> dict[str, Any]:
@@ -353,6 +352,9 @@ def from_record(store: Store, record: Mapping[str, Any], file: Callable[[str], b
     """The run of a record. Its files are read from the store, or else through `file`."""
     try:
         facts = {name: value for name, value in _upgraded(record).items() if name in _SAVED}
+        if None in facts["interval"]:
+            ends = zip(facts["interval"], SCORES[facts["score"]].limits, strict=True)
+            facts["interval"] = [limit if end is None else end for end, limit in ends]
         return Run(**facts, store=store, file=file or partial(store.runs.file, record["id"]))
     except (TypeError, KeyError) as error:
         raise DamagedError(f"The run {record['id']} lacks its scores. Remove it with `fstore rm`.") from error

@@ -117,6 +117,7 @@ def _labelled(
 
 def _scores(rows: Predictions, answers: Answers, target: Target, score: Score) -> dict[str, Any]:
     """The fields of a run that follow from its test rows."""
+    score.require(answers)
     answered = rows.predicted != NO_ANSWER
     found = {
         "task": target.task,

@@ -31,7 +31,7 @@ def baselines(run: Run) -> dict[str, dict[str, Any]]:
     if run.task == "regression":
         return {f"mean ({float(label):.4g})": run.baseline}
     if run.task == "multilabel":
-        return {f"majority ({', '.join(as_sets([label])[0]) or 'no label'})": run.baseline}
+        return {f"majority ({', '.join(as_sets([label])[0]) or 'no label'})": run.baseline, "guessing": run.guessing}
     return {f"majority ({label})": run.baseline, "guessing": run.guessing}
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.scores.answers import UNANSWERED, Answers
+from featurestore.scores.f1 import f1_by_class
 from featurestore.scores.metrics import NO_ANSWER, count_labels, distinct, encode, log_losses
 from featurestore.scores.targets.target import Outputs, Target, widened
 from featurestore.util.joins import positions_of
@@ -76,8 +77,6 @@ class Classes(Target):
 
     def breakdown(self, labels: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
         """F1 by class, and the rows by true and predicted label, without zeros."""
-        from featurestore.scores.f1 import f1_by_class  # it brings SciPy, which predicting doesn't need
-
         classes, (truth, numbers) = encode(labels, predicted)
         names = [*classes.tolist(), NO_ANSWER]
         f1 = f1_by_class(truth, numbers)[: len(classes)]

@@ -8,7 +8,7 @@ import numpy as np
 from featurestore.datasets.tasks import as_sets, join_set
 from featurestore.errors import InputError
 from featurestore.scores.answers import Answers
-from featurestore.scores.metrics import LEAST_PROBABILITY, count_labels
+from featurestore.scores.metrics import count_labels, log_losses
 from featurestore.scores.targets.target import Outputs, Target, widened
 from featurestore.scores.targets.thresholds import EVEN, choose_thresholds
 from featurestore.util.joins import positions_of
@@ -60,8 +60,7 @@ class MultiLabel(Target):
         return Outputs(predicted, probabilities, classes)
 
     def losses(self, truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        given = np.where(truth[:, : probabilities.shape[1]], probabilities, 1 - probabilities)
-        return -np.log(np.nan_to_num(given).clip(min=LEAST_PROBABILITY)).mean(axis=1)
+        return log_losses(truth[:, : probabilities.shape[1]], probabilities)
 
     def answers(self, labels: np.ndarray, *outputs: Outputs) -> list[Answers]:
         names = set(self.classes(labels).tolist())
