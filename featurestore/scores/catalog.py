@@ -91,7 +91,7 @@ SPEARMAN = regression.Spearman(
     measure=regression.spearman,
     limits=(-1.0, 1.0),
     continuous=True,
-    tails=0.0,
+    tails=0.15,  # ranks bound what a row can do, though less so with many ties
     chance=lambda truth: 0.0,
     needs=_SPREAD,
 )

@@ -57,6 +57,9 @@ class Jackknife:
         above = reach(self.rise)
         low = self.score - max(below + self.biases.max(), MARGIN * below)
         high = self.score + max(above - self.biases.min(), MARGIN * above)
+        # Near a limit a lucky test also has a low variance, which the logit scale allows for.
+        low = min(low, _moved(self.score, -t * np.sqrt(variance), limits))
+        high = max(high, _moved(self.score, t * np.sqrt(variance), limits))
         return max(float(low), limits[0]), min(float(high), limits[1])
 
     def continuous_interval(self, group: np.ndarray, together: np.ndarray, limits: Interval, tails: float) -> Interval:
