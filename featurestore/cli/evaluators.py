@@ -120,8 +120,10 @@ def ridge(**options: Any) -> None:
 @_repeated("batch-size", int, "Rows a step.", "32")
 @_repeated("hidden", int, "Units for each feature.", "256")
 @_repeated("dropout", float, "The share of units dropped.", "0.1")
-@click.option("--epochs", default=20, show_default=True, help="The most epochs to train.")
-@click.option("--patience", default=5, show_default=True, help="Stop after this many epochs with no lower val loss.")
+@click.option("--epochs", type=int, help="The most epochs to train.  [default: 20, or enough for 1,000 steps]")
+@click.option(
+    "--patience", type=int, help="Stop after this many epochs with no lower val loss.  [default: 5, or 100 steps]"
+)
 @click.option("--seeds", default=1, show_default=True, help="Train the winner this many times, and give the spread.")
 @click.option("--classifier", metavar="FILE.py:NAME", help="Your own scikit-learn estimator or torch module.")
 @device_option

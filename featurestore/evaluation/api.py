@@ -244,8 +244,8 @@ def probe(
     batch_size: int | Sequence[int] | None = None,
     hidden: int | Sequence[int] | None = None,
     dropout: float | Sequence[float] | None = None,
-    epochs: int = 20,
-    patience: int = 5,
+    epochs: int | None = None,
+    patience: int | None = None,
     seeds: int = 1,
     classifier: Any = None,
     device: str | None = None,
@@ -271,8 +271,8 @@ def probe(
         batch_size: Rows a step.
         hidden: Units for each feature.
         dropout: The share of units dropped.
-        epochs: The most epochs to train.
-        patience: Stop after this many epochs with no lower val loss.
+        epochs: The most epochs to train. By default 20, or enough for 1,000 steps if that is more.
+        patience: Stop after this many epochs with no lower val loss. By default 5, or enough for 100 steps.
         seeds: Train the winner this many times, and give the spread.
         classifier: A scikit-learn estimator, a torch module, or "FILE.py:NAME".
         device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.

@@ -9,7 +9,7 @@ from featurestore.probes.user_code import blamed_on, load_from_file
 
 
 def load_classifier(
-    source: Any, axes: dict[str, list[Any]], halving: bool, epochs: int, patience: int, device: str | None
+    source: Any, axes: dict[str, list[Any]], halving: bool, epochs: int | None, patience: int | None, device: str | None
 ) -> Classifier:
     """The classifier that `source` is or names, or with none the paper's MLP."""
     if source is None:

@@ -18,6 +18,10 @@ from featurestore.scores.targets import Target
 from featurestore.util.devices import choose_device, float32_products, free_memory
 from featurestore.util.progress import progress_bar
 
+EPOCHS = 20  # the paper's, as is the patience
+PATIENCE = 5
+LEAST_STEPS = 1000
+PATIENT_STEPS = 100
 HALVING = (0.1, 0.2, 0.4)  # at these shares of the epochs, the worse half of the points is pruned
 CPU_WEIGHTS = 2**22  # side by side on a CPU: enough to share a step's overhead, and more would only take memory
 BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies), and 16 in a paused batch
@@ -31,15 +35,20 @@ class MlpProbe:
     stops_on_val = True
 
     def __init__(
-        self, axes: dict[str, list[Any]], halving: bool, epochs: int, patience: int, device: str | None = None
+        self,
+        axes: dict[str, list[Any]],
+        halving: bool,
+        epochs: int | None,
+        patience: int | None,
+        device: str | None = None,
     ) -> None:
-        if epochs < 1 or patience < 1:
+        if any(given is not None and given < 1 for given in (epochs, patience)):
             raise InputError("--epochs and --patience must be 1 or more.")
         self.points = points(axes)
         self.halving = halving
         self.epochs = epochs
-        self.patience = patience
-        self.options: Settings = {"grid": axes, "halving": halving, "epochs": epochs, "patience": patience}
+        self.patience = patience or (PATIENCE if epochs else None)
+        self.options: Settings = {"grid": axes, "halving": halving, "epochs": epochs, "patience": self.patience}
         self.device = choose_device(device)
 
     def fit(self, problem: Problem) -> Fitted:
@@ -89,14 +98,21 @@ class MlpProbe:
             val_probabilities=predictor(problem.val.vectors),
         )
 
+    def _schedule(self, rows: int) -> tuple[int, int]:
+        """Epochs and patience. Unless they are given, few rows get more of both, since learning takes steps."""
+        steps = math.ceil(rows / min(point.batch_size for point in self.points))
+        epochs = self.epochs or max(EPOCHS, math.ceil(LEAST_STEPS / steps))
+        return epochs, self.patience or max(PATIENCE, math.ceil(PATIENT_STEPS / steps))
+
     def _train(self, problem: Problem, chosen: Sequence[Point]) -> dict[Point, Trial]:
         """Train the points in rounds. Probes that have no room to pause start again, and take the same path."""
-        trainer = Trainer(problem, self.epochs, self.patience, self.device)
+        epochs, patience = self._schedule(len(problem.train.labels))
+        trainer = Trainer(problem, epochs, patience, self.device)
         room = self.room_to_pause(problem)
         trials = dict[Point, Trial]()
         going = list(chosen)
         paused = list[ProbeBatch]()
-        for until in sorted({math.ceil(share * self.epochs) for share in HALVING if self.halving} | {self.epochs}):
+        for until in sorted({math.ceil(share * epochs) for share in HALVING if self.halving} | {epochs}):
             resumed = {point for batch in paused for point in batch.points}
             fresh = [point for point in going if point not in resumed and not (point in trials and trials[point].done)]
             started = (ProbeBatch(trainer, networks) for networks in self.probe_batches(problem, fresh))
