@@ -10,7 +10,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-KEYWORDS = {"as": "name", "layer": "layers", "input": "inputs", "wording": "wordings"}  # those unlike their flags
+# The keywords that are unlike their flags.
+KEYWORDS = {"as": "name", "layer": "layers", "input": "inputs", "view": "views", "wording": "wordings"}
 # Flags that take no value.
 SWITCHES = {
     *("append", "clear", "download", "dry-run", "force", "fuse", "generate", "halving", "parts", "rehash", "replace"),

@@ -6,6 +6,7 @@ import click
 
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, emit, json_option, store_option, table
+from featurestore.cli.materialize import LONG, prompt_option
 from featurestore.cli.predict import trust_option
 from featurestore.cli.results import print_evaluation, score_option
 from featurestore.cli.root import fstore
@@ -20,6 +21,8 @@ precision_option = click.option("--precision", type=click.Choice(PRECISIONS), he
 @fstore.command()
 @click.argument("models", nargs=-1, required=True)
 @click.option("--column", "columns", multiple=True, help="Use only this text or image column. Repeats.")
+@prompt_option
+@click.option("--long", type=LONG, help="Cut a text past the limit, or pool its windows.  [default: try both]")
 @precision_option
 @score_option
 @click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned.")

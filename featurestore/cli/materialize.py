@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from featurestore.engine.materialize import Materialized
 
 MOST_VIEWS_SHOWN = 6
+LONG = click.Choice(["cut", "windows"])
+
+prompt_option = click.option(
+    "--prompt",
+    metavar="TEMPLATE",
+    help="Such as 'query: {text}' or '{speaker} said: {claim}', or 'chat' for the model's chat format.",
+)
 
 
 def _layer(typed: str) -> int | str:
@@ -40,7 +47,10 @@ def _layer(typed: str) -> int | str:
 @click.option(
     "--view", "views", multiple=True, help="Only this view, such as mean-l12, so the model can stop early. Repeats."
 )
-@click.option("--prompt", metavar="TEMPLATE", help="Such as 'query: {text}', or 'chat' for the model's chat format.")
+@prompt_option
+@click.option(
+    "--long", type=LONG, help="Cut a text past the limit, or pool its windows.  [default: as stored, else cut]"
+)
 @model_options
 @click.option(
     "--backend", type=click.Choice(["torch", "onnx", "tensorrt"]), help="[default: the fastest that is ready]"

@@ -60,8 +60,15 @@ def suited(
         settings = in_precision(settings, default_precision(provider_for(backend, device)))
     kept = backend is None and stored is not None and stored.recipe.quantization == INT8_SCHEME
     if settings.recipe.precision == "int8" and (exported or kept):
+        check_exportable(settings)
         return in_precision(settings, "int8")
     return settings
+
+
+def can_take_windows(settings: ModelSettings) -> bool:
+    """Whether a model that cuts long texts could embed them in windows."""
+    recipe = settings.recipe
+    return not recipe.long and recipe.family != "any_sentence" and recipe.quantization != INT8_SCHEME
 
 
 def make_runner(

@@ -16,6 +16,7 @@ import torch
 import transformers
 
 from featurestore.engine.backends import Machine, make_runner
+from featurestore.engine.long_rows import WindowPooler
 from featurestore.engine.onnx.rows import made_up
 from featurestore.engine.plan import IMAGE_WEIGHT, WINDOW
 from featurestore.engine.prepare import Prepared, Preparer, ahead, thread_pool
@@ -41,6 +42,7 @@ class Batch(NamedTuple):
     prompts: list[Prompt]  # none in the batch that only reports a window's unreadable rows
     collated: Any
     tokens_after: float  # about how many the rest of the job has
+    pooler: WindowPooler
 
 
 class Launched(NamedTuple):
@@ -131,15 +133,16 @@ class Encoder:
             rows = len(prepared.window.rows)
             tokens_after = rows_left * _tokens(prepared.prompts) / rows
             rows_left -= rows
+            pooler = WindowPooler(prepared.prompts)
             with self._turn:
                 if prepared.unreadable:
-                    yield Batch(prepared, [], None, tokens_after)
+                    yield Batch(prepared, [], None, tokens_after, pooler)
                 batches: Iterable[list[Prompt]] = self.runner.batches(list(prepared.prompts))
                 if rows_left <= 0:
                     batches = _finishing_together(list(batches), self.runner.streams)
                 for prompts in batches:
                     tokens_after -= _tokens(prompts)
-                    yield Batch(prepared, prompts, self.runner.collate(prompts), tokens_after)
+                    yield Batch(prepared, prompts, self.runner.collate(prompts), tokens_after, pooler)
 
     @torch.inference_mode()
     def _launch(self, batch: Batch, views: list[View]) -> Launched:
@@ -174,9 +177,10 @@ class Encoder:
         vectors = launched.pending.result()
         self._pace.record(_tokens(batch.prompts), launched.started, time.perf_counter())
         self.runner.expect(self._pace.seconds_for(batch.tokens_after))
-        places = [batch.prepared.prompts[prompt] for prompt in batch.prompts]
+        prompts, vectors = batch.pooler.finished(batch.prompts, vectors)
+        places = [batch.prepared.prompts[prompt] for prompt in prompts]
         self._check_finite(vectors, window, places)
-        return Encoded(window, places, vectors, [prompt.truncated for prompt in batch.prompts], {})
+        return Encoded(window, places, vectors, [prompt.truncated for prompt in prompts], {})
 
     def _check_finite(self, vectors: Vectors, window: Window, places: list[int]) -> None:
         finite = np.all([np.isfinite(values).all(1) for values in vectors.values()], axis=0)

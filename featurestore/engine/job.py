@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.plan import Work, plan, samples
+from featurestore.engine.plan import Work, plan, reusable_for, samples
 from featurestore.engine.targets import Target
 from featurestore.engine.workers.driver import embed_on_workers
 from featurestore.engine.workers.layout import Workers
@@ -42,7 +42,7 @@ class Job:
     def run(self, targets: Sequence[Target], force: bool) -> None:
         if not targets:
             return self._remember()
-        reusable = self.store.reusable(self.settings.recipe.fingerprint, fresh=force)
+        reusable = reusable_for(self.store, self.settings.recipe, fresh=force)
         try:
             works = plan(targets, reusable)
             while not self._finish(targets, works, reusable):

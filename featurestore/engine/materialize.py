@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Backend, Machine
 from featurestore.engine.estimate import Estimate, estimate
+from featurestore.engine.inputs import with_inputs
 from featurestore.engine.job import Job
 from featurestore.engine.missing_images import report_missing, skip_missing
 from featurestore.engine.naming import model_settings
-from featurestore.engine.plan import plan
+from featurestore.engine.plan import plan, reusable_for
 from featurestore.engine.targets import AskedViews, Pooling, Target, find_targets, listed, towers_by_input
 from featurestore.engine.workers.layout import Workers
 from featurestore.errors import InputError, suggest
-from featurestore.models.recipe import Precision
+from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions
 from featurestore.store import Store
 from featurestore.store import open as open_store
@@ -103,6 +104,7 @@ def materialize(
     prompt: str | None = None,
     precision: Precision | None = None,
     max_tokens: int | None = None,
+    long: Long | None = None,
     weights: str | Path | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
@@ -131,9 +133,11 @@ def materialize(
         views: Exactly these views, such as `"mean-l12"`, in place of the default one, `pooling` and `layers`.
             The model stops after the deepest layer that they read. Views that are stored already are kept.
         name: The name to store the model under.
-        prompt: A template such as `"query: {text}"`, or `"chat"` for the model's chat format.
+        prompt: A template such as `"query: {text}"`, or `"chat"` for the model's chat format. One that names
+            columns, as in `"{speaker} said: {claim}"`, makes an input of them, here `speaker_claim`.
         precision: What the model computes in.
-        max_tokens: Longer texts are truncated to this.
+        max_tokens: The most tokens that the model is shown at once.
+        long: What becomes of a longer text: `"cut"` truncates it, and `"windows"` pools up to 32 overlapping windows.
         weights: A folder to take the model's files from.
         revision: A hub model's branch, tag or commit.
         trust_remote_code: Whether to run the code that a checkpoint brings with it.
@@ -157,16 +161,16 @@ def materialize(
     """
     started = time.perf_counter()
     store = open_store(store)
-    asked = ModelOptions(weights, revision, precision, prompt, max_tokens, trust_remote_code)
+    asked = ModelOptions(weights, revision, precision, prompt, max_tokens, trust_remote_code, long)
     machine = Machine(backend, device, asked.trust_remote_code)
     asked_workers = Workers(workers, ray, device, share_credentials) if ray or workers is not None else None
     stored_dataset = store.dataset(dataset)
-    data, input_names = _with_inputs(stored_dataset, inputs)
-    split_names = _splits(data, listed(splits))
+    split_names = _splits(stored_dataset, listed(splits))
     looking = time.perf_counter()
     here = None if ray and device == "cuda" else device  # a cluster's cards needn't be in this machine
-    settings = model_settings(store, data.name, model, asked, name, here, rehash, backend)
+    settings = model_settings(store, stored_dataset.name, model, asked, name, here, rehash, backend)
     look_seconds = time.perf_counter() - looking
+    data, input_names = with_inputs(stored_dataset, inputs, settings)
     if not (asked.precision or store.model_settings(data.name, settings.name)):
         machine = replace(machine, precision_is_default=True)
     towers = towers_by_input(data, settings, input_names)
@@ -174,7 +178,7 @@ def materialize(
     report_missing(data, missing_files, force)
     asked_views = AskedViews(listed(views), listed(pooling), listed(layers))
     targets = find_targets(store, data, settings, towers, split_names, asked_views)
-    skip_missing(targets, missing_files, store.reusable(settings.recipe.fingerprint))
+    skip_missing(targets, missing_files, reusable_for(store, settings.recipe))
     pending = [target for target in targets if force or not target.version]
     if pending and not ray:
         machine.require(settings.recipe.precision)
@@ -184,7 +188,7 @@ def materialize(
     job = Job(store, stored_dataset, data, settings, machine, asked_workers)
     cost = None
     if dry_run:
-        works = plan(pending, store.reusable(settings.recipe.fingerprint, fresh=force)) if pending else []
+        works = plan(pending, reusable_for(store, settings.recipe, fresh=force)) if pending else []
         job.computed = sum(map(len, works))
         cost = estimate(settings, machine, data, pending, works)
     else:
@@ -213,18 +217,6 @@ def materialize(
         provenance=job.provenance,
         estimate=cost,
     )
-
-
-def _with_inputs(
-    dataset: Dataset, inputs: str | Sequence[str] | Mapping[str, Sequence[str]]
-) -> tuple[Dataset, list[str]]:
-    if isinstance(inputs, Mapping):
-        return dataset.with_inputs(inputs), list(inputs)
-    parsed = [text.partition("=") for text in listed(inputs)]
-    defined = {
-        name.strip(): [column.strip() for column in columns.split(",")] for name, sign, columns in parsed if sign
-    }
-    return dataset.with_inputs(defined) if defined else dataset, [name.strip() for name, _, _ in parsed]
 
 
 def _splits(dataset: Dataset, asked: Sequence[str]) -> list[str]:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from featurestore.engine.backends import suited
-from featurestore.errors import ModelError, warn
+from featurestore.errors import InputError, ModelError, NotFoundError, warn
 from featurestore.models.adapters import adapter_identity
 from featurestore.models.checkpoint import Checkpoint, resolve_source
 from featurestore.models.presets import Preset, presets
+from featurestore.models.prompts.template import with_columns_marked
 from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings
 from featurestore.store import Store
 from featurestore.util.names import check_name, slug
@@ -39,10 +40,33 @@ def model_settings(
         preset = Preset(known.origin, known.source)
     name = check_name("model", name) if name else own_name
     stored = _stored(store, dataset, name) or known
+    if options.prompt and not (stored and stored.recipe.template == options.prompt):
+        options = replace(options, prompt=marked_prompt(store, dataset, options.prompt))
     settings = suited(resolve_settings(name, preset, stored, options, device, rehash), stored, options, backend, device)
     if stored and (changes := settings.recipe.changes_from(stored.recipe)):
         warn(f"The recipe of {name} changes: {'; '.join(changes)}.")
     return settings
+
+
+def marked_prompt(store: Store, dataset: str, prompt: str) -> str:
+    """A prompt as a recipe holds it. The label counts among the columns here, so that naming it can be refused."""
+    with suppress(NotFoundError):
+        return with_columns_marked(prompt, [*store.dataset(dataset).roles.content, "label"])
+    return prompt
+
+
+def save_variant(
+    store: Store, dataset: str, settings: ModelSettings, suffix: str, options: ModelOptions
+) -> ModelSettings:
+    """Store a model with some options changed as NAME-SUFFIX, so that its own features stay as they are."""
+    name = check_name("model", f"{settings.name}-{suffix}")
+    if (other := _stored(store, dataset, name)) and other.origin != settings.origin:
+        raise InputError(
+            f"The name {name!r} is needed here, and stands for {other.origin}. Remove it with `fstore rm`."
+        )
+    variant = resolve_settings(name, Preset(settings.origin, settings.source), settings, options)
+    store.save_model_settings(dataset, name, variant.to_json())
+    return variant
 
 
 def _default_name(source: str) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from featurestore.datasets import Cell, Dataset
 from featurestore.engine.targets import Target
 from featurestore.engine.windows import Samples, Window
-from featurestore.store import ReusableVectors
+from featurestore.models.recipe import Recipe
+from featurestore.store import ReusableVectors, Store
 
 WINDOW = 4096  # texts that are prepared and sorted together
 IMAGE_WEIGHT = 32  # a prepared image takes the room of this many texts
@@ -60,6 +61,14 @@ class Work:
             ids = dataset.table.take("id", dataset.table_positions(split)[positions])  # a worker never holds them all
             names += [f"{name} of row {row!r} in {split}" for row in ids]
         return Window(self.digests[order], rows, names)
+
+
+def reusable_for(
+    store: Store, recipe: Recipe, fresh: bool = False, beside: ReusableVectors | None = None
+) -> ReusableVectors:
+    """A recipe's stored vectors. A text that fits one window has the same as where long texts are cut."""
+    uncut = store.reusable(recipe.with_long("cut").fingerprint) if recipe.long else None
+    return ReusableVectors(store.storage, recipe.fingerprint, fresh, beside, uncut)
 
 
 def samples(works: Sequence[Work], dataset: Dataset, size: int = 64) -> Samples:

@@ -13,6 +13,7 @@ from featurestore.datasets import ImageRef, UnreadableImage, open_image
 from featurestore.engine.rejection import picture_or_reason, prompts_or_reasons
 from featurestore.engine.windows import Window
 from featurestore.models.base import Model, Picture, Prompt
+from featurestore.models.prompts.long_texts import in_windows
 from featurestore.util.switches import Switch
 
 Item = TypeVar("Item")
@@ -21,7 +22,7 @@ Result = TypeVar("Result")
 
 class Prepared(NamedTuple):
     window: Window
-    prompts: dict[Prompt, int]  # with each one's place in the window
+    prompts: dict[Prompt, int]  # with the place of each one's row in the window; a long text may have several
     unreadable: dict[int, str]
 
 
@@ -48,11 +49,12 @@ class Preparer:
             else:
                 rows[place] = [cell if isinstance(cell, str) else outcomes[cell] for cell in row]
         prompts = {}
-        for place, outcome in zip(rows, prompts_or_reasons(self.model, list(rows.values())), strict=True):
+        made = prompts_or_reasons(self.model, list(rows.values()), self.model.recipe.template)
+        for (place, cells), outcome in zip(rows.items(), made, strict=True):
             if isinstance(outcome, str):
                 unreadable[place] = outcome
             else:
-                prompts[outcome] = place
+                prompts |= dict.fromkeys(in_windows(self.model, cells, outcome), place)
         return Prepared(window, prompts, unreadable)
 
 

@@ -193,5 +193,5 @@ def _settings(store: Store, dataset: str, model: File, asked: Any) -> ModelSetti
     if not known.traits.generative:
         raise InputError(f"{known.name} is an encoder, and can't answer a question. Choose a generative model.")
     limit = min(known.traits.token_limit, MOST_TOKENS) if asked.get("max_tokens") is None else asked["max_tokens"]
-    chat = ModelOptions(precision=asked.get("precision"), prompt=CHAT, max_tokens=limit)
+    chat = ModelOptions(precision=asked.get("precision"), prompt=CHAT, max_tokens=limit, long="cut")
     return resolve_settings(known.name, Preset(known.origin, known.source), known, chat, asked.get("device"))

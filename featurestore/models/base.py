@@ -1,9 +1,10 @@
 """What the engine asks of a model family."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -96,6 +97,19 @@ class Model(ABC):
     @abstractmethod
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
         """Turn rows into prompts within the recipe's length limit."""
+
+    def with_limit(self, max_tokens: int) -> "Model":
+        """A copy that prepares prompts of up to so many tokens, which need not fit the network."""
+        other: Any = copy.copy(self)
+        other.recipe = replace(self.recipe, max_tokens=max_tokens)
+        if hasattr(self, "prompter"):
+            other.prompter = copy.copy(self.prompter)
+            other.prompter.max_tokens = max_tokens
+        return other
+
+    def excerpt(self, prompt: Prompt, kept: np.ndarray) -> Prompt:
+        """A prompt of `with_limit`, with only the tokens at these positions."""
+        return replace(prompt, ids=prompt.ids[kept])
 
     def batch_key(self, prompt: Prompt) -> Hashable:
         """What two prompts must have in common to share a batch."""

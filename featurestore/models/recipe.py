@@ -1,14 +1,17 @@
 """All that decides a vector besides the row."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import xxhash
 
 Precision = Literal["fp32", "bf16", "fp16", "nf4", "int8", "fp8"]
 PRECISIONS: tuple[str, ...] = get_args(Precision)
+Long = Literal["cut", "windows"]
 MOST_TOKENS = 8192
+MOST_WINDOWS = 32  # of one row; the rest of its text is cut
+WINDOW_OVERLAP = 0.25  # the share of a window's text that the one before it holds too
 CHAT = "chat"  # as a template: one user turn of the model's own chat format, with the generation prompt
 
 SCHEMES = {
@@ -34,6 +37,17 @@ class Recipe:
     adapter: str | None = None  # the digest of a LoRA adapter over the weights
     pipeline_prompt: bool | None = None  # set where a sentence pipeline does more with a prompt than prepend it
     lowercase: bool | None = None  # set where a preset lowercases texts
+    long: str | None = None  # "windows", or None where a long text is cut
+    max_windows: int | None = None
+    window_overlap: float | None = None
+
+    def with_long(self, long: str | None) -> "Recipe":
+        """The same recipe with this way to treat a text past the limit. None keeps the one that it has."""
+        if long in (None, self.long):
+            return self
+        if long == "cut":
+            return replace(self, long=None, max_windows=None, window_overlap=None)
+        return replace(self, long=long, max_windows=MOST_WINDOWS, window_overlap=WINDOW_OVERLAP)
 
     @property
     def code_version(self) -> int:

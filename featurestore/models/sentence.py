@@ -7,6 +7,7 @@ import torch
 
 from featurestore.errors import ModelError
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.prompts.template import lead
 from featurestore.models.recipe import CHAT
 from featurestore.models.traits import Traits
 from featurestore.store.features.faults import default_prompt
@@ -75,7 +76,7 @@ class SentenceHead(torch.nn.Module):
             getattr(modules, _class_name(module)).load(str(checkpoint.folder), subfolder=module["path"])
             for module in listed[1:]
         ]
-        prompt = "" if template == CHAT else template.partition("{text}")[0]
+        prompt = "" if template == CHAT else lead(template)
         ids = tokenizer.encode(prompt) if prompt else []
         prompt_length = len(ids)
         if ids and ids[-1] in tokenizer.all_special_ids:

@@ -29,6 +29,7 @@ class ModelOptions:
     prompt: str | None = None
     max_tokens: int | None = None
     trust_remote_code: bool = False  # never stored, since a stranger's store must not be able to run code
+    long: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class ModelSettings:
     adapter: str | None = None  # the folder of a LoRA adapter over `source`
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"recipe": self.recipe.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ModelSettings":
@@ -124,6 +125,8 @@ def resolve_settings(
         quantization=traits.quantization or SCHEMES.get(precision),
         unquantized=traits.unquantized if precision in SCHEMES and not traits.quantization else [],
     )
+    if set(traits.towers) != {"image"}:
+        recipe = recipe.with_long(options.long)
     _check(recipe, traits)
     inputs = stored.inputs if stored else preset.inputs
     settings = ModelSettings(name, origin, source, recipe, traits, inputs, adapter_folder)
@@ -218,6 +221,8 @@ def _check(recipe: Recipe, traits: Traits) -> None:
         raise InputError("This base model takes no adapter. Merge the two with merge_and_unload(), and save that.")
     if recipe.lowercase and (recipe.family in ("any_sentence", "qwen") or "text" not in traits.towers):
         raise InputError("This model's texts can't be lowercased. Remove `lowercase` from the preset.")
+    if recipe.long and recipe.family == "any_sentence":
+        raise InputError("This model's own pipeline tokenizes its texts, so they have no windows. Use --long 'cut'.")
     limit = min(traits.token_limit, MOST_TOKENS)
     if not 1 <= recipe.max_tokens <= limit:
         raise InputError(f"This model takes 1 to {limit:,} tokens. Give --max-tokens a number in that range.")

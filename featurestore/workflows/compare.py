@@ -3,21 +3,26 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from xxhash import xxh3_64_hexdigest
+
 from featurestore.datasets import Dataset
+from featurestore.engine.backends import can_take_windows
+from featurestore.engine.inputs import with_inputs
 from featurestore.engine.materialize import materialize
-from featurestore.engine.naming import model_settings
+from featurestore.engine.naming import marked_prompt, model_settings, save_variant
 from featurestore.errors import InputError, suggest
 from featurestore.evaluation.api import logistic
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
 from featurestore.models.checkpoint import resolve_source
 from featurestore.models.presets import presets
-from featurestore.models.recipe import Precision
+from featurestore.models.prompts.template import columns_of
+from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.scores.catalog import resolve_score
 from featurestore.scores.targets import CLASSES
@@ -35,12 +40,12 @@ class _Candidate:
     """A model, and the inputs that it is compared on."""
 
     model: str | Path
-    name: str
+    settings: ModelSettings
     pooling: Literal["projected"] | None
     inputs: dict[str, Inputs]  # for "text", "image" and "both", where the model takes them
 
     def setup(self, modality: str) -> str:
-        return "+".join(str(FeatureName(self.name, name, self.pooling)) for name in self.inputs[modality])
+        return "+".join(str(FeatureName(self.settings.name, name, self.pooling)) for name in self.inputs[modality])
 
 
 @public
@@ -49,6 +54,8 @@ def compare(
     *models: str | Path,
     dataset: str | None = None,
     columns: Sequence[str] = (),
+    prompt: str | None = None,
+    long: Long | None = None,
     precision: Precision | None = None,
     score: str | None = None,
     control: bool = False,
@@ -65,6 +72,9 @@ def compare(
         *models: Presets, hub ids or folders.
         dataset: Needed when the store holds several.
         columns: Use only these text and image columns.
+        prompt: A template for the texts, as `materialize` takes it. Each model is then stored as NAME-prompt-DIGEST.
+        long: `"cut"` or `"windows"`, for texts past a model's limit. By default, a model that cuts some is also
+            tried with windows, as NAME-windows.
         precision: One precision for all models.
         score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
         control: Also run on shuffled labels.
@@ -90,19 +100,29 @@ def compare(
     chosen = _chosen(table, columns)
     resolved = {model: _settings(store, table.name, model, models, asked, device) for model in models}
     _check_names(list(resolved.values()))
-    candidates = [_candidate(model, settings, table, chosen) for model, settings in resolved.items()]
-    for candidate in candidates:
-        materialize(
+    changed = ModelOptions(prompt=prompt and marked_prompt(store, table.name, prompt), long=long)
+    planned = [_candidate(*_variant(store, table, *each, changed), table, chosen) for each in resolved.items()]
+
+    def embed(candidate: _Candidate) -> bool:
+        """Materialize a candidate, and say whether any text was cut."""
+        done = materialize(
             store,
             candidate.model,
             dataset=table.name,
-            name=candidate.name,
+            name=candidate.settings.name,
             inputs={name: parts for inputs in candidate.inputs.values() for name, parts in inputs.items()},
             pooling=candidate.pooling or (),
             precision=precision,
             device=device,
             trust_remote_code=trust_remote_code,
         )
+        return any(feature.cut for feature in done.features)
+
+    candidates = list(planned)
+    for candidate in planned:
+        if embed(candidate) and not long and can_take_windows(candidate.settings):
+            candidates.append(_in_windows(store, table, candidate))
+            embed(candidates[-1])
     return logistic(
         store, *_setups(candidates), dataset=table.name, score=score, control=control, seed=seed, reuse=True
     )
@@ -164,6 +184,28 @@ def _check_names(resolved: Sequence[ModelSettings]) -> None:
             )
 
 
+def _variant(
+    store: Store, table: Dataset, model: str | Path, settings: ModelSettings, changed: ModelOptions
+) -> tuple[str | Path, ModelSettings]:
+    """A model under another prompt or treatment of long texts, by a name of its own. Else the model as it is."""
+    suffixes = []
+    if changed.prompt is not None and changed.prompt != settings.recipe.template:
+        suffixes.append(f"prompt-{xxh3_64_hexdigest(changed.prompt.encode())[:6]}")
+    if settings.recipe.with_long(changed.long) != settings.recipe:
+        suffixes.append(str(changed.long))
+    if not suffixes or set(settings.traits.towers) == {"image"}:
+        return model, settings
+    variant = save_variant(store, table.name, settings, "-".join(suffixes), changed)
+    return variant.name, variant
+
+
+def _in_windows(store: Store, table: Dataset, candidate: _Candidate) -> _Candidate:
+    """The same candidate with long texts in windows. Its images alone would be the same, so they are left out."""
+    settings = save_variant(store, table.name, candidate.settings, "windows", ModelOptions(long="windows"))
+    inputs = {modality: each for modality, each in candidate.inputs.items() if modality != "image"}
+    return replace(candidate, model=settings.name, settings=settings, inputs=inputs)
+
+
 def _candidate(model: str | Path, settings: ModelSettings, table: Dataset, columns: Sequence[str]) -> _Candidate:
     traits = settings.traits
     inputs: dict[str, Inputs] = {}
@@ -176,8 +218,26 @@ def _candidate(model: str | Path, settings: ModelSettings, table: Dataset, colum
         raise InputError(f"{settings.name} takes {takes}, and there is no such column to compare on. Leave it out.")
     if len(inputs) == 2:
         inputs["both"] = _joint(table, columns) if "joint" in traits.towers else inputs["text"] | inputs["image"]
+    if columns_of(settings.recipe.template):
+        inputs = _for_prompt(table, settings, inputs)
     projected = "projected" in traits.poolings and traits.default_view != "sentence"
-    return _Candidate(model, settings.name, "projected" if projected else None, inputs)
+    return _Candidate(model, settings, "projected" if projected else None, inputs)
+
+
+def _for_prompt(table: Dataset, settings: ModelSettings, usual: dict[str, Inputs]) -> dict[str, Inputs]:
+    """The inputs under a prompt that names columns: its texts, and those with the images."""
+    template = settings.recipe.template
+    named = columns_of(template)
+    others = [column for column in usual.get("text", ()) if column not in named and "{text}" in template]
+    extended, names = with_inputs(table, others, settings)
+    texts = {name: extended.inputs[name] for name in names}
+    images = usual.get("image")
+    if not images or "{image}" in template:
+        return {"text": texts}
+    if "joint" not in settings.traits.towers:
+        return {"text": texts, "image": images, "both": texts | images}
+    columns = (*named, *images, *others)
+    return {"text": texts, "both": {slug("_".join(columns)): columns}}
 
 
 def _joint(table: Dataset, columns: Sequence[str]) -> Inputs:

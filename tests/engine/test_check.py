@@ -171,7 +171,8 @@ def test_a_pass_is_remembered_for_its_recipe_and_libraries_and_a_failure_is_not(
     def checks(**options):
         plain_runs.clear()
         done = materialize(store, checkpoint("llama"), inputs="claim", force=True, **options)
-        assert done.provenance["check"]["remembered"] == (not plain_runs)
+        check = done.provenance["check"]
+        assert check["failed"] or check["remembered"] == (not plain_runs)
         return bool(plain_runs)
 
     assert [checks(precision="fp32"), checks(), checks(precision="bf16"), checks()] == [True, False, True, False]

@@ -65,3 +65,12 @@ def test_folders_that_share_a_name_are_told_apart(store, tmp_path):
     assert names(c) == {"best:claim"}
     assert names(c, a) == {"best:claim", "bert-best:claim"}
     assert names(shutil.copytree(a, tmp_path / "later" / "best")) == {"later-best:claim"}
+
+
+@may_warn("Test content also stands in train", "The setups were chosen or scored on different")
+def test_a_prompt_is_compared_under_a_name_of_its_own(cli, store):
+    options = ("--column", "claim", "--precision", "fp32", "--json")
+    [plain] = cli("compare", checkpoint("llama"), *options)
+    [prompted] = cli("compare", checkpoint("llama"), "--prompt", "{evidence}, so {claim}", *options)
+    assert store.read(prompted["setup"]).version.recipe["template"] == "{evidence}, so {claim}"
+    assert store.read(plain["setup"]).version.recipe["template"] == "{text}"

@@ -14,6 +14,11 @@ def check_exportable(settings: ModelSettings) -> None:
             f"{settings.name} is a generative model, and only encoders run on ONNX Runtime or TensorRT. "
             "For the 4-bit path, use `fstore materialize --backend torch --precision nf4`."
         )
+    if settings.recipe.long:
+        raise ModelError(
+            f"{settings.name} embeds long texts in windows, which an export can't pool. "
+            "Use --backend torch, or --long 'cut'."
+        )
     if settings.adapter:
         raise ModelError(
             f"{settings.name} has an adapter, which isn't exported. Use --backend torch, or merge it into its base."

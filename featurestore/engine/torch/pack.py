@@ -26,6 +26,7 @@ class Pack:
     pictures: list[Picture]
     slots: np.ndarray  # the indices in `ids` that image features fill
     slot_sources: np.ndarray  # and where those lie in the pictures' joined features
+    prompts: Sequence[Prompt]
 
 
 def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Iterator[list[Prompt]]:
@@ -80,6 +81,7 @@ def pack(model: PackedModel, prompts: Sequence[Prompt]) -> Pack:
         pictures=pictures,
         slots=slots,
         slot_sources=-1 - ids[slots],
+        prompts=prompts,
     )
 
 

@@ -8,18 +8,29 @@ import torch.nn.functional as F
 
 from featurestore.engine.torch.pending import PendingVectors
 from featurestore.errors import InputError
-from featurestore.models.base import Model, States
+from featurestore.models.base import Model, Prompt, States
 from featurestore.models.views import View
 from featurestore.util.devices import to_device
 
 
 def pool(
-    model: Model, states: States, views: Sequence[View], tokens: np.ndarray, lengths: np.ndarray
+    model: Model,
+    states: States,
+    views: Sequence[View],
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+    prompts: Sequence[Prompt],
 ) -> PendingVectors:
     """Pool states into each view. `tokens` lists every row's positions in turn, in the flattened states."""
     indices = to_device(tokens, model.device)
     ends = to_device(lengths.cumsum(), model.device)
     starts = F.pad(ends[:-1], (1, 0))
+    counted = indices
+    counted_starts = starts
+    if any(prompt.counted for prompt in prompts):
+        kept, counts = _counted(tokens, lengths, prompts)
+        counted = to_device(kept, model.device)
+        counted_starts = to_device(counts.cumsum() - counts, model.device)
     vectors = {}
     for view in views:
         if model.depth is not None and (view.layer is None or view.layer > model.depth):
@@ -29,7 +40,7 @@ def pool(
             continue
         flat = states.layers[view.layer].flatten(0, 1)
         if view.pooling == "mean":
-            vectors[str(view)] = F.embedding_bag(indices, flat.float(), starts, mode="mean")
+            vectors[str(view)] = F.embedding_bag(counted, flat.float(), counted_starts, mode="mean")
         elif view.pooling == "patches":
             vectors[str(view)] = _mean_after(model.leading_tokens, flat, tokens, lengths)
         elif view.pooling == "sentence":
@@ -47,6 +58,13 @@ def _mean_after(skipped: int, flat: torch.Tensor, tokens: np.ndarray, lengths: n
     kept = lengths - skipped
     starts = to_device(kept.cumsum() - kept, flat.device)
     return F.embedding_bag(to_device(tokens[steps >= skipped], flat.device), flat.float(), starts, mode="mean")
+
+
+def _counted(tokens: np.ndarray, lengths: np.ndarray, prompts: Sequence[Prompt]) -> tuple[np.ndarray, np.ndarray]:
+    """`tokens` and `lengths` without the tokens that count in another window of the same text."""
+    rows = np.split(tokens, lengths.cumsum()[:-1])
+    kept = [row[slice(*prompt.counted)] if prompt.counted else row for row, prompt in zip(rows, prompts, strict=True)]
+    return np.concatenate(kept), np.array([len(row) for row in kept])
 
 
 def real_positions(states: States) -> tuple[np.ndarray, np.ndarray]:

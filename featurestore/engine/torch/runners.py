@@ -63,7 +63,7 @@ class PaddedRunner(Runner):
 
     def launch(self, batch: Sequence[Prompt], views: Sequence[View]) -> PendingVectors:
         states = self.model.forward(batch, _layers(views))
-        return pool(self.model, states, views, *real_positions(states))
+        return pool(self.model, states, views, *real_positions(states), batch)
 
 
 class PackedRunner(Runner):
@@ -82,7 +82,7 @@ class PackedRunner(Runner):
     def launch(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> PendingVectors:
         packed, batch_key = batch
         states = self.states(packed, batch_key, _layers(views), self.model.causal)
-        return pool(self.model, states, views, packed.tokens, packed.lengths)
+        return pool(self.model, states, views, packed.tokens, packed.lengths, packed.prompts)
 
     def states(
         self, packed: pack.Pack, batch_key: Hashable, layers: Sequence[int], causal: bool, cache: Any = None
@@ -107,7 +107,7 @@ class OneRowRunner(Runner):
         rows = []
         for prompt in batch:
             states = self._states(prompt, _layers(views))
-            rows.append(pool(self.model, states, views, *real_positions(states)).result())
+            rows.append(pool(self.model, states, views, *real_positions(states), [prompt]).result())
         return PendingVectors.joined(rows)
 
     def _states(self, prompt: Prompt, layers: Sequence[int]) -> States:

@@ -15,7 +15,7 @@ from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import quiet
 from featurestore.models.pixels import with_pillow
-from featurestore.models.prompts.template import fill
+from featurestore.models.prompts.template import fill, lead
 from featurestore.models.recipe import CHAT, MOST_TOKENS, SCHEMES, Recipe
 from featurestore.models.traits import Tower, Traits
 from featurestore.store.features.faults import default_prompt
@@ -35,7 +35,7 @@ class Family(PaddedModel):
         self._prompt = default_prompt(checkpoint.folder)
         self._template = recipe.template
         if recipe.pipeline_prompt:
-            self._prompt = recipe.template.partition("{text}")[0]
+            self._prompt = lead(recipe.template)
             self._template = recipe.template.removeprefix(self._prompt)
 
     @classmethod

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL.Image import Image
@@ -55,6 +57,10 @@ class Family(PaddedModel):
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
         with self._lock:
             return [self._truncated_prompt(join_texts(row)) for row in rows]
+
+    def excerpt(self, prompt: Prompt, kept: np.ndarray) -> Prompt:
+        by_token = {name: values[kept] for name, values in prompt.extras["by_token"].items()}
+        return replace(prompt, ids=prompt.ids[kept], extras=prompt.extras | {"by_token": by_token})
 
     def batch_key(self, prompt: Prompt) -> Hashable:
         by_length = length_key(self.config.get_text_config(), prompt, self.may_pad)

@@ -1,6 +1,7 @@
 """CLIP, SigLIP and their like: a text tower and an image tower that project into one space."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,18 @@ import transformers
 from PIL.Image import Image
 
 from featurestore.models.architecture import token_limit
-from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
+from featurestore.models.base import (
+    Model,
+    PaddedModel,
+    Picture,
+    Prompt,
+    Shown,
+    States,
+    Tensors,
+    joined,
+    shapes,
+    states_of,
+)
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_tokenizer, tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
@@ -57,14 +69,23 @@ class Family(PaddedModel):
     def prompts(self, rows: Sequence[Shown]) -> list[Prompt]:
         if isinstance(rows[0][0], Picture):  # the engine never mixes towers
             return [Prompt(pictures=tuple(row)) for row in rows]  # type: ignore[arg-type]
-        prompts = self.prompter(rows)
-        if self.fixed_length:
-            length = self.config.text_config.max_position_embeddings
-            pad = self.prompter.tokenizer.pad_token_id
-            for prompt in (prompt for prompt in prompts if prompt.tokens):
-                prompt.extras["length"] = len(prompt.ids)
-                prompt.ids = np.pad(prompt.ids, (0, length - len(prompt.ids)), constant_values=pad)
-        return prompts
+        return [self._filled(prompt) for prompt in self.prompter(rows)]
+
+    def with_limit(self, max_tokens: int) -> Model:
+        other: Any = super().with_limit(max_tokens)
+        other.fixed_length = False
+        return other
+
+    def excerpt(self, prompt: Prompt, kept: np.ndarray) -> Prompt:
+        return self._filled(super().excerpt(prompt, kept))
+
+    def _filled(self, prompt: Prompt) -> Prompt:
+        """A text's prompt, padded to the fixed length if the tower has one."""
+        if not (self.fixed_length and prompt.tokens):
+            return prompt
+        padding = self.config.text_config.max_position_embeddings - len(prompt.ids)
+        ids = np.pad(prompt.ids, (0, padding), constant_values=self.prompter.tokenizer.pad_token_id)
+        return replace(prompt, ids=ids, extras={"length": len(prompt.ids)})
 
     def batch_key(self, prompt: Prompt) -> Hashable:
         return shapes(prompt.pictures[0].pixels) if prompt.pictures else None

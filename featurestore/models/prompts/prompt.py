@@ -34,6 +34,7 @@ class Prompt:
     pictures: tuple[Picture, ...] = ()
     truncated: bool = False
     extras: dict[str, Any] = field(default_factory=dict)  # whatever else the family's `forward` needs
+    counted: tuple[int, int] | None = None  # in a window of a long text: the span of tokens that the row's mean takes
 
     @property
     def tokens(self) -> int:

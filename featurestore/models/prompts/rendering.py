@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from featurestore.errors import InputError
+from featurestore.models.prompts.columns import wrong_cells_error
 from featurestore.models.prompts.prompt import Picture, Shown
-from featurestore.models.prompts.template import fill
+from featurestore.models.prompts.template import columns_of, fill
 from featurestore.models.recipe import CHAT
 
 Render = Callable[[Shown], str]
@@ -21,10 +22,14 @@ def renderer(template: str, chat: Any, image_text: Callable[[int, Picture], str]
     """How a template writes a row. `chat` holds the chat format; `image_text` writes the n-th image's slots."""
     if template == CHAT and not getattr(chat, "chat_template", None):
         raise NoChatFormatError("This model has no chat format. Give --prompt a template such as 'query: {text}'.")
+    if columns_of(template) and "{image}" not in template:
+        template = "{image}" + template
 
     def render(row: Shown) -> str:
         pictures = [cell for cell in row if isinstance(cell, Picture)]
         slots = [image_text(number, picture) for number, picture in enumerate(pictures, 1)] if image_text else []
+        if len(pictures) == len(row) and columns_of(template):
+            raise wrong_cells_error(template)
         if template == CHAT:
             return _chat_turn(chat, row, slots, multimodal=image_text is not None)
         if "{image}" in template:

@@ -7,7 +7,7 @@ import numpy as np
 
 from featurestore.errors import DamagedError
 from featurestore.store.features.parts import INDEX, PARTS, Part, PartWriter, at_work
-from featurestore.store.features.sources import Published, Search, Source
+from featurestore.store.features.sources import Published, Search, Source, Uncut
 from featurestore.store.features.versions import Version, load_version, version_reservations
 from featurestore.store.features.writing import NewRows, write_version
 from featurestore.store.io.blocks import fetch, reorder
@@ -24,13 +24,20 @@ if TYPE_CHECKING:
 class ReusableVectors:
     """The intact versions and the unpublished parts of a fingerprint.
 
-    With `fresh`, those that exist now are ignored. It also finds what `beside` holds, which may be in another store.
+    With `fresh`, those that exist now are ignored. It also finds what `beside` holds, which may be in another store,
+    and the rows that were not truncated in `uncut`, which has another fingerprint.
     """
 
     def __init__(
-        self, storage: Storage, fingerprint: str, fresh: bool = False, beside: "ReusableVectors | None" = None
+        self,
+        storage: Storage,
+        fingerprint: str,
+        fresh: bool = False,
+        beside: "ReusableVectors | None" = None,
+        uncut: "ReusableVectors | None" = None,
     ) -> None:
         self._beside = beside
+        self._uncut = uncut
         self.fingerprint = check_name("fingerprint", fingerprint)
         self._storage = storage
         self._folder = f"{PARTS}/{fingerprint}"
@@ -164,6 +171,7 @@ class ReusableVectors:
         # Parts are listed first: one that is released meanwhile then shows up as a version.
         sources: list[Source] = [*self._list_parts(), *self._list_versions()]
         sources += self._beside._sources() if self._beside else []
+        sources += map(Uncut, self._uncut._sources()) if self._uncut else []
         return sorted((source for source in sources if source.path not in self._ignored), key=_age)
 
     def _list_parts(self) -> list[Part]:

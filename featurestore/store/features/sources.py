@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,20 @@ class Published:
         return self.version.damaged_files()
 
 
-Source = Part | Published
+class Uncut:
+    """A source without its truncated rows."""
+
+    def __init__(self, source: "Source") -> None:
+        self._source = source
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def usable(self, view: str) -> np.ndarray:
+        return self._source.usable(view) & ~self._source.truncated
+
+
+Source = Part | Published | Uncut
 
 
 class Search:
