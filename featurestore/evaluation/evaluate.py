@@ -68,7 +68,7 @@ def evaluate(
     if setups and (options.models or options.inputs):
         raise InputError("Give either setups or the filters --model and --input, not both.")
     if setups:
-        opened = {setup.name: setup for setup in (_open(store, text, table) for text in setups)}
+        opened = {setup.name: setup for setup in (Setup(store, text, table) for text in setups)}
         planned = [PlannedRun(setup, method) for setup in opened.values()]
     else:
         planned = _usable(store, table, _matching(store, table, options.models, options.inputs), method)
@@ -80,21 +80,13 @@ def evaluate(
     return rank(runs).with_warnings()
 
 
-def _open(store: Store, text: str, table: Dataset) -> Setup:
-    """A pinned setup reads an older version of the table, which gets the same target."""
-    setup = Setup(store, text, table)
-    if setup.dataset is not table:
-        setup.dataset = setup.dataset.with_target(table.target, table.task)
-    return setup
-
-
 def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:
     """The names of the stored features that pass the filters."""
     features = store.features(table)
     if not features:
         raise NotFoundError(f"The dataset {table.name!r} has no vectors. Run `fstore materialize --model MODEL` first.")
     for kind, names in (("model", models), ("input", inputs)):
-        wanted = [names] if isinstance(names, str) else names
+        wanted = [store.stored_names(name, table) for name in ([names] if isinstance(names, str) else names)]
         known = dict.fromkeys(getattr(feature, kind) for feature in features)
         for name in wanted:
             if name not in known:

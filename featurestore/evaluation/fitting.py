@@ -1,15 +1,17 @@
 """One fit by the protocol: numbered labels, scaling, thresholds and the held-out rows, around any classifier."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from featurestore.probes.classifier import Classifier, Fitted, LabelledVectors, Problem, Settings, Weights
+from featurestore.probes.inputs.blocks import Block, Cells
+from featurestore.probes.inputs.transform import Layout, Transform
 from featurestore.scores.catalog import measure_all
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Outputs, Target
 from featurestore.util.joins import positions_of
-from featurestore.util.matrices import Scaler, subset
+from featurestore.util.matrices import subset
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,14 @@ class Labelled:
 
     vectors: np.ndarray
     labels: np.ndarray
+    cells: Cells = field(default_factory=dict)  # of the setup's `table:` columns
 
     def where(self, chosen: np.ndarray) -> "Labelled":
-        return Labelled(subset(self.vectors, np.flatnonzero(chosen)), self.labels[chosen])
+        return self.take(np.flatnonzero(chosen))
+
+    def take(self, positions: np.ndarray) -> "Labelled":
+        cells = {column: each[positions] for column, each in self.cells.items()}
+        return Labelled(subset(self.vectors, positions), self.labels[positions], cells)
 
 
 @dataclass(frozen=True)
@@ -34,19 +41,19 @@ class Validation:
 
 @dataclass(frozen=True)
 class Model:
-    """A fitted classifier with its scaling."""
+    """A fitted classifier with the transform that makes its matrix."""
 
     target: Target
     classes: np.ndarray
-    scaler: Scaler | None
+    transform: Transform
     fitted: Fitted
     n_train: int
     n_val: int
     validation: Validation | None  # None if nothing was chosen
     thresholds: np.ndarray | None = None  # for each class of a multi-label target
 
-    def outputs(self, vectors: np.ndarray) -> Outputs:
-        probabilities = self.fitted.probabilities(self.scaler(vectors) if self.scaler else vectors)
+    def outputs(self, vectors: np.ndarray, cells: Cells | None = None) -> Outputs:
+        probabilities = self.fitted.probabilities(self.transform(vectors, cells))
         return self.target.outputs(probabilities, self.classes, self.thresholds)
 
 
@@ -56,9 +63,10 @@ class Learner:
 
     classifier: Classifier
     standardize: bool
-    widths: tuple[int, ...]
+    widths: tuple[int, ...]  # of the stored features
     target: Target
     score: Score
+    blocks: tuple[Block, ...] = ()  # with none, the features are joined end to end
 
     def fit(self, train: Labelled, val: Labelled | np.ndarray, seed: int, settings: Settings | None = None) -> Model:
         """Fit and choose. `val` is a split, or marks the train rows to hold out. With `settings`, nothing is chosen."""
@@ -78,12 +86,13 @@ class Learner:
         """With an `earlier` model, val stands in train too, so that model's thresholds and calibration are kept."""
         classes = self.target.classes(train.labels)
         train_truth, val_truth = self.target.encode(train.labels, val.labels)
-        scaler = Scaler.fit(train.vectors) if self.standardize else None
-        scale = scaler or (lambda vectors: vectors)
+        layout = Layout(self.widths, self.blocks) if self.blocks else Layout.joined(self.widths)
+        # A network has a layer for each block, and wants numbers near 1 in all of them.
+        transform = layout.fit(train.vectors, train.cells, self.standardize, balance=not self.classifier.stops_on_val)
         problem = Problem(
-            LabelledVectors(scale(train.vectors), train_truth),
-            LabelledVectors(scale(val.vectors), val_truth),
-            self.widths,
+            LabelledVectors(transform(train.vectors, train.cells), train_truth),
+            LabelledVectors(transform(val.vectors, val.cells), val_truth),
+            transform.widths,
             self.target.width(classes),
             seed,
             self.target,
@@ -98,7 +107,8 @@ class Learner:
             given = fitted.val_probabilities
             thresholds = problem.thresholds(fitted.probabilities(problem.val.vectors) if given is None else given)
         validation = _validation(problem, fitted, classes, thresholds)
-        return Model(self.target, classes, scaler, fitted, len(train.labels), len(val.labels), validation, thresholds)
+        sizes = (len(train.labels), len(val.labels))
+        return Model(self.target, classes, transform, fitted, *sizes, validation, thresholds)
 
 
 def _calibration(earlier: Model, classes: np.ndarray) -> Weights | None:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from featurestore.datasets.tasks import as_numbers
 from featurestore.evaluation.fitting import Labelled, Learner, Model, Validation
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.leaks import Side, copies, overlap
@@ -17,6 +18,7 @@ from featurestore.evaluation.runs.saving import find_run, run_key, save_predicti
 from featurestore.evaluation.setup_rows import setup_rows
 from featurestore.evaluation.setups import Joined, Setup, count_truncated
 from featurestore.probes.classifier import Classifier, Settings
+from featurestore.probes.inputs.blocks import Cosine
 from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import measure_all
 from featurestore.scores.metrics import describe_counts
@@ -69,8 +71,8 @@ class _Outcome:
         self.val_rows: list[np.ndarray] = []
         self.validations: list[Validation] = []
 
-    def add(self, model: Model, rows: np.ndarray, vectors: np.ndarray, val_rows: np.ndarray) -> None:
-        outputs = model.outputs(vectors)
+    def add(self, model: Model, rows: np.ndarray, scored: Labelled, val_rows: np.ndarray) -> None:
+        outputs = model.outputs(scored.vectors, scored.cells)
         self.predicted[rows] = outputs.predicted
         if self.probabilities is not None:
             self.probabilities[rows] = self._in_columns(outputs)
@@ -121,13 +123,15 @@ class PlannedRun:
         self.features = setup.describe(self.splits)
         self.scored = self.rows.test or self.rows.train
         self.classes = method.target.classes(self.rows.train.labels)
-        widths = tuple(each["width"] for each in self.features)
-        self.learner = Learner(method.classifier, method.standardize, widths, method.target, method.score)
+        self.layout = setup.layout(self.splits[0])
+        widths = self.layout.feature_widths
+        blocks = self.layout.blocks
+        self.learner = Learner(method.classifier, method.standardize, widths, method.target, method.score, blocks)
 
     @cached_property
     def key(self) -> str:
         what = [REVISION, self.setup.name, self.method.classifier.name, self.method.options, self.features]
-        return run_key(self.setup.dataset, self.splits, what)
+        return run_key(self.setup.dataset, self.splits, what, self.setup.table_columns)
 
     def earlier_run(self) -> Run | None:
         return find_run(self.setup.store, self.key)
@@ -143,6 +147,7 @@ class PlannedRun:
             checks["seeds"] = self._over_seeds(outcome, train, val, test)
         if method.control:
             checks["control"] = self._control(train, val, test)
+        checks["baseline"] = self._cosine_baseline(test or train)
         final = outcome.last if test else self.learner.fit(train, self.folds.held_out(), method.seed)
         return self._save(outcome, final, checks)
 
@@ -156,13 +161,13 @@ class PlannedRun:
             choosing = val or self.folds.held_out(train.labels)
             val_rows = np.arange(len(choosing.labels)) if isinstance(choosing, Labelled) else np.flatnonzero(choosing)
             model = self.learner.fit(train, choosing, seed, next(pinned, None))
-            outcome.add(model, np.arange(len(self.scored)), test.vectors, val_rows)
+            outcome.add(model, np.arange(len(self.scored)), test, val_rows)
             return outcome
         for fold, scored in self._each_fold():
             rest = np.flatnonzero(~scored)
             held = self.folds.held_out(train.labels, rest, fold)
             model = self.learner.fit(train.where(~scored), held, seed, next(pinned, None))
-            outcome.add(model, np.flatnonzero(scored), train.where(scored).vectors, rest[held])
+            outcome.add(model, np.flatnonzero(scored), train.where(scored), rest[held])
         return outcome
 
     def _each_fold(self) -> Iterator[tuple[int, np.ndarray]]:
@@ -187,9 +192,9 @@ class PlannedRun:
     def _control(self, train: Labelled, val: Labelled | None, test: Labelled | None) -> dict[str, Any]:
         """The whole procedure on shuffled train and val labels, scored against the true ones."""
         shuffle = np.random.default_rng(self.method.seed).permutation
-        train = Labelled(train.vectors, shuffle(train.labels))
+        train = replace(train, labels=shuffle(train.labels))
         if val:
-            val = Labelled(val.vectors, shuffle(val.labels))
+            val = replace(val, labels=shuffle(val.labels))
         answers = self._answers(self._attempt(train, val, test, self.method.seed))
         groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions)
         return {**measure_all(answers, self.method.target), "interval": self.method.score.interval(answers, groups)}
@@ -221,7 +226,7 @@ class PlannedRun:
             n_cut=count_truncated(self.scored.selections),
             key=self.key,
             features=self.features,
-            precision="+".join(dict.fromkeys(str(each["precision"]) for each in self.features)),
+            precision="+".join(dict.fromkeys(str(each["precision"]) for each in self.features)) or None,
             protocol=rows.protocol,
             train_split=rows.train.split,
             options=self.method.options,
@@ -243,9 +248,18 @@ class PlannedRun:
             train = self.rows.train
             truth, _ = self.method.target.encode(train.labels, train.labels[:1])
             weights = {"train.ids": train.ids, "train.labels": truth}
-        if final.scaler:
-            weights |= {"scaler.mean": final.scaler.mean, "scaler.scale": final.scaler.scale}
-        return weights
+        return weights | final.transform.to_arrays()
+
+    def _cosine_baseline(self, scored: Labelled) -> dict[str, Any]:
+        """For a number that a pair's likeness may explain: how well the first pair's cosine does, with no training."""
+        pair = next((block for block in self.layout.blocks if isinstance(block, Cosine)), None)
+        if pair is None or self.method.target.task != "regression":
+            return {}
+        cosines = pair(self.layout.split(scored.vectors), {})[:, 0]
+        scores = measure_all(Answers(as_numbers(scored.labels), cosines), self.method.target)
+        # A cosine is not on the labels' scale, so only correlations mean anything.
+        correlations = {name: scores[name] for name in ("spearman", "pearson") if name in scores}
+        return {"cosine": {"pair": str(self.setup.pairs[0]), **correlations}}
 
     def _sides(self) -> Iterator[tuple[np.ndarray | slice, Side, Side]]:
         """For each fit: which of the scored rows it scores, the rows that it learns from, and those scored rows."""
@@ -288,7 +302,7 @@ class PlannedRun:
 
 
 def _read(rows: Joined) -> Labelled:
-    return Labelled(rows.vectors(), as_objects(rows.labels))
+    return Labelled(rows.vectors(), as_objects(rows.labels), rows.cells)
 
 
 def _common(scores: Sequence[dict[str, float]]) -> list[str]:

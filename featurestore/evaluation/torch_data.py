@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 
+from featurestore.datasets.tasks import Task, as_numbers, as_sets
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups import Setup
+from featurestore.probes.inputs.transform import Transform
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 from featurestore.util.joins import positions_of
@@ -14,32 +16,56 @@ from featurestore.util.strings import as_objects, for_caller
 UNLABELLED = -100  # what torch's cross-entropy ignores
 
 
-class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
-    """Pairs of a joined vector and a class number.
+class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int | torch.Tensor]]):
+    """Pairs of a joined vector and a target: a class number, a row of 0s and 1s, or a number.
 
     Attributes:
         ids: The rows' ids.
         labels: Their labels.
-        vectors: Their joined vectors.
-        targets: Their class numbers, with -100 for an unlabelled row.
-        widths: Each feature's width.
+        vectors: Their joined vectors. The blocks of `A~B` and `table:COL` are learnt and scaled on train.
+        targets: Their targets. An unlabelled row has -100 as its class number, and otherwise NaN.
+        widths: Each block's width.
         classes: The labels by number, the same for every split.
     """
 
     def __init__(self, setup: Setup, split: str) -> None:
         rows = setup.join(split, labelled=False)
+        transform = _fitted_on_train(setup, split)
         self.ids = for_caller(rows.ids)
         self.labels = for_caller(rows.labels)
-        self.vectors = rows.vectors()
-        self.widths = tuple(selection.width for selection in rows.selections)
+        self.vectors = transform(rows.vectors(), rows.cells)
+        self.widths = transform.widths
         self.classes = sorted(setup.dataset.classes)
-        self.targets = np.where(rows.labels == "", UNLABELLED, positions_of(rows.labels, as_objects(self.classes)))
+        self.targets = _targets(setup.dataset.task, rows.labels, self.classes)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        return torch.tensor(self.vectors[index]), int(self.targets[index])
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int | torch.Tensor]:
+        target = self.targets[index]
+        return torch.tensor(self.vectors[index]), int(target) if target.dtype.kind == "i" else torch.tensor(target)
+
+
+def _fitted_on_train(setup: Setup, split: str) -> Transform:
+    layout = setup.layout(split)
+    if layout.plain:
+        return Transform(layout, layout.feature_widths, None)
+    splits = setup.dataset.splits
+    train = setup.join(splits[0] if len(splits) == 1 else "train", labelled=False)
+    return layout.fit(train.vectors(), train.cells, balance=False)
+
+
+def _targets(task: Task, labels: np.ndarray, classes: list[str]) -> np.ndarray:
+    if task == "classes":
+        return np.where(labels == "", UNLABELLED, positions_of(labels, as_objects(classes)))
+    if task == "regression":
+        return as_numbers(labels).astype(np.float32)
+    columns = {name: place for place, name in enumerate(classes)}
+    targets = np.zeros((len(labels), len(classes)), np.float32)
+    for row, names in enumerate(as_sets(labels)):
+        targets[row, [columns[name] for name in names]] = 1
+    targets[labels == ""] = np.nan
+    return targets
 
 
 @public
@@ -48,12 +74,12 @@ def torch_dataset(store: Location, setup: str, split: str = "train", dataset: st
 
     Args:
         store: A store, or its path.
-        setup: A feature, or several joined by `+`.
+        setup: Features, pairs `A~B` and columns `table:COL`, joined by `+`.
         split: The split to read.
         dataset: Needed when the store holds several.
 
     Returns:
-        Pairs of a joined vector and a class number.
+        Pairs of a joined vector and a target.
 
     Example:
         ```python

@@ -8,18 +8,19 @@ import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Classifier, LabelledVectors, Problem
+from featurestore.probes.inputs.blocks import Cells
+from featurestore.probes.inputs.transform import Transform
 from featurestore.probes.layers import Predictor, Weights, linear_probabilities, mlp_probabilities
 from featurestore.scores.targets import TARGETS, Outputs
-from featurestore.util.matrices import Scaler
 from featurestore.util.strings import as_objects
 
-TRAIN_VECTORS = "train.vectors"  # unscaled, for a classifier that keeps its rows and no weights
+TRAIN_VECTORS = "train.vectors"  # transformed, for a classifier that keeps its rows and no weights
 
-Restorer = Callable[["Restored", str | None], Predictor]  # given a device; its predictor gets scaled vectors
+Restorer = Callable[["Restored", str | None], Predictor]  # given a device; its predictor gets the transformed matrix
 
 
 class Restored:
-    """A run's classifier. Called with joined vectors, it gives answers and probabilities.
+    """A run's classifier. Called with joined vectors and the cells of `columns`, it gives answers and probabilities.
 
     `facts` is the run's record. `restorer` stands in for its kind's, as a user's own classifier needs.
     """
@@ -34,24 +35,27 @@ class Restored:
         self.widths = tuple(feature["width"] for feature in facts["features"])
         thresholds = facts.get("thresholds")
         self.thresholds = np.array([thresholds[name] for name in self.classes]) if thresholds else None
-        scaler = self.named("scaler")
-        self._scale = Scaler(**scaler) if scaler else np.asarray
+        self.transform = Transform.from_arrays(arrays, self.widths)
+        self.columns = self.transform.layout.columns
         restorer = restorer or RESTORERS.get(facts["kind"])
         if restorer is None:
             raise InputError(f"A run of {facts['classifier']} can't predict from its saved arrays alone.")
         self._predictor = restorer(self, device)
 
-    def __call__(self, vectors: np.ndarray) -> Outputs:
-        return self.outputs(self.probabilities(vectors))
+    def __call__(self, vectors: np.ndarray, cells: Cells | None = None) -> Outputs:
+        return self.outputs(self.probabilities(vectors, cells))
 
-    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+    def probabilities(self, vectors: np.ndarray, cells: Cells | None = None) -> np.ndarray:
         """A column for each class, or one with the predicted numbers."""
         vectors = np.asarray(vectors, np.float32)
         if vectors.ndim != 2 or vectors.shape[1] != sum(self.widths):
             raise InputError(f"The run takes rows of {sum(self.widths)} numbers, not {vectors.shape}.")
+        for column in self.columns:
+            if not cells or column not in cells or len(cells[column]) != len(vectors):
+                raise InputError(f"The run also reads the column {column!r}. Give a cell of it for each row.")
         if not len(vectors):
             return np.empty((0, self.target.width(self.classes)))
-        return self._predictor(self._scale(vectors))
+        return self._predictor(self.transform(vectors, cells))
 
     def outputs(self, probabilities: np.ndarray) -> Outputs:
         return self.target.outputs(probabilities, self.classes, self.thresholds)
@@ -62,9 +66,9 @@ class Restored:
 
     def refit(self, classifier: Classifier) -> Predictor:
         """Fit again on the very vectors and labels that the run read."""
-        train = LabelledVectors(self._scale(self.arrays[TRAIN_VECTORS]), self.arrays["train.labels"])
+        train = LabelledVectors(self.arrays[TRAIN_VECTORS], self.arrays["train.labels"])
         width = self.target.width(self.classes)
-        problem = Problem(train, train, self.widths, width, self.facts["options"]["seed"], self.target)
+        problem = Problem(train, train, self.transform.widths, width, self.facts["options"]["seed"], self.target)
         return classifier.refit(problem, self.facts["settings"]).probabilities
 
 

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 import featurestore
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
+from tests.probes.stores import Lab
 
 pytestmark = pytest.mark.usefixtures("tiny_presets")
 
@@ -45,3 +46,31 @@ def test_a_rows_own_image_and_text_find_it_with_no_model(tmp_path, store, rows, 
     query = dict(text=rows[5]["evidence"], image=tmp_path / rows[5]["evidence_image"])
     (hit,) = featurestore.search(store, "smolvlm:mm_evidence", k=1, **query)
     assert (hit.id, hit.distance, computed) == ("r5", 0, [])
+
+
+def test_several_queries_and_a_filter_equal_scipy(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("featurestore.store.io.blocks.BLOCK_BYTES", 2**10)
+    lab = Lab(tmp_path)
+    vectors = lab.vectors["good:claim"]
+    passing = [n for n, row in enumerate(lab.rows) if row["label"] == "yes"]
+    found = featurestore.search(lab.store, "good:claim", id=["r10", "r3", "r10"], where="label=yes", k=4)
+    for query, hits in zip((10, 3, 10), found, strict=True):
+        order = [passing[n] for n in cdist(vectors[[query]], vectors[passing])[0].argsort()]
+        assert [hit.id for hit in hits] == [f"r{n}" for n in order if n != query][:4]
+    frame = found.to_pandas()
+    assert frame["query"].tolist() == [0] * 4 + [1] * 4 + [2] * 4
+    assert frame["claim"].tolist() == [f"claim {name[1:]}" for name in frame["id"]]
+    printed = cli("search", "good:claim", "--id", "r10", "--id", "r3", "--where", "label=yes", "-k", 4, "--json")
+    assert [[hit["id"] for hit in hits] for hits in printed] == [[hit.id for hit in hits] for hits in found[:2]]
+
+
+def test_several_texts_load_the_model_once_and_a_hub_id_names_it(store, computed):
+    made = featurestore.materialize(store, "smollm2", inputs="evidence")
+    assert made.to_pandas()["rows"].sum() == 24
+    settings = store.model_settings(store.dataset().name, "smollm2")
+    store.save_model_settings(store.dataset().name, "smollm2", settings | {"source": "Org/Model"})
+    computed.clear()
+    found = featurestore.search(store, "Org/Model:evidence", text=["a new text", "the river 7"], k=1)
+    assert computed == [2]
+    assert found[1].to_pandas()["id"].tolist() == ["r7"]
+    assert store.show("Org/Model:evidence") == store.show("smollm2:evidence")

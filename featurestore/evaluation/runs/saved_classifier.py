@@ -1,29 +1,38 @@
 """The answers of a saved run for new vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from featurestore.datasets.readers.values import as_text
 from featurestore.errors import InputError
 from featurestore.evaluation.runs.arrays import WEIGHTS
 from featurestore.evaluation.runs.run import Location, Run, resolve_run
 from featurestore.evaluation.setups import side_by_side
 from featurestore.probes.classifier import Predictor, Weights
 from featurestore.probes.grid import Point
+from featurestore.probes.inputs.blocks import Cells
+from featurestore.probes.inputs.transform import Transform
 from featurestore.probes.saved import TRAIN_VECTORS, Restored
 from featurestore.scores.targets import Outputs
 from featurestore.store import FeatureName, Selection
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.joins import positions_of
+from featurestore.util.names import slug
+from featurestore.util.strings import as_objects
+
+Columns = Mapping[str, Iterable[Any]]  # or a DataFrame
 
 
 class SavedClassifier:
     """The classifier of a saved run. Call it with one matrix for each of `run.features`, or with them joined.
 
     It gives probabilities, with a column for each of `run.classes`, or for regression a number for each row.
-    `predict` gives the answers, with a multi-label run's thresholds applied.
+    `predict` gives the answers, with a multi-label run's thresholds applied. A setup with `table:COL` also needs
+    `cells={COL: values}`, or a DataFrame.
 
     Args:
         store: A store, or its path.
@@ -54,17 +63,27 @@ class SavedClassifier:
         self.restored = Restored(run.to_record(), arrays_to_predict(self.store, run), device, own)
         self.widths = self.restored.widths
 
-    def __call__(self, *vectors: np.ndarray) -> np.ndarray:
-        probabilities = self.restored.probabilities(_joined(vectors))
+    def __call__(self, *vectors: np.ndarray, cells: Columns | None = None) -> np.ndarray:
+        probabilities = self.restored.probabilities(*self._inputs(vectors, cells))
         return probabilities[:, 0] if self.run.task == "regression" else probabilities
 
-    def predict(self, *vectors: np.ndarray) -> np.ndarray:
+    def predict(self, *vectors: np.ndarray, cells: Columns | None = None) -> np.ndarray:
         """For each row, a label, a list of labels, or a number."""
-        return self.run.target.values(self.outputs(*vectors).predicted)
+        return self.run.target.values(self.outputs(*vectors, cells=cells).predicted)
 
-    def outputs(self, *vectors: np.ndarray) -> Outputs:
+    def outputs(self, *vectors: np.ndarray, cells: Columns | None = None) -> Outputs:
         """The answers as a table holds them, with their probabilities."""
-        return self.restored(_joined(vectors))
+        return self.restored(*self._inputs(vectors, cells))
+
+    def _inputs(self, vectors: Sequence[np.ndarray], cells: Columns | None) -> tuple[np.ndarray, Cells]:
+        """The joined vectors, and the cells as `add_dataset` would store them."""
+        texts = {}
+        for name, values in () if cells is None else cells.items():
+            if slug(str(name)) in self.restored.columns:
+                texts[slug(str(name))] = as_objects(map(as_text, values))
+        if not vectors:
+            return np.empty((max(map(len, texts.values()), default=0), 0)), texts
+        return vectors[0] if len(vectors) == 1 else np.hstack(vectors), texts
 
     def _restore_custom(self, source: Any, restored: Restored, device: str | None) -> Predictor:
         from featurestore.probes.custom import load_classifier
@@ -79,23 +98,26 @@ class SavedClassifier:
         if hasattr(classifier, "predictor"):
             width = run.target.width(run.classes)
             return classifier.predictor(
-                restored.widths, width, Point(**run.settings), restored.named("model"), run.target
+                restored.transform.widths, width, Point(**run.settings), restored.named("model"), run.target
             )
         return restored.refit(classifier)
 
 
 def arrays_to_predict(store: Location, run: Run) -> Weights:
-    """All the arrays that `Restored` needs: the run's own, and the train vectors of one that keeps no weights."""
+    """All the arrays that `Restored` needs: the run's own, and the train matrix of one that keeps no weights."""
     arrays = run.arrays(WEIGHTS)
-    if "train.ids" in arrays:
-        arrays[TRAIN_VECTORS] = side_by_side(
-            pinned_selections(store, run, str(run.train_split), arrays.pop("train.ids"))
-        )
-    return arrays
-
-
-def _joined(vectors: Sequence[np.ndarray]) -> np.ndarray:
-    return vectors[0] if len(vectors) == 1 else np.hstack(vectors)
+    if "train.ids" not in arrays:
+        return arrays
+    ids = arrays.pop("train.ids")
+    split = str(run.train_split)
+    transform = Transform.from_arrays(arrays, [feature["width"] for feature in run.features])
+    vectors = side_by_side(pinned_selections(store, run, split, ids), len(ids))
+    cells = {}
+    if columns := transform.layout.columns:
+        table = open_store(store).dataset(run.dataset, run.dataset_version)
+        positions = positions_of(ids, table.rows(split).ids)
+        cells = {column: table.column(column, split)[positions] for column in columns}
+    return arrays | {TRAIN_VECTORS: transform(vectors, cells)}
 
 
 def pinned_selections(store: Location, run: Run, split: str, ids: Sequence[str] | np.ndarray) -> list[Selection]:

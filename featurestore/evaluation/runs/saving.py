@@ -60,6 +60,7 @@ def save_predictions(
         record |= _without_copies(answers, rows.groups, copied[kept], target, score)
     record["key"] = facts.get("key") and _as_saved(facts["key"])
     record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels, target)
+    record["baseline"] |= facts.get("baseline", {})
     record["seeds"] = spread(facts.get("seeds"), score)
     files = {**(files or {}), PREDICTIONS: pack(vars(rows))}
     if val:
@@ -77,14 +78,16 @@ def save_predictions(
         return replace(unsaved, notes=[*unsaved.notes, f"The run is not saved: {error}"])
 
 
-def run_key(dataset: Dataset, splits: Sequence[str], what: object) -> str:
-    """A digest of the splits' ids, labels, groups and cells, and of `what`, which is any JSON."""
+def run_key(dataset: Dataset, splits: Sequence[str], what: object, columns: Sequence[str] = ()) -> str:
+    """A digest of the splits' ids, labels, groups, contents and other `columns`, and of `what`, which is any JSON."""
     key = xxh3_128(json.dumps([REVISION, dataset.name, list(splits), what], sort_keys=True, default=repr).encode())
     for split in splits:
         for column in vars(dataset.rows(split)).values():
             key.update(json.dumps(None if column is None else column.tolist()).encode())
         for name in (*dataset.text_columns, *dataset.image_columns):
             key.update(dataset.cell_digests(name, split).tobytes())
+        for name in columns:
+            key.update(json.dumps(dataset.column(name, split).tolist()).encode())
     return key.hexdigest()
 
 

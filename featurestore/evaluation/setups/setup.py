@@ -60,7 +60,7 @@ class Setup:
         if not shared:
             raise NotFoundError(f"The features of {text} share no split. Run `fstore materialize` for the rest.")
         pinned = next((feature for feature in self.features if feature.ref), None)
-        self.dataset = self._select(pinned, shared[0]).dataset if pinned else today
+        self.dataset = _labelled_like(self._select(pinned, shared[0]).dataset, today) if pinned else today
         self.splits = [split for split in shared if split in self.dataset.splits]
         self.terms = [_checked_column(self.dataset, term) if isinstance(term, Column) else term for term in terms]
         self.name = "+".join(map(str, self.terms))
