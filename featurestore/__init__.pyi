@@ -59,5 +59,5 @@ from .workflows.demo import demo as demo
 from .workflows.experiments.run import Experiment as Experiment
 from .workflows.experiments.run import run as run
 from .workflows.prediction.predict import predict as predict
-from .workflows.prediction.result import Predicted as Predicted
+from .evaluation.predicted import Predicted as Predicted
 from .workflows.shapes import write_shapes as write_shapes

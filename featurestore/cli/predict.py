@@ -13,10 +13,11 @@ from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:
     from featurestore.retrieval.search import Hit
-    from featurestore.workflows.prediction.result import Predicted
+    from featurestore.evaluation.predicted import Predicted
 
 SHOWN_ROWS = 20
 CELL_WIDTH = 70
+LEAST_CELL_WIDTH = 24
 
 weights_option = click.option("--weights", multiple=True, metavar="DIR", help="Where a model's folder has moved to.")
 trust_option = click.option("--trust-remote-code", is_flag=True, help="Run the code that a checkpoint brings with it.")
@@ -52,15 +53,42 @@ def predict(store: str, as_json: bool, **options: Any) -> None:
 
 
 def _counts(result: "Predicted", out: str) -> str:
-    counts = Counter(label or "(none)" for label in result.predicted.tolist())
-    return f"{table(['predicted', 'rows'], counts.most_common())}\nWrote {len(result):,} rows to {out}."
+    """How often the commonest labels were given, or the range of the numbers."""
+    answers = [answer for _, answer, *_ in result.rows()]
+    wrote = f"Wrote {len(result):,} rows to {out}."
+    if result.task == "regression":
+        numbers = [answer for answer in answers if answer is not None]
+        return f"{wrote} They run from {min(numbers):.4g} to {max(numbers):.4g}." if numbers else wrote
+    counts = Counter(label for answer in answers for label in _labels(answer) or ["(none)"])
+    more = len(counts) - SHOWN_ROWS
+    rows = [*counts.most_common(SHOWN_ROWS), *([(f"({more:,} more labels)", "")] if more > 0 else [])]
+    return f"{table(['predicted', 'rows'], rows)}\n{wrote}"
 
 
 def _first_rows(result: "Predicted") -> str:
-    rows = itertools.islice(result.rows(), SHOWN_ROWS)
-    text = table(result.columns, ([f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row] for row in rows))
+    """Each row's cells, its answer, and the probability of each label in that."""
+    columns = list(result.first_cells[0]) if result.first_cells else []
+    width = max(LEAST_CELL_WIDTH, CELL_WIDTH // max(1, len(columns)))
+    headers = ["id", *columns, "predicted", *([] if result.probabilities is None else ["confidence"])]
+    rows = []
+    for index, (name, answer, *shares) in enumerate(itertools.islice(result.rows(), SHOWN_ROWS)):
+        row = [name, *(_short(result.first_cells[index][column], width) for column in columns), _answer(answer)]
+        if shares:
+            row.append(", ".join(f"{shares[result.classes.index(label)]:.3f}" for label in _labels(answer)))
+        rows.append(row)
+    text = table(headers, rows)
     more = len(result) - SHOWN_ROWS
     return f"{text}\n{more:,} more rows: --out FILE.csv writes them all." if more > 0 else text
+
+
+def _labels(answer: str | list[str] | None) -> list[str]:
+    return [answer] if isinstance(answer, str) else answer or []
+
+
+def _answer(answer: str | list[str] | float | None) -> str:
+    if isinstance(answer, float):
+        return f"{answer:,.0f}" if abs(answer) >= 1000 else f"{answer:.4g}"
+    return "(no label)" if answer == [] else ", ".join(_labels(answer))
 
 
 @fstore.command()
@@ -109,8 +137,8 @@ def _hits(hits: list["Hit"]) -> str:
     return table(["distance", "id", "split", "label", *hits[0].cells], rows) if hits else "No row was found."
 
 
-def _short(cell: str | None) -> str:
+def _short(cell: str | None, width: int = CELL_WIDTH) -> str:
     """A path keeps its end, and a text its start."""
-    if cell is None or len(cell) <= CELL_WIDTH:
+    if cell is None or len(cell) <= width:
         return cell or ""
-    return f"…{cell[1 - CELL_WIDTH :]}" if cell.startswith(("/", "s3://")) else f"{cell[: CELL_WIDTH - 1]}…"
+    return f"…{cell[1 - width :]}" if cell.startswith(("/", "s3://")) else f"{cell[: width - 1]}…"

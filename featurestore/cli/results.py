@@ -29,8 +29,9 @@ def print_evaluation(as_json: bool, evaluation: "Evaluation") -> None:
 
 
 def evaluation_text(evaluation: "Evaluation") -> str:
-    from featurestore.evaluation.runs.summary import by_class, describe_settings, summary
+    from featurestore.evaluation.runs.summary import describe_settings, names, tables
 
-    saved = [[run.setup, run.id or "not saved", describe_settings(run.settings)] for run in evaluation]
-    tables = [summary(evaluation), by_class(evaluation), (["setup", "run", "settings"], saved)]
-    return "\n\n".join(table(headers, rows) for headers, rows in tables if rows)
+    named = zip(names(evaluation), evaluation, strict=True)
+    saved = [[name, run.id or "not saved", describe_settings(run.settings)] for name, run in named]
+    shown = [*tables(evaluation), (["setup", "run", "settings"], saved)]
+    return "\n\n".join(table(headers, rows) for headers, rows in shown)

@@ -95,6 +95,12 @@ def ask(
     dataset: Dataset, prompt: str | None, given: Mapping[str, str], images: Sequence[str], two_step: bool = False
 ) -> Question:
     """Build the question for a dataset, from the user's template or the built-in one, and check its fields."""
+    if dataset.task != "classes":
+        labels = "numbers" if dataset.task == "regression" else "sets of labels"
+        raise InputError(
+            f"zero-shot and finetune choose one class for a row, and the labels of {dataset.name!r} are {labels}. "
+            "Use ridge or probe, or add the dataset again with a column of classes as --label COLUMN."
+        )
     wordings = wordings_for(dataset.classes, given, prompt)
     if two_step and set(wordings.values()) != set(VERDICTS):
         raise InputError(f"--two-step needs three labels that mean {listed(VERDICTS)}. Map them with --wording.")

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import featurestore
 from featurestore.errors import FstoreWarning, InputError, StaleError, StorageError
 from featurestore.evaluation.runs.saving import save_predictions
-from featurestore.workflows.prediction.result import Predicted
+from featurestore.evaluation.predicted import Predicted
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn

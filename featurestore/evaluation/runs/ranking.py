@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -11,18 +11,23 @@ from featurestore.errors import InputError, warn
 from featurestore.evaluation.groups import FEW_GROUPS
 from featurestore.evaluation.runs.rescoring import rescored
 from featurestore.evaluation.runs.run import Difference, Location, Run, resolve_run
-from featurestore.evaluation.runs.summary import describe_rows, summary
+from featurestore.evaluation.runs.summary import describe_rows, tables
 from featurestore.evaluation.runs.validation import standings
 from featurestore.scores.catalog import resolve_score
 from featurestore.scores.intervals import effective_groups, group_numbers
 from featurestore.scores.paired_test import holm
 from featurestore.util.arguments import public
 from featurestore.util.joins import linked, positions_of
+from featurestore.util.frames import data_frame
+from featurestore.util.plain_text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Sequence[Run]):
-    """A sequence of runs, the best on val first. It prints as their table.
+    """A sequence of runs, the best on val first. It prints as their tables, also in a notebook.
 
     Attributes:
         runs: The runs.
@@ -43,10 +48,23 @@ class Evaluation(Sequence[Run]):
         return len(self.runs)
 
     def __repr__(self) -> str:
+        return "\n\n".join(self._tables("simple"))
+
+    def _repr_html_(self) -> str:
+        # Without these classes, a notebook reads the text between two dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(self._tables("html"))}</div>'
+
+    def _tables(self, style: str) -> Iterator[str]:
+        """tabulate escapes the cells of HTML."""
         from tabulate import tabulate
 
-        headers, rows = summary(self.runs)
-        return tabulate(rows, headers, disable_numparse=True)
+        for headers, rows in tables(self.runs):
+            cells = [list(map(printable, row)) for row in rows]
+            yield tabulate(cells, list(map(printable, headers)), style, disable_numparse=True)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A DataFrame with a line for each run: its scores, the main score's interval, and its paired test."""
+        return data_frame([_line(run) for run in self.runs])
 
     def to_json(self) -> list[dict[str, Any]]:
         return [run.to_json() for run in self.runs]
@@ -56,6 +74,25 @@ class Evaluation(Sequence[Run]):
         for note in self.notes:
             warn(note)
         return self
+
+
+def _line(run: Run) -> dict[str, Any]:
+    gap = run.difference
+    return {
+        "setup": run.setup,
+        "classifier": run.classifier,
+        "run": run.id,
+        "n_train": run.n_train,
+        "n_test": run.n_test,
+        "score": run.score,
+        "val": run.val_score if run.shared_val_score is None else run.shared_val_score,
+        **run.scores,
+        "low": run.interval[0],
+        "high": run.interval[1],
+        "difference": gap.value if gap else np.nan,
+        "p_value": gap.p_value if gap else np.nan,
+        "settings": run.settings,
+    }
 
 
 @public

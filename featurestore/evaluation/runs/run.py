@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,10 @@ from featurestore.scores.targets import TARGETS, Outputs, Target
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.evaluation.predicted import Predicted
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Location = Store | str | PathLike[str]
 Kind = Literal[
@@ -263,6 +267,13 @@ class Run(Scored, Trained):
     def table(self) -> Dataset:
         """The version of the dataset that it read, with the labels that it predicts."""
         return self.store.dataset(self.dataset, self.dataset_version).with_target(self.target_column, self.task)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A DataFrame with a line for each test row: its id, label, the answer, and each class's probability."""
+        rows = self.predictions
+        frame = Predicted.from_outputs(rows.ids, self.outputs(rows), self.task).to_pandas()
+        frame.insert(1, "label", self.target.values(rows.labels))
+        return frame
 
     def outputs(self, rows: Predictions | ValAnswers, chosen: np.ndarray | slice = slice(None)) -> Outputs:
         """What it gave for some of its test or val rows."""

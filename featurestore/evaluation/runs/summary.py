@@ -1,15 +1,30 @@
-"""The cells of the table of ranked runs."""
+"""The cells of the tables of ranked runs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from featurestore.datasets.tasks import as_sets
 from featurestore.evaluation.runs.run import Run
+from featurestore.scores.catalog import scores_for
 
 MAX_CLASS_COLUMNS = 8
+WORST = 5  # classes or pairs that are named, where the classes are too many for columns
+
+Table = tuple[list[str], list[list[str]]]  # headers and rows
 
 
-def summary(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+def tables(runs: Sequence[Run]) -> list[Table]:
+    """All that a reader is shown of some ranked runs."""
+    if not runs:
+        return []
+    found = [summary(runs), all_scores(runs)]
+    if len(_labels(runs)) > MAX_CLASS_COLUMNS:
+        found += [weakest(runs[0]), most_confused(runs[0])]
+    return [(headers, rows) for headers, rows in found if rows]
+
+
+def summary(runs: Sequence[Run]) -> Table:
     """Headers and rows, the baselines last. A column with nothing in it is left out."""
     if not runs:
         return [], []
@@ -35,11 +50,31 @@ def baselines(run: Run) -> dict[str, dict[str, Any]]:
     return {f"majority ({label})": run.baseline, "guessing": run.guessing}
 
 
-def by_class(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    """F1 with a row for each class, where they are too many for the summary's columns."""
-    labels = _labels(runs)
-    rows = [[label, *(number(run.f1.get(label)) for run in runs)] for label in labels]
-    return ["F1", *(run.setup for run in runs)], rows if len(labels) > MAX_CLASS_COLUMNS else []
+def all_scores(runs: Sequence[Run]) -> Table:
+    """Every score of the task, on test."""
+    scores = [score for name, score in scores_for(runs[0].target).items() if any(name in run.scores for run in runs)]
+    rows = [[name, *(number(run.scores.get(score.name)) for score in scores)] for name, run in zip(names(runs), runs, strict=True)]
+    return ["on test", *(score.title for score in scores)], rows
+
+
+def names(runs: Sequence[Run]) -> list[str]:
+    """What tells each run from the others."""
+    mixed = len({run.classifier for run in runs}) > 1
+    return [f"{run.setup} ({run.classifier})" if mixed else run.setup for run in runs]
+
+
+def weakest(run: Run) -> Table:
+    """The labels with the lowest F1. Among equals, those with more rows come first."""
+    labels = sorted(run.f1, key=lambda label: (run.f1[label], -run.support.get(label, 0)))[:WORST]
+    rows = [[label, number(run.f1[label]), f"{run.support.get(label, 0):,}"] for label in labels]
+    return [f"weakest of {len(run.f1):,} labels in {run.setup}", "F1", "rows"], rows
+
+
+def most_confused(run: Run) -> Table:
+    """The commonest mistakes."""
+    counts = Counter({(true, given): rows for true, row in run.confusion.items() for given, rows in row.items() if given != true})
+    rows = [[true, given or "(no answer)", f"{count:,} of {run.support[true]:,}"] for (true, given), count in counts.most_common(WORST)]
+    return ["most confused", "taken for", "rows"], rows
 
 
 def describe_rows(run: Run) -> str:

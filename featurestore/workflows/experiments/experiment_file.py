@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from featurestore.errors import InputError, suggest
-from featurestore.scores.catalog import resolve_score
-from featurestore.scores.score import Score
-from featurestore.scores.targets import CLASSES
+from featurestore.datasets.tasks import Task
+from featurestore.scores.catalog import SCORES
 from featurestore.util.names import check_name
 from featurestore.util.schema import located, parse
 from featurestore.workflows.experiments.kinds import KINDS, Kind
@@ -46,6 +45,8 @@ class _Document:
     dataset: str | None = None
     precision: str | None = None
     score: str | None = None
+    target: str | None = None
+    task: Task | None = None
     skip_missing: bool = False
     notes: list[str] = field(default_factory=list)
     published_notes: list[str] = field(default_factory=list)
@@ -77,6 +78,8 @@ class ExperimentFile:
     dataset: str | None = None
     precision: str | None = None
     score: str | None = None
+    target: str | None = None
+    task: Task | None = None
     skip_missing: bool = False
     notes: Sequence[str] = ()
     published_notes: Sequence[str] = ()
@@ -91,7 +94,8 @@ def read_experiment(file: str | os.PathLike[str]) -> ExperimentFile:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     with located(str(path)):
         document = parse(_Document, table)
-        resolve_score(document.score, CLASSES)
+        if document.score and document.score not in SCORES:
+            raise InputError(f"Unknown score {document.score!r}. {suggest(document.score, SCORES)}")
         if not document.evaluate:
             raise InputError('It evaluates nothing. Add an [[evaluate]] table, such as one with kind = "knn".')
     steps = [
@@ -111,6 +115,8 @@ def read_experiment(file: str | os.PathLike[str]) -> ExperimentFile:
         dataset=document.dataset,
         precision=document.precision,
         score=document.score,
+        target=document.target,
+        task=document.task,
         skip_missing=document.skip_missing,
         notes=document.notes,
         published_notes=document.published_notes,
@@ -143,17 +149,14 @@ def _step(place: str, entry: dict[str, Any], document: _Document, folder: Path) 
         for key in {"classifier", "grid", "prompt"} & options.keys():
             if isinstance(options[key], str):
                 options[key] = str(folder.absolute() / Path(options[key]).expanduser())
-        score = resolve_score(document.score, CLASSES)
-        setups = dict(_setup(each, score) for each in (document.setups if own.setups is None else own.setups))
+        setups = dict(_setup(each) for each in (document.setups if own.setups is None else own.setups))
         if not setups:
             raise InputError('It has no setups. Add some, such as: setups = ["minilm:claim"]')
         return Step(place, KINDS[own.kind], options, setups)
 
 
-def _setup(entry: str | _Setup, score: Score) -> tuple[str, dict[str, float]]:
+def _setup(entry: str | _Setup) -> tuple[str, dict[str, float]]:
     entry = _Setup(entry) if isinstance(entry, str) else entry
-    for figure in entry.published.values():
-        score.check(figure, f"The published figure of {entry.setup}")
     return "+".join(feature.strip() for feature in entry.setup.split("+")), entry.published
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, make_dataclass
 from typing import Any, Literal
 
-from featurestore.evaluation.api import knn, logistic, probe, svm
+from featurestore.evaluation.api import knn, logistic, probe, ridge, svm
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.setups import parse_setup
 from featurestore.generative.finetune import finetune
@@ -60,6 +60,7 @@ KINDS = {
     "knn": Kind(knn),
     "svm": Kind(svm),
     "logistic": Kind(logistic),
+    "ridge": Kind(ridge),
     "probe": Kind(probe),
     "zero-shot": Kind(zero_shot, asks_models=True),
     "finetune": Kind(finetune, asks_models=True),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
@@ -18,6 +18,8 @@ from featurestore.evaluation.runs.run import Location, Run
 from featurestore.generative.task import Asking, make_task
 from featurestore.models.recipe import Precision
 from featurestore.reports.api import report, writer_for
+from featurestore.scores.catalog import resolve_score
+from featurestore.scores.targets import TARGETS
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
@@ -25,6 +27,9 @@ from featurestore.util.schema import located
 from featurestore.workflows.compare import check_labelled
 from featurestore.workflows.experiments.experiment_file import ExperimentFile, Step, read_experiment
 from featurestore.workflows.experiments.needs import needs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +53,14 @@ class Experiment:
     notes: list[str]
     materialized: list[Materialized]
     report: Path
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The evaluation's DataFrame, with the published figures."""
+        frame = self.evaluation.to_pandas()
+        return frame.assign(published=frame["run"].map(self.published))
+
+    def _repr_html_(self) -> str:
+        return self.evaluation._repr_html_()
 
     def to_json(self) -> dict[str, Any]:
         runs = [each.to_json() | {"published": self.published.get(str(each.id))} for each in self.evaluation]
@@ -94,13 +107,14 @@ def run(
     machine = Machine(None, device, trust_remote_code)
     plan = read_experiment(file)
     table = store.dataset(dataset or plan.dataset).with_inputs({**plan.inputs, **(inputs or {})})
-    check_labelled(table)
+    _check_target(table, plan)
     out = Path(out or f"{plan.path.stem}-{table.name}.html")
     writer_for(out)
     if precision:  # it goes before any in the file
         models = {name: entry | {"precision": precision} for name, entry in plan.models.items()}
         plan = replace(plan, precision=precision, models=models)
-    given = {"device": device, "precision": plan.precision, "score": plan.score, "trust_remote_code": trust_remote_code}
+    given: dict[str, Any] = {"device": device, "precision": plan.precision, "score": plan.score, "trust_remote_code": trust_remote_code}
+    given |= {"target": plan.target, "task": plan.task}
     plan = replace(plan, steps=[each for step in plan.steps for each in _by_model(step, plan.models, precision)])
     steps, features = _checked(store, table, plan, given)
     wanted = needs(features, plan.models, plan.precision)
@@ -119,6 +133,26 @@ def run(
     notes = [*plan.notes, *(plan.published_notes if published else ())]
     report(store, *evaluation, out=out, score=evaluation[0].score, title=title, published=published, notes=notes)
     return Experiment(title, evaluation, published, notes, made, out)
+
+
+def _check_target(table: Dataset, plan: ExperimentFile) -> None:
+    """All steps go into one table, so they predict one thing, which their scores and published figures must suit."""
+    targets = set()
+    for step in plan.steps:
+        with located(step.place):
+            options = {"target": plan.target, "task": plan.task, "score": plan.score} | step.options
+            labelled = table.with_target(options["target"], options["task"])
+            check_labelled(labelled)
+            targets.add((labelled.target, labelled.task))
+            if len(targets) > 1:
+                raise InputError("It predicts something else than the step before. Give each target a file of its own.")
+            if step.kind.asks_models and labelled.is_retargeted:
+                raise InputError("zero-shot and finetune predict the dataset's own labels. Leave out target and task.")
+            resolve_score(options["score"], TARGETS[labelled.task])
+            score = resolve_score(plan.score, TARGETS[labelled.task])
+            for setup, figures in step.setups.items():
+                for figure in figures.values():
+                    score.check(figure, f"The published figure of {setup}")
 
 
 def _by_model(step: Step, models: dict[str, dict[str, Any]], precision: str | None) -> Iterator[Step]:

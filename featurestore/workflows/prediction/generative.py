@@ -16,7 +16,8 @@ from featurestore.util.joins import positions_of
 from featurestore.util.names import split_name
 from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.new_table import read_new_table
-from featurestore.workflows.prediction.result import Predicted
+from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
+from featurestore.evaluation.predicted import Predicted
 
 
 def ask_again(
@@ -55,4 +56,7 @@ def ask_again(
         probabilities[list(new.rows)] = shares
     unlabelled = np.flatnonzero(predicted == "").tolist()
     skipped = {str(ids[at]): new.lacking.get(at, "the reply named no label") for at in unlabelled}
-    return Predicted(for_caller(ids), for_caller(predicted), run.classes, probabilities, skipped)
+    result = Predicted(for_caller(ids), for_caller(predicted), run.classes, probabilities, skipped)
+    if table is None:
+        result = without_moved_rows(result, run, dataset, split)
+    return with_first_cells(result, dataset, split, task.columns)

@@ -29,7 +29,8 @@ from featurestore.util.strings import as_objects, for_caller
 from featurestore.workflows.prediction.generative import ask_again
 from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors
 from featurestore.workflows.prediction.new_table import read_new_table
-from featurestore.workflows.prediction.result import Predicted
+from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
+from featurestore.evaluation.predicted import Predicted
 
 File = str | os.PathLike[str]
 NAMED_ROWS = 10
@@ -90,7 +91,7 @@ def predict(
         quotes: As for `Store.add_dataset`.
 
     Returns:
-        A label and the classes' probabilities for each row, in table order.
+        For each row, in table order, a label, a list of labels or a number, and the classes' probabilities.
 
     Example:
         ```python
@@ -121,6 +122,9 @@ def predict(
         saved = SavedClassifier(store, run, classifier, device)
         rows = _stored_rows(store, run, split) if table is None else _new_rows(store, run, table, split, reading)
         result = _classified(saved, rows, machine, weights)
+        if table is None:
+            result = without_moved_rows(result, run, rows.dataset, rows.split)
+        result = with_first_cells(result, rows.dataset, rows.split, _shown_columns(run, rows.dataset))
     elif "question" in run.details:
         result = ask_again(store, run, table, split, machine, weights, reading)
     else:
@@ -136,7 +140,7 @@ def _without_classifier(run: Run, table: File | None, split: str | None) -> Pred
     if table is not None or split_name(split or run.test_split) != run.test_split:
         raise InputError(
             f"The run {run.id} ({run.classifier}) holds answers for {run.test_split} alone. "
-            "For other rows, choose a run of knn, svm, logistic or probe."
+            "For other rows, choose a run of knn, svm, logistic, ridge or probe."
         )
     rows = run.predictions
     unanswered = dict.fromkeys(rows.ids[rows.predicted == ""].tolist(), "the reply named no label")
@@ -181,26 +185,29 @@ def _inputs(store: Store, run: Run) -> dict[str, tuple[str, ...]]:
     return {feature["input"]: then.columns(feature["input"]) for feature in run.features if feature["fingerprint"]}
 
 
+def _shown_columns(run: Run, dataset: Dataset) -> list[str]:
+    """The columns of the run's inputs. An imported feature of an unknown input may show any."""
+    inputs = (dataset.inputs.get(feature["input"], dataset.roles.content) for feature in run.features)
+    return list(dict.fromkeys(column for columns in inputs for column in columns))
+
+
 def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: Folders) -> Predicted:
     ids = rows.dataset.rows(rows.split).ids
-    classes = saved.run.classes
-    probabilities = np.full((len(ids), len(classes)), np.nan)
     with ExitStack() as stack:
         features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
         skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
         kept = reduce(np.intersect1d, (feature.positions for feature in features))
         if not len(kept):
             raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
-        probabilities[kept] = _probabilities(saved, features, kept)
-    labels = np.where(np.isnan(probabilities[:, 0]), "", as_objects(classes)[probabilities.argmax(axis=1)])
-    return Predicted(for_caller(ids), for_caller(labels), classes, probabilities, skipped)
+        outputs = saved.restored.outputs(_probabilities(saved, features, kept))
+    return Predicted.from_outputs(ids, outputs, saved.run.task, kept, skipped)
 
 
 @again_if_removed
 def _probabilities(saved: SavedClassifier, features: list[Embedded], positions: np.ndarray) -> np.ndarray:
     size = next(blocks(len(positions), sum(saved.widths) + 8 * len(saved.run.classes))).stop  # scores need room too
     streams = (recut(feature.blocks(positions), size) for feature in features)
-    return np.concatenate([saved(*vectors) for vectors in zip(*streams, strict=True)])
+    return np.concatenate([saved.restored.probabilities(np.hstack(vectors)) for vectors in zip(*streams, strict=True)])
 
 
 def _vectors(
