@@ -21,6 +21,7 @@ from .evaluation.api import logistic as logistic
 from .evaluation.api import probe as probe
 from .evaluation.api import ridge as ridge
 from .evaluation.api import svm as svm
+from .evaluation.predicted import Predicted as Predicted
 from .evaluation.runs.ranking import Evaluation as Evaluation
 from .evaluation.runs.ranking import rank as rank
 from .evaluation.runs.run import Run as Run
@@ -59,5 +60,4 @@ from .workflows.demo import demo as demo
 from .workflows.experiments.run import Experiment as Experiment
 from .workflows.experiments.run import run as run
 from .workflows.prediction.predict import predict as predict
-from .evaluation.predicted import Predicted as Predicted
 from .workflows.shapes import write_shapes as write_shapes

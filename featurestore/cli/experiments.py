@@ -8,7 +8,7 @@ import featurestore
 from featurestore.cli.common import dataset_option, device_option, emit, json_option, store_option, table
 from featurestore.cli.materialize import LONG, prompt_option
 from featurestore.cli.predict import trust_option
-from featurestore.cli.results import print_evaluation, score_option
+from featurestore.cli.results import print_evaluation, score_option, target_option, task_option
 from featurestore.cli.root import fstore
 from featurestore.models.recipe import PRECISIONS
 
@@ -25,6 +25,8 @@ precision_option = click.option("--precision", type=click.Choice(PRECISIONS), he
 @click.option("--long", type=LONG, help="Cut a text past the limit, or pool its windows.  [default: try both]")
 @precision_option
 @score_option
+@target_option
+@task_option
 @click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned.")
 @click.option("--seed", default=0, show_default=True, help="For held-out rows and shuffles.")
 @trust_option
@@ -36,7 +38,7 @@ def compare(store: str, models: tuple[str, ...], as_json: bool, **options: Any) 
     """Find which of some MODELS is best for your data.
 
     Each is a preset, hub id or folder. Its native embeddings of the text, the images and both are materialized,
-    scored with logistic regression, and ranked on val.
+    scored with logistic regression (ridge for numbers), and ranked on val.
     """
     print_evaluation(as_json, featurestore.compare(store, *models, **options))
 

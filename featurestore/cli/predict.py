@@ -12,8 +12,8 @@ from featurestore.cli.root import fstore
 from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:
-    from featurestore.retrieval.search import Hit
     from featurestore.evaluation.predicted import Predicted
+    from featurestore.retrieval.search import Hit
 
 SHOWN_ROWS = 20
 CELL_WIDTH = 70

@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
-from featurestore.datasets.tasks import Task, as_numbers, as_sets
+from featurestore.datasets.tasks import Task, as_numbers
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups import Setup
 from featurestore.probes.inputs.transform import Transform
+from featurestore.scores.targets import TARGETS
+from featurestore.scores.targets.multilabel import indicators
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 from featurestore.util.joins import positions_of
@@ -21,7 +23,7 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int | torch.Tens
 
     Attributes:
         ids: The rows' ids.
-        labels: Their labels.
+        labels: Their labels, lists of labels, or numbers.
         vectors: Their joined vectors. The blocks of `A~B` and `table:COL` are learnt and scaled on train.
         targets: Their targets. An unlabelled row has -100 as its class number, and otherwise NaN.
         widths: Each block's width.
@@ -32,7 +34,7 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int | torch.Tens
         rows = setup.join(split, labelled=False)
         transform = _fitted_on_train(setup, split)
         self.ids = for_caller(rows.ids)
-        self.labels = for_caller(rows.labels)
+        self.labels = TARGETS[setup.dataset.task].values(rows.labels)
         self.vectors = transform(rows.vectors(), rows.cells)
         self.widths = transform.widths
         self.classes = sorted(setup.dataset.classes)
@@ -60,16 +62,19 @@ def _targets(task: Task, labels: np.ndarray, classes: list[str]) -> np.ndarray:
         return np.where(labels == "", UNLABELLED, positions_of(labels, as_objects(classes)))
     if task == "regression":
         return as_numbers(labels).astype(np.float32)
-    columns = {name: place for place, name in enumerate(classes)}
-    targets = np.zeros((len(labels), len(classes)), np.float32)
-    for row, names in enumerate(as_sets(labels)):
-        targets[row, [columns[name] for name in names]] = 1
-    targets[labels == ""] = np.nan
-    return targets
+    return np.where((labels == "")[:, None], np.nan, indicators(labels, classes)).astype(np.float32)
 
 
 @public
-def torch_dataset(store: Location, setup: str, split: str = "train", dataset: str | None = None) -> SetupDataset:
+def torch_dataset(
+    store: Location,
+    setup: str,
+    split: str = "train",
+    dataset: str | None = None,
+    *,
+    target: str | None = None,
+    task: Task | None = None,
+) -> SetupDataset:
     """Give the rows that have all of a setup's features as a torch Dataset.
 
     Args:
@@ -77,6 +82,8 @@ def torch_dataset(store: Location, setup: str, split: str = "train", dataset: st
         setup: Features, pairs `A~B` and columns `table:COL`, joined by `+`.
         split: The split to read.
         dataset: Needed when the store holds several.
+        target: Take this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
 
     Returns:
         Pairs of a joined vector and a target.
@@ -87,4 +94,4 @@ def torch_dataset(store: Location, setup: str, split: str = "train", dataset: st
         ```
     """
     store = open_store(store)
-    return SetupDataset(Setup(store, setup, store.dataset(dataset)), split_name(split))
+    return SetupDataset(Setup(store, setup, store.dataset(dataset).with_target(target, task)), split_name(split))

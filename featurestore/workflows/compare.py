@@ -1,7 +1,7 @@
 """Which model is best for this data? Each one's native embedding of text, image and both, under one classifier."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +11,13 @@ from typing import Literal
 from xxhash import xxh3_64_hexdigest
 
 from featurestore.datasets import Dataset
+from featurestore.datasets.tasks import Task
 from featurestore.engine.backends import can_take_windows
 from featurestore.engine.inputs import with_inputs
 from featurestore.engine.materialize import materialize
 from featurestore.engine.naming import marked_prompt, model_settings, save_variant
 from featurestore.errors import InputError, suggest
-from featurestore.evaluation.api import logistic
+from featurestore.evaluation.api import logistic, ridge
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
 from featurestore.models.checkpoint import resolve_source
@@ -25,7 +26,7 @@ from featurestore.models.prompts.template import columns_of
 from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.scores.catalog import resolve_score
-from featurestore.scores.targets import CLASSES
+from featurestore.scores.targets import TARGETS
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
@@ -47,6 +48,11 @@ class _Candidate:
     def setup(self, modality: str) -> str:
         return "+".join(str(FeatureName(self.settings.name, name, self.pooling)) for name in self.inputs[modality])
 
+    def pairs(self) -> list[str]:
+        """A comparison of two texts or two images. A similarity is no linear function of their joined vectors."""
+        kinds = [kind for kind in ("text", "image") if len(self.inputs.get(kind, ())) == 2]
+        return [self.setup(kind).replace("+", "~") for kind in kinds]
+
 
 @public
 def compare(
@@ -58,6 +64,8 @@ def compare(
     long: Long | None = None,
     precision: Precision | None = None,
     score: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
     control: bool = False,
     seed: int = 0,
     device: str | None = None,
@@ -66,6 +74,7 @@ def compare(
     """Find which model is best for a dataset.
 
     It materializes what is missing, fits `logistic` on each model's text, image and both, and ranks on val.
+    For numbers it fits `ridge`, also on the comparison `A~B` of two texts or two images.
 
     Args:
         store: A store, or its path.
@@ -76,7 +85,9 @@ def compare(
         long: `"cut"` or `"windows"`, for texts past a model's limit. By default, a model that cuts some is also
             tried with windows, as NAME-windows.
         precision: One precision for all models.
-        score: What val chooses and ranks by, and what is tested: "macro_f1" (the default) or "accuracy".
+        score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
+        target: Predict this column of the table, in place of its labels.
+        task: How to read the labels, if not as `add_dataset` found.
         control: Also run on shuffled labels.
         seed: Sets held-out rows and shuffles.
         device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
@@ -95,9 +106,10 @@ def compare(
     table = store.dataset(dataset)
     if not models:
         raise InputError("Name the models to compare, such as: minilm siglip-base. `fstore models` lists the presets.")
-    check_labelled(table)
-    resolve_score(score, CLASSES)  # so that a typo fails before any model is run
-    chosen = _chosen(table, columns)
+    labelled = table.with_target(target, task)
+    check_labelled(labelled)
+    resolve_score(score, TARGETS[labelled.task])  # so that a typo fails before any model is run
+    chosen = _chosen(labelled, columns)
     resolved = {model: _settings(store, table.name, model, models, asked, device) for model in models}
     _check_names(list(resolved.values()))
     changed = ModelOptions(prompt=prompt and marked_prompt(store, table.name, prompt), long=long)
@@ -123,13 +135,17 @@ def compare(
         if embed(candidate) and not long and can_take_windows(candidate.settings):
             candidates.append(_in_windows(store, table, candidate))
             embed(candidates[-1])
-    return logistic(
-        store, *_setups(candidates), dataset=table.name, score=score, control=control, seed=seed, reuse=True
-    )
+    setups = _setups(candidates)
+    evaluator: Callable[..., Evaluation] = logistic
+    if labelled.task == "regression":
+        setups += [pair for candidate in candidates for pair in candidate.pairs()]
+        evaluator = ridge
+    options = {"score": score, "target": target, "task": task, "control": control, "seed": seed}
+    return evaluator(store, *setups, dataset=table.name, reuse=True, **options)
 
 
 def check_labelled(table: Dataset) -> None:
-    if len(table.classes) < 2:
+    if not any(map(table.labelled, table.splits)) or (table.task == "classes" and len(table.classes) < 2):
         raise InputError(
             f"The dataset {table.name!r} has fewer than two labels, so nothing can be scored. "
             "Add it again with --label COLUMN."
@@ -141,7 +157,10 @@ def _chosen(table: Dataset, columns: Sequence[str]) -> list[str]:
         if slug(column) not in table.roles.content:
             hint = suggest(column, table.roles.content)
             raise InputError(f"The dataset {table.name!r} has no text or image column {column!r}. {hint}")
-    return [column for column in table.roles.content if not columns or column in map(slug, columns)]
+    chosen = [column for column in table.roles.content if not columns or column in map(slug, columns)]
+    if chosen == [table.target]:
+        raise InputError(f"{table.target!r} is the target, and there is no other column to predict it from.")
+    return [column for column in chosen if column != table.target]
 
 
 def _settings(

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 import featurestore
 from featurestore.errors import FstoreWarning, InputError, StaleError, StorageError
-from featurestore.evaluation.runs.saving import save_predictions
 from featurestore.evaluation.predicted import Predicted
+from featurestore.evaluation.runs.saving import save_predictions
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
@@ -140,7 +140,7 @@ def test_a_folder_of_images_and_a_table_with_the_datasets_id_column(tmp_path, ti
 def test_a_custom_classifier_needs_its_code_again(cli, tmp_path, store, run):
     (tmp_path / "tree.py").write_text("from sklearn.tree import DecisionTreeClassifier as Tree\n")
     (custom,) = featurestore.probe(store, run.setup, classifier="tree.py:Tree")
-    assert "--classifier tree.py:Tree" in cli("predict", custom.id, fails=True)
+    assert "--classifier 'tree.py:Tree'" in cli("predict", custom.id, fails=True)
     got = cli("predict", custom.id, "--classifier", "tree.py:Tree", "--json")
     assert [row["predicted"] for row in got["rows"]] == custom.predictions.predicted.tolist()
 

@@ -17,8 +17,8 @@ from featurestore.scores.catalog import resolve_score
 from featurestore.scores.intervals import effective_groups, group_numbers
 from featurestore.scores.paired_test import holm
 from featurestore.util.arguments import public
-from featurestore.util.joins import linked, positions_of
 from featurestore.util.frames import data_frame
+from featurestore.util.joins import linked, positions_of
 from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ import numpy as np
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.tasks import Task
 from featurestore.errors import DamagedError, InputError
+from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions, unpack
 from featurestore.evaluation.runs.arrays import ValAnswers as ValAnswers
 from featurestore.scores.catalog import SCORES, chance_scores, resolve_score
@@ -21,7 +22,6 @@ from featurestore.scores.targets import TARGETS, Outputs, Target
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.evaluation.predicted import Predicted
 
 if TYPE_CHECKING:
     import pandas as pd

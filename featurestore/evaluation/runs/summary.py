@@ -53,7 +53,10 @@ def baselines(run: Run) -> dict[str, dict[str, Any]]:
 def all_scores(runs: Sequence[Run]) -> Table:
     """Every score of the task, on test."""
     scores = [score for name, score in scores_for(runs[0].target).items() if any(name in run.scores for run in runs)]
-    rows = [[name, *(number(run.scores.get(score.name)) for score in scores)] for name, run in zip(names(runs), runs, strict=True)]
+    rows = [
+        [name, *(number(run.scores.get(score.name)) for score in scores)]
+        for name, run in zip(names(runs), runs, strict=True)
+    ]
     return ["on test", *(score.title for score in scores)], rows
 
 
@@ -72,8 +75,13 @@ def weakest(run: Run) -> Table:
 
 def most_confused(run: Run) -> Table:
     """The commonest mistakes."""
-    counts = Counter({(true, given): rows for true, row in run.confusion.items() for given, rows in row.items() if given != true})
-    rows = [[true, given or "(no answer)", f"{count:,} of {run.support[true]:,}"] for (true, given), count in counts.most_common(WORST)]
+    counts = Counter(
+        {(true, given): rows for true, row in run.confusion.items() for given, rows in row.items() if given != true}
+    )
+    rows = [
+        [true, given or "(no answer)", f"{count:,} of {run.support[true]:,}"]
+        for (true, given), count in counts.most_common(WORST)
+    ]
     return ["most confused", "taken for", "rows"], rows
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from featurestore.errors import InputError, suggest
 from featurestore.datasets.tasks import Task
+from featurestore.errors import InputError, suggest
 from featurestore.scores.catalog import SCORES
 from featurestore.util.names import check_name
 from featurestore.util.schema import located, parse

@@ -113,7 +113,12 @@ def run(
     if precision:  # it goes before any in the file
         models = {name: entry | {"precision": precision} for name, entry in plan.models.items()}
         plan = replace(plan, precision=precision, models=models)
-    given: dict[str, Any] = {"device": device, "precision": plan.precision, "score": plan.score, "trust_remote_code": trust_remote_code}
+    given: dict[str, Any] = {
+        "device": device,
+        "precision": plan.precision,
+        "score": plan.score,
+        "trust_remote_code": trust_remote_code,
+    }
     given |= {"target": plan.target, "task": plan.task}
     plan = replace(plan, steps=[each for step in plan.steps for each in _by_model(step, plan.models, precision)])
     steps, features = _checked(store, table, plan, given)

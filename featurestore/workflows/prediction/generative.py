@@ -8,6 +8,7 @@ import numpy as np
 
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders, with_current_folders
+from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Run
 from featurestore.generative.answering import answered
 from featurestore.generative.task import PromptedModel
@@ -17,7 +18,6 @@ from featurestore.util.names import split_name
 from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.new_table import read_new_table
 from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
-from featurestore.evaluation.predicted import Predicted
 
 
 def ask_again(

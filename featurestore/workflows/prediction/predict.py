@@ -14,6 +14,7 @@ from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders
 from featurestore.engine.stored_recipe import Embedded, embed
 from featurestore.errors import InputError, NotFoundError, StaleError, warn
+from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Location, Run, load_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.models.settings import ModelSettings
@@ -25,12 +26,11 @@ from featurestore.store.io.publishing import again_if_removed
 from featurestore.util.arguments import public
 from featurestore.util.matrices import blocks
 from featurestore.util.names import split_name
-from featurestore.util.strings import as_objects, for_caller
+from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.generative import ask_again
 from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors
 from featurestore.workflows.prediction.new_table import read_new_table
 from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
-from featurestore.evaluation.predicted import Predicted
 
 File = str | os.PathLike[str]
 NAMED_ROWS = 10
