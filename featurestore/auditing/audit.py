@@ -1,36 +1,48 @@
 """What could make a dataset's scores mislead."""
 
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import special
 
 from featurestore.auditing import duplicates
 from featurestore.auditing.findings import Alone, Audit, Loss
+from featurestore.auditing.linear_probe import linear_learner, read_sample
+from featurestore.auditing.suspects import Suspect, rank_labels, with_pairs
 from featurestore.datasets.dataset import Dataset
-from featurestore.errors import InputError, warn
-from featurestore.evaluation.fitting import Labelled, Learner
+from featurestore.datasets.tasks import Task, as_sets
+from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setup_rows import setup_rows
-from featurestore.evaluation.setups import Joined, Setup, count_truncated
+from featurestore.evaluation.setups import Setup, count_truncated
 from featurestore.probes.faiss_gpu import choose_gpu
-from featurestore.probes.linear import Logistic
-from featurestore.scores.catalog import MACRO_F1
-from featurestore.scores.metrics import count_labels, distinct
-from featurestore.scores.targets import CLASSES
+from featurestore.scores.catalog import chance_scores, resolve_score
+from featurestore.scores.metrics import count_labels
+from featurestore.scores.targets import TARGETS
+from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 
 log = logging.getLogger(__name__)
 
-MAX_FIT_ROWS = 20_000
-COST = 0.01  # the C of the logistic probe on one modality
+COST = 0.01  # the C of the linear probe on one modality
 
 
 @public
-def audit(store: Location, dataset: str | None = None, similarity: float = 0.95, device: str | None = None) -> Audit:
+def audit(
+    store: Location,
+    dataset: str | None = None,
+    similarity: float = 0.95,
+    device: str | None = None,
+    *,
+    labels: bool = False,
+    setups: str | Sequence[str] = (),
+    target: str | None = None,
+    task: Task | None = None,
+) -> Audit:
     """Look for leaks between splits, conflicting labels, missing rows and shortcuts. It saves nothing.
 
     Args:
@@ -38,6 +50,10 @@ def audit(store: Location, dataset: str | None = None, similarity: float = 0.95,
         dataset: Needed when the store holds several.
         similarity: The centred cosine from which two vectors are near duplicates.
         device: Where nearest rows are found: "cpu", "cuda" or "cuda:N".
+        labels: Whether to rank the labelled rows by how likely their label is to be wrong.
+        setups: What the classifier that ranks them may see. By default, the best of the stored features.
+        target: A column to audit in place of the labels.
+        task: How to read the labels. By default, as they were found.
 
     Returns:
         What was found.
@@ -45,35 +61,55 @@ def audit(store: Location, dataset: str | None = None, similarity: float = 0.95,
     Example:
         ```python
         featurestore.audit(store).findings
+        featurestore.audit(store, labels=True).suspects[:10]
         ```
     """
     if not 0 < similarity <= 1:
         raise InputError("--similarity must be above 0 and at most 1.")
+    if setups and not labels:
+        raise InputError("Setups are for ranking labels. Add --labels.")
     store = open_store(store)
     gpu = choose_gpu(device)
-    table = store.dataset(dataset)
-    setups = []
-    for feature in store.features(table):
-        if feature.stale:
-            warn(f"Skipped {feature.name}. {feature.stale}")
-        else:
-            setups.append(Setup(store, feature.name, table))
-    if not setups:
+    table = store.dataset(dataset).with_target(target, task)
+    features = list(_stored_features(store, table))
+    suspects = _suspects(store, table, setups, features) if labels else []
+    if not features:
         log.info(
             "With vectors from `fstore materialize`, the audit also finds similar images, and tests each modality."
         )
-    near = [each for setup in setups for each in duplicates.near_vectors(setup, similarity, gpu)]
+    near = [each for setup in features for each in duplicates.near_vectors(setup, similarity, gpu)]
     return Audit(
         table.name,
         table.version,
-        balance={split: count_labels(table.rows(split).labels) for split in table.splits},
+        table.task,
+        balance={split: dict(sorted(table.label_counts(split).items())) for split in table.splits},
         exact_duplicates=list(duplicates.exact_duplicates(table)),
         near_duplicates=[*duplicates.near_texts(table), *near],
         split_groups=list(duplicates.split_groups(table)),
         conflicts=duplicates.conflicts(table),
-        lost=list(_losses(table, setups)),
-        alone=list(filter(None, map(_alone, setups))),
+        lost=list(_losses(table, features)),
+        alone=list(filter(None, map(_alone, features))),
+        suspects=suspects,
     )
+
+
+def _stored_features(store: Store, table: Dataset) -> Iterator[Setup]:
+    """Each feature that is current, and doesn't show the target."""
+    for feature in store.features(table):
+        if feature.stale:
+            warn(f"Skipped {feature.name}. {feature.stale}")
+        elif table.target not in table.inputs.get(feature.input, ()):
+            yield Setup(store, feature.name, table)
+
+
+def _suspects(store: Store, table: Dataset, named: str | Sequence[str], features: list[Setup]) -> list[Suspect]:
+    if not any(map(table.labelled, table.splits)):
+        raise InputError(f"The dataset {table.name!r} has no labels. Add it again with --label COLUMN.")
+    if named:
+        return rank_labels([Setup(store, text, table) for text in ([named] if isinstance(named, str) else named)])
+    if not features:
+        raise NotFoundError("Labels are judged from vectors. Run `fstore materialize --model MODEL` first.")
+    return rank_labels(with_pairs(features))
 
 
 def _losses(table: Dataset, setups: list[Setup]) -> Iterator[Loss]:
@@ -88,10 +124,25 @@ def _losses(table: Dataset, setups: list[Setup]) -> Iterator[Loss]:
 
 
 def _loss(table: Dataset, what: str, kept: dict[str, np.ndarray]) -> Iterator[Loss]:
-    labels = {split: table.rows(split).labels for split in kept}
-    total = count_labels(np.concatenate(list(labels.values())))
-    if lost := count_labels(np.concatenate([np.delete(labels[split], kept[split]) for split in kept])):
+    labels = np.concatenate([table.rows(split).labels for split in kept])
+    missing = np.concatenate([~np.isin(np.arange(table.size(split)), kept[split]) for split in kept])
+    if missing.any():
+        names = _counted_as(table.task, labels)
+        total = count_labels(np.array([name for row in names for name in row], object))
+        lost = dict(sorted(Counter(name for row in np.flatnonzero(missing) for name in names[row]).items()))
         yield Loss(what, lost, total, _uneven({label: (lost.get(label, 0), total[label]) for label in total if label}))
+
+
+def _counted_as(task: Task, labels: np.ndarray) -> list[tuple[str, ...]]:
+    """The names under which each row counts: its class, each of its labels, or the half that its number is in."""
+    if task == "multilabel":
+        return [names or (label,) for names, label in zip(as_sets(labels), labels, strict=True)]
+    if task == "regression" and (labels != "").any():
+        numbers = TARGETS[task].values(labels)
+        median = np.nanmedian(numbers)
+        halves = np.where(numbers > median, f"over {median:g}", f"up to {median:g}")
+        labels = np.where(np.isnan(numbers), "", halves)
+    return [(label,) for label in labels.tolist()]
 
 
 def _uneven(by_label: dict[str, tuple[int, int]]) -> bool:
@@ -110,28 +161,23 @@ def _alone(setup: Setup) -> Alone | None:
     kinds = {table.roles.kind(column) for column in setup.columns}
     if len(kinds) != 1 or len(setup.columns) == len(duplicates.content_columns(table)):
         return None
+    target = TARGETS[table.task]
+    score = resolve_score(None, target)
     try:
-        rows = setup_rows(setup, CLASSES, seed=0)
-        train = np.arange(len(rows.train))
+        rows = setup_rows(setup, target, seed=0)
+        train = rows.train
         val = rows.val
         if val is None:
             held = rows.folds.held_out()
-            train = train[~held]
+            train = rows.train.where(~held)
             val = rows.train.where(held)
-        sample = np.sort(np.random.default_rng(0).permutation(train)[:MAX_FIT_ROWS])
-        fit = _read(rows.train.where(sample))
-        scored = _read(val)
-        learner = Learner(Logistic([COST], 1000), True, (fit.vectors.shape[1],), CLASSES, MACRO_F1)
-        model = learner.fit(fit, scored, 0, {"C": COST})
+        model = linear_learner(setup, score, [COST]).fit(read_sample([train]), read_sample([val]), 0)
+        [answers] = target.answers(val.labels, model.outputs(val.vectors()))
+        value = score.require(answers)
     except InputError as error:
         warn(f"{setup.name} is not tested alone. {error}")
         return None
-    [answers] = CLASSES.answers(scored.labels, model.outputs(scored.vectors))
-    bounds = MACRO_F1.interval(answers, groups_of(table, val.split, val.positions))
-    chance = 1 / len(distinct(scored.labels))
+    bounds = score.interval(answers, groups_of(table, val.split, val.positions))
+    chance = chance_scores(answers.truth, target)[score.name]
     truncated = count_truncated(val.selections)
-    return Alone(setup.name, kinds.pop(), MACRO_F1(answers), bounds, chance, bounds[0] > chance, len(val), truncated)
-
-
-def _read(rows: Joined) -> Labelled:
-    return Labelled(rows.vectors(), rows.labels)
+    return Alone(setup.name, kinds.pop(), score.name, value, bounds, chance, bounds[0] > chance, len(val), truncated)
