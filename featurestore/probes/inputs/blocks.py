@@ -48,6 +48,17 @@ class Stored(Block):
 
 
 @dataclass(frozen=True, eq=False)
+class SideBySide(Block):
+    """Several stored features as one block, in which a learner can find how they interact."""
+
+    kind = "joined"
+    features: Sequence[int]
+
+    def __call__(self, vectors: Vectors, cells: Cells) -> np.ndarray:
+        return np.hstack([vectors[place] for place in self.features])
+
+
+@dataclass(frozen=True, eq=False)
 class Cosine(Block):
     """The cosine of two features, as they are stored."""
 
@@ -98,7 +109,14 @@ class Product(_Elementwise):
 
 
 @dataclass(frozen=True, eq=False)
-class TableColumn(Block):
+class OfColumn(Block):
+    """A block that is made of a column's cells."""
+
+    column: str
+
+
+@dataclass(frozen=True, eq=False)
+class TableColumn(OfColumn):
     """A column of the table: its number, if it holds numbers, then one-hot categories, and last "any other".
 
     A blank is a category, and so is a word such as "unknown" among numbers. "Any other" stands for the categories
@@ -106,7 +124,6 @@ class TableColumn(Block):
     """
 
     kind = "table"
-    column: str
     categories: Sequence[str] = ()
     mean: float | None = None  # None if it holds no numbers
     deviation: float = 1.0
@@ -140,9 +157,6 @@ class TableColumn(Block):
         texts = {cell.strip() for cell in cells[self.column].tolist()}
         numbers = {} if self.mean is None else _numbers(texts, self.decimal_comma)
         return sorted(texts.difference(self.categories, numbers))
-
-
-KINDS: dict[str, type[Block]] = {each.kind: each for each in (Stored, Cosine, Difference, Product, TableColumn)}
 
 
 def pair_blocks(name: str, first: int, second: int) -> list[Block]:

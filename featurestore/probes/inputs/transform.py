@@ -7,11 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.probes.inputs.blocks import KINDS, Block, Cells, Stored, TableColumn
+from featurestore.probes.inputs.blocks import (
+    Block,
+    Cells,
+    Cosine,
+    Difference,
+    OfColumn,
+    Product,
+    SideBySide,
+    Stored,
+    TableColumn,
+)
+from featurestore.probes.inputs.texts import Length, Words
 from featurestore.util.matrices import Scaler, build
 from featurestore.util.matrices import blocks as row_slices
 
 DESCRIPTION = "blocks.description"  # the name of the array that holds the blocks as JSON
+KINDS: dict[str, type[Block]] = {
+    each.kind: each for each in (Stored, SideBySide, Cosine, Difference, Product, TableColumn, Words, Length)
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +49,7 @@ class Layout:
     @property
     def columns(self) -> list[str]:
         """The table columns that it reads."""
-        return list(dict.fromkeys(block.column for block in self.blocks if isinstance(block, TableColumn)))
+        return list(dict.fromkeys(block.column for block in self.blocks if isinstance(block, OfColumn)))
 
     def split(self, vectors: np.ndarray) -> list[np.ndarray]:
         """Each stored feature's part of the joined vectors."""
