@@ -69,7 +69,7 @@ def history(storage: Storage, tables: Tables, dataset: str, folder: str | None, 
     events = [] if folder or split else list(_table_events(tables, tables.reservations(dataset)[::-1]))
     versions = [version for version in list_versions(storage, folder or dataset) if split in (None, version.key.split)]
     for _, line in groupby(versions[::-1], lambda version: version.reservation.line):
-        events += [_version_event(old, new) for old, new in pairwise([None, *line]) if new]
+        events += _version_events(list(line))
     tags = {tag.name: set(pinned_paths(asdict(tag))) for tag in list_tags(storage, dataset)}
     for event in events:
         event.tags = [name for name, paths in tags.items() if event.path in paths]
@@ -80,13 +80,14 @@ def _table_events(tables: Tables, reservations: list[Reservation]) -> Iterator[E
     from featurestore.datasets import compare, other_changes
 
     old = None
+    numbers = _ever_published(reservations[0]) if reservations else []
     for reservation in reservations:
         event = Event(name_of(reservation), None, reservation.number, reservation.path)
         try:
             new = tables.load(reservation)
             event.created = (reservation.manifest() or {})["created"]
             event.rows = sum(map(new.size, new.splits))
-            gap = _gap(reservation, old.version if old else 0)
+            gap = _gap(numbers, reservation.number, old.version if old else 0)
             if old or not gap:
                 event.added, event.changed, event.removed = asdict(compare(old, new)).values()
             if old:
@@ -100,9 +101,14 @@ def _table_events(tables: Tables, reservations: list[Reservation]) -> Iterator[E
         yield event
 
 
-def _version_event(old: Version | None, new: Version) -> Event:
+def _version_events(line: list[Version]) -> list[Event]:
+    numbers = _ever_published(line[0].reservation)
+    return [_version_event(old, new, numbers) for old, new in pairwise([None, *line]) if new]
+
+
+def _version_event(old: Version | None, new: Version, numbers: list[int]) -> Event:
     event = Event(new.key.feature, new.key.split, new.number, new.path, new.created, new.rows)
-    gap = _gap(new.reservation, old.number if old else 0)
+    gap = _gap(numbers, new.number, old.number if old else 0)
     if old is None:
         event.added = 0 if gap else new.rows
     elif not (old.manifest_damaged or new.manifest_damaged):
@@ -125,10 +131,15 @@ def _version_event(old: Version | None, new: Version) -> Event:
     return event
 
 
-def _gap(reservation: Reservation, compared: int) -> list[str]:
+def _ever_published(member: Reservation) -> list[int]:
+    """The numbers of a version's whole line, with those that were removed."""
+    line = list_reservations(member.storage, member.line, removed=True)
+    return [each.number for each in line if "published" in each.marks]
+
+
+def _gap(numbers: list[int], number: int, compared: int) -> list[str]:
     """A note, if a version's predecessor is not the one that it is compared with."""
-    line = list_reservations(reservation.storage, reservation.line, removed=True)
-    before = [each.number for each in line if "published" in each.marks and compared < each.number < reservation.number]
+    before = [each for each in numbers if compared < each < number]
     if not before:
         return []
     if compared:
