@@ -11,6 +11,7 @@ from featurestore.probes.classifier import Classifier, LabelledVectors, Problem
 from featurestore.probes.inputs.blocks import Cells
 from featurestore.probes.inputs.transform import Transform
 from featurestore.probes.layers import Predictor, Weights, linear_probabilities, mlp_probabilities
+from featurestore.probes.stacking.saved import Stack
 from featurestore.scores.targets import TARGETS, Outputs
 from featurestore.util.strings import as_objects
 
@@ -37,6 +38,7 @@ class Restored:
         self.thresholds = np.array([thresholds[name] for name in self.classes]) if thresholds else None
         self.transform = Transform.from_arrays(arrays, self.widths)
         self.columns = self.transform.layout.columns
+        self.takes_missing = facts["kind"] == "auto"  # a row that lacks a feature then has NaN in its place
         restorer = restorer or RESTORERS.get(facts["kind"])
         if restorer is None:
             raise InputError(f"A run of {facts['classifier']} can't predict from its saved arrays alone.")
@@ -87,4 +89,15 @@ def _knn(run: Restored, device: str | None) -> Predictor:
     return run.refit(Knn([settings["k"]], settings["metric"], settings["weights"], device))
 
 
-RESTORERS: dict[str, Restorer] = {"knn": _knn, "svm": _linear, "logistic": _linear, "ridge": _linear, "probe": _mlp}
+def _stack(run: Restored, device: str | None) -> Predictor:
+    return Stack.from_arrays(run.target, run.named("model"))
+
+
+RESTORERS: dict[str, Restorer] = {
+    "auto": _stack,
+    "knn": _knn,
+    "svm": _linear,
+    "logistic": _linear,
+    "ridge": _linear,
+    "probe": _mlp,
+}

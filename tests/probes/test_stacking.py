@@ -15,8 +15,9 @@ from featurestore.probes.stacking.choosing import choose, screen
 from featurestore.probes.stacking.learners import LOGIT_SCALE, Learners
 from featurestore.probes.stacking.losses import blind_logits, curvatures
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
-from featurestore.probes.stacking.saved import Stack, activated
+from featurestore.probes.stacking.saved import Stack
 from featurestore.probes.stacking.spectrum import Spectrum
+from featurestore.scores.targets import TARGETS
 
 
 def normal(random, *shape):
@@ -29,7 +30,7 @@ def candidate(name, numbers, **options):
 
 def first_rows(task, truth, count, groups=None):
     groups = np.arange(count) if groups is None else groups
-    return LabelledRows(task, np.arange(count), truth[:count].astype(np.float32), groups)
+    return LabelledRows(TARGETS[task], np.arange(count), truth[:count].astype(np.float32), groups)
 
 
 def drawn(random, probabilities):
@@ -40,7 +41,7 @@ def drawn(random, probabilities):
 def stacked(blocks, rows, **options):
     """The choice, and the outputs for the rows after those that fitted, from the saved arrays."""
     choice = choose([candidate(name, numbers, **options) for name, numbers in blocks.items()], rows)
-    stack = Stack.from_arrays(rows.task, choice.fit(rows).to_arrays())
+    stack = Stack.from_arrays(rows.target, choice.fit(rows).to_arrays())
     return choice, stack(np.hstack([blocks[each.name][len(rows) :] for each in choice.candidates]))
 
 
@@ -85,13 +86,13 @@ def test_the_logistic_learner_equals_scikit_learns(task):
     numbers = normal(random, 400, 5)
     truth = drawn(random, softmax(numbers[:, :3], axis=1)).astype(np.float32)
     member = Learners(candidate("a", numbers), first_rows(task, truth, 400), 0).fit("logistic", 4.0)
-    found = activated(task, member(numbers) / LOGIT_SCALE + blind_logits(task, truth))
+    found = TARGETS[task].activate(member(numbers) / LOGIT_SCALE + blind_logits(task, truth))
     scaled = scale(numbers.astype(float)) / 5**0.5
     curvature = curvatures(task, truth)
     if task == "classes":
         expected = LogisticRegression(C=1 / (4 * curvature.mean())).fit(scaled, truth.argmax(1)).predict_proba(scaled)
     else:
-        fits = [LogisticRegression(C=1 / (4 * curvature[label])).fit(scaled, truth[:, label]) for label in range(3)]
+        fits = [LogisticRegression(C=1 / (4 * curvature.mean())).fit(scaled, truth[:, label]) for label in range(3)]
         expected = np.column_stack([fit.predict_proba(scaled)[:, 1] for fit in fits])
     np.testing.assert_allclose(found, expected, atol=0.02)
 

@@ -1,6 +1,8 @@
 """Choose a stack among many blocks, and fit it."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +11,7 @@ from featurestore.errors import InputError
 from featurestore.probes.stacking.combiner import Combination, by_pattern, combine, pruned
 from featurestore.probes.stacking.learners import Learners, Trial
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
-from featurestore.probes.stacking.saved import Stack, activated, combined
+from featurestore.probes.stacking.saved import Stack, combined
 from featurestore.probes.stacking.shortlist import shortlist
 
 MOST_ROWS = 20_000  # that choose. The chosen learners are then fitted on all
@@ -30,8 +32,9 @@ class Choice:
 
     Attributes:
         rows: The rows that chose, with a regression's values standardized.
-        tried: The trial that each block had first, on these rows or on a sample of them.
+        tried: Every trial on these rows.
         shift, spread: What standardized the truth.
+        hurried: Whether the deadline left some trials out.
     """
 
     rows: LabelledRows
@@ -43,6 +46,7 @@ class Choice:
     shift: float
     spread: float
     seed: int
+    hurried: bool
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -55,13 +59,16 @@ class Choice:
         scores = np.stack([trial.scores for trial in trials])
         present = np.column_stack([self.rows.having(trial.candidate) for trial in trials])
         logits = combined(scores, present, self.weights, self.biases, self.patterns)
-        return activated(self.rows.task, logits * self.spread + self.shift)
+        return self.rows.target.activate(logits * self.spread + self.shift)
 
-    def alone(self, candidate: Candidate) -> np.ndarray:
-        """The outputs for `rows` of one block that was kept or shortlisted."""
-        own = combine([trial for trial in self.tried if trial.candidate is candidate], self.rows)
-        logits = np.tensordot(own.weights, [trial.scores for trial in own.trials], 1) + own.bias
-        return activated(self.rows.task, logits * self.spread + self.shift)
+    def alone(self, candidates: Collection[Candidate]) -> np.ndarray | None:
+        """The outputs for `rows` of just some blocks, or None if none was tried on them all."""
+        trials = [trial for trial in self.tried if trial.candidate in candidates]
+        if not trials:
+            return None
+        own = combine(trials, self.rows)
+        logits = np.tensordot(own.weights, np.stack([trial.scores for trial in own.trials]), 1) + own.bias
+        return self.rows.target.activate(logits * self.spread + self.shift)
 
     def fit(self, rows: LabelledRows) -> Stack:
         """Fit the chosen learners on any rows. The stack takes `candidates` side by side."""
@@ -76,7 +83,7 @@ class Choice:
             starts[candidate] = start
             start += candidate.width
         return Stack(
-            rows.task,
+            rows.target,
             [members[trial] for trial in trials],
             np.array([starts[trial.candidate] for trial in trials]),
             self.weights * self.spread,
@@ -85,10 +92,12 @@ class Choice:
         )
 
 
-def choose(candidates: Sequence[Candidate], rows: LabelledRows, seed: int = 0, tick: Tick = bool) -> Choice:
+def choose(
+    candidates: Sequence[Candidate], rows: LabelledRows, seed: int = 0, tick: Tick = bool, deadline: float = math.inf
+) -> Choice:
     """Try ridge on every block and the other learners on the best, combine them, and drop what adds little.
 
-    `tick` is called after each block.
+    `tick` is called after each block. Past the `deadline`, by `time.monotonic`, no further trial is begun.
     """
     rows = rows.sample(max(SCREEN_ROWS, min(MOST_ROWS, MOST_SCORES // rows.truth.shape[1])), seed)
     shift, spread = _location(rows)
@@ -99,32 +108,49 @@ def choose(candidates: Sequence[Candidate], rows: LabelledRows, seed: int = 0, t
     favoured = [candidate for candidate in usable if candidate.favoured]
     remaining = usable
     if len(usable) > SCREENED and len(rows) > 2 * SCREEN_ROWS:
-        ranked = screen(usable, rows.sample(SCREEN_ROWS, seed), SCREENED, seed, tick)
-        remaining = list(dict.fromkeys([*(candidate for candidate, _ in ranked), *favoured]))
-    ridges = {candidate: _ridge(candidate, rows, seed, tick) for candidate in remaining}
+        ranked = screen(usable, rows.sample(SCREEN_ROWS, seed), SCREENED, seed, tick, deadline)
+        # What costs nothing to get may need many rows to show its worth, as words do.
+        free = [candidate for candidate in usable if candidate.counts]
+        remaining = list(dict.fromkeys([*(candidate for candidate, _ in ranked), *favoured, *free]))
+    ridges = {trial.candidate: trial for trial in _ridges(remaining, rows, seed, tick, deadline)}
     listed = [trial.candidate for trial, _ in shortlist(list(ridges.values()), rows, SHORTLISTED)]
     leaders = [*listed[: LEADERS if len(rows) > SCREEN_ROWS else SMALL_LEADERS], *favoured]
     trials = []
-    for candidate in dict.fromkeys([*listed, *favoured]):
-        trials += [ridges[candidate], *_further(ridges[candidate], rows, seed, candidate in leaders)]
-        tick()
+    hurried = len(ridges) < len(remaining)
+    for candidate in filter(ridges.__contains__, dict.fromkeys([*listed, *favoured])):
+        trials.append(ridges[candidate])
+        hurried = hurried or time.monotonic() > deadline
+        if not hurried:
+            trials += _further(ridges[candidate], rows, seed, candidate in leaders)
+            tick()
     combination = pruned(combine(trials, rows), rows, len(usable))
-    return Choice(rows, combination, *by_pattern(combination, rows), trials, shift, spread, seed)
+    tried = list(dict.fromkeys([*trials, *ridges.values()]))
+    return Choice(rows, combination, *by_pattern(combination, rows), tried, shift, spread, seed, hurried)
 
 
 def screen(
-    candidates: Sequence[Candidate], rows: LabelledRows, most: int, seed: int = 0, tick: Tick = bool
+    candidates: Sequence[Candidate],
+    rows: LabelledRows,
+    most: int,
+    seed: int = 0,
+    tick: Tick = bool,
+    deadline: float = math.inf,
 ) -> list[tuple[Candidate, float]]:
     """The blocks that ridge likes best together, each with its share of what it and those before it explain."""
     rows = _standardized(rows, *_location(rows))
-    trials = [_ridge(candidate, rows, seed, tick) for candidate in candidates if rows.can_try(candidate)]
+    trials = list(_ridges([each for each in candidates if rows.can_try(each)], rows, seed, tick, deadline))
     return [(trial.candidate, gain) for trial, gain in shortlist(trials, rows, most)] if trials else []
 
 
-def _ridge(candidate: Candidate, rows: LabelledRows, seed: int, tick: Tick) -> Trial:
-    trial = Learners(candidate, rows, seed).ridge()
-    tick()
-    return trial
+def _ridges(
+    candidates: Sequence[Candidate], rows: LabelledRows, seed: int, tick: Tick, deadline: float
+) -> Iterator[Trial]:
+    """Ridge's trial of the first block, and of as many more as there is time for."""
+    for candidate in candidates:
+        yield Learners(candidate, rows, seed).ridge()
+        tick()
+        if time.monotonic() > deadline:
+            return
 
 
 def _further(ridge: Trial, rows: LabelledRows, seed: int, leads: bool) -> list[Trial]:

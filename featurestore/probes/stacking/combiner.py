@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from featurestore.probes.solvers.whitened import one_scipy_thread
 from featurestore.probes.stacking import losses
 from featurestore.probes.stacking.learners import Trial
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
@@ -20,7 +21,7 @@ PATTERN_PRIOR = 0.5  # around the common weights, for rows that lack some block
 FEWEST_PATTERN_ROWS = 30
 LEAST_GAIN = 0.005  # the share of the loss that a block must save
 FEW_BLOCKS = 8  # up to so many, a block stays if Akaike's criterion would keep it
-STEPS = 60
+SOLVER = {"maxiter": 60, "ftol": 1e-5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,5 +119,7 @@ def _solve(
         return float(row_losses.sum(dtype=np.float64) + 0.5 * pull @ (values - prior)), gradient * steps
 
     bounds = optimize.Bounds(np.append(np.zeros(count), np.full(outputs, -np.inf)))
-    values = losses.minimized(objective, start / steps, STEPS, bounds) * steps
+    with one_scipy_thread():
+        found = optimize.minimize(objective, start / steps, jac=True, bounds=bounds, options=SOLVER)
+    values = found.x * steps
     return values[:count], values[count:], evaluate(values)[0].astype(np.float64)

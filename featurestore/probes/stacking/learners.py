@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 from scipy import linalg
 
+from featurestore.probes.solvers.losses import BinaryCrossEntropy, CrossEntropy
+from featurestore.probes.solvers.whitened import Whitened
 from featurestore.probes.stacking import losses
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
 from featurestore.probes.stacking.saved import Member, gaussian_kernel
 from featurestore.probes.stacking.spectrum import Spectrum
-from featurestore.util.matrices import Scaler, blocks, build
+from featurestore.util.matrices import Scaler, build
 
 Kind = Literal["ridge", "kernel", "logistic"]
 
@@ -19,7 +21,7 @@ MOST_LANDMARKS = 2048
 LANDMARKS_A_COLUMN = 32  # a narrow block needs few
 JITTER = 1e-3  # on the landmarks' kernel, which is singular if two are equal
 FOLDS = 5
-LOGISTIC_STEPS = 30
+LOGISTIC_STEPS = 20  # further steps hardly change an answer
 LOGIT_SCALE = 0.25  # the sigmoid's slope, which brings logits to about the scale of ridge's scores
 
 
@@ -34,7 +36,7 @@ class Trial:
 
 
 class Learners:
-    """The learners of one block on some rows. They share its scaling and its decomposition."""
+    """The learners of one block on some rows. They share its scaling."""
 
     def __init__(self, candidate: Candidate, rows: LabelledRows, seed: int) -> None:
         self.candidate = candidate
@@ -55,12 +57,11 @@ class Learners:
     def logistic(self, penalty: float) -> Trial:
         """Cross-validate at ridge's penalty. Times the loss's curvature, that suits logistic regression too."""
         folds = _folds(self._rows, self._seed)
-        rotated = self._linear.rotated
         scores = np.empty_like(self._targets)
         for fold in np.unique(folds):
             held = folds == fold
-            weight, bias = self._solve_logistic(rotated[~held], self._rows.truth[~held], penalty)
-            scores[held] = rotated[held] @ weight + bias
+            weight, bias = _logistic(self._numbers[~held], self._rows.where(~held), penalty)
+            scores[held] = self._numbers[held] @ weight + bias
         return self._trial("logistic", scores, penalty)
 
     def fit(self, kind: Kind, penalty: float) -> Member:
@@ -74,9 +75,7 @@ class Learners:
         if kind == "ridge":
             weight = self._linear.ridge(self._targets, penalty)
             return Member(mean, scale, weight, -self._linear.mean @ weight)
-        weight, bias = self._solve_logistic(self._linear.rotated, self._rows.truth, penalty)
-        weight = self._linear.axes @ weight
-        return Member(mean, scale, weight, bias - self._linear.mean @ weight)
+        return Member(mean, scale, *_logistic(self._numbers, self._rows, penalty))
 
     def _trial(self, kind: Kind, scores: np.ndarray, penalty: float) -> Trial:
         everywhere = np.zeros((len(self._present), scores.shape[1]), np.float32)
@@ -107,34 +106,22 @@ class Learners:
 
         return Spectrum(build(len(self._numbers), len(self._landmarks), mapped))
 
-    def _solve_logistic(self, rotated: np.ndarray, truth: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """The weights of the principal axes, and the bias, of what the block adds to the blind logits."""
-        task = self._rows.task
-        blind = losses.blind_logits(task, truth)
-        curvature = losses.curvatures(task, truth)
-        if task == "classes":
-            curvature = np.full_like(curvature, curvature.mean())
-        # The last line is the bias.
-        penalties = np.vstack([np.outer(np.full(rotated.shape[1], penalty), curvature), np.ones_like(curvature)])
-        squares = np.append(self._linear.squares, len(truth))
-        steps = 1 / np.sqrt(np.outer(squares, curvature) + penalties)
 
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            weights = point.reshape(steps.shape) * steps
-            gradient = penalties * weights
-            value = 0.5 * float(np.vdot(weights, gradient))
-            single = weights.astype(np.float32)
-            for rows in blocks(len(truth), sum(steps.shape), 2**23):
-                logits = rotated[rows] @ single[:-1] + (single[-1] + blind)
-                row_losses, slopes = losses.losses_and_slopes(task, logits, truth[rows])
-                value += float(row_losses.sum(dtype=np.float64))
-                gradient[:-1] += rotated[rows].T @ slopes
-                gradient[-1] += slopes.sum(axis=0)
-            return value, (gradient * steps).ravel()
-
-        found = losses.minimized(objective, np.zeros(steps.size), LOGISTIC_STEPS)
-        weights = (LOGIT_SCALE * found.reshape(steps.shape) * steps).astype(np.float32)
-        return weights[:-1], weights[-1]
+def _logistic(numbers: np.ndarray, rows: LabelledRows, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+    """The weight and bias of what some numbers add to the blind logits. A label that never varies gets none."""
+    weight = np.zeros((numbers.shape[1], rows.truth.shape[1]), np.float32)
+    bias = np.zeros(rows.truth.shape[1], np.float32)
+    varying = np.flatnonzero(np.ptp(rows.truth, axis=0))
+    if not len(varying):
+        return weight, bias
+    truth = rows.truth[:, varying]
+    loss = CrossEntropy(truth.argmax(axis=1), None) if rows.task == "classes" else BinaryCrossEntropy(truth > 0, None)
+    c = 1 / (penalty * float(losses.curvatures(rows.task, truth).mean()))
+    slopes, intercepts, _ = Whitened(numbers, loss).solve(c, LOGISTIC_STEPS)
+    added = intercepts - losses.blind_logits(rows.task, truth)
+    weight[:, varying] = LOGIT_SCALE * slopes.T
+    bias[varying] = LOGIT_SCALE * (added - added.mean() if rows.task == "classes" else added)
+    return weight, bias
 
 
 def _unit_variance(numbers: np.ndarray, one_scale: bool) -> Scaler:

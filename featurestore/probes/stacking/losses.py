@@ -1,12 +1,7 @@
 """What stacking needs to know of each task. Truth is a float32 matrix: one-hot, 0/1 by label, or one column."""
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy import optimize
-
-from featurestore.probes.stacking.saved import activated
-from featurestore.probes.whitened import one_scipy_thread
+from scipy.special import expit
 
 PSEUDO_COUNT = 0.5  # keeps the logit of a class that a fold lacks finite
 
@@ -18,7 +13,7 @@ def losses_and_slopes(task: str, logits: np.ndarray, truth: np.ndarray) -> tuple
         return 0.5 * np.square(errors[:, 0]), errors
     if task == "multilabel":
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
-        return (softplus - logits * truth).sum(axis=1), activated(task, logits) - truth
+        return (softplus - logits * truth).sum(axis=1), expit(logits) - truth
     shifted = logits - logits.max(axis=1, keepdims=True)
     shares = np.exp(np.maximum(shifted, -50))
     totals = shares.sum(axis=1, keepdims=True)
@@ -51,15 +46,3 @@ def curvatures(task: str, truth: np.ndarray) -> np.ndarray:
 def least_squares_targets(task: str, truth: np.ndarray) -> np.ndarray:
     """What ridge is fitted to. Labels are scaled alike, so that one weight suits the rare and the common."""
     return truth / (2 * np.sqrt(curvatures(task, truth))) if task == "multilabel" else truth
-
-
-def minimized(
-    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
-    start: np.ndarray,
-    steps: int,
-    bounds: optimize.Bounds | None = None,
-) -> np.ndarray:
-    """Minimize a function that gives its value and its gradient, in coordinates in which it curves about evenly."""
-    options = {"maxiter": steps, "maxcor": 6, "ftol": 1e-5 if bounds else 1e-4}
-    with one_scipy_thread():
-        return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x

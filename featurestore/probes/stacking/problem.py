@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from featurestore.scores.targets import Target
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -35,19 +37,23 @@ class LabelledRows:
     """The rows to learn from.
 
     Attributes:
-        task: "classes", "multilabel" or "regression".
+        target: The kind of label.
         numbers: Their ascending numbers, as a `Candidate` knows them.
         truth: One-hot classes, 0 or 1 for each label, or one column of values.
         groups: Equal numbers for rows that are held out together.
     """
 
-    task: str
+    target: Target
     numbers: np.ndarray
     truth: np.ndarray
     groups: np.ndarray
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @property
+    def task(self) -> str:
+        return self.target.task
 
     def where(self, chosen: np.ndarray) -> "LabelledRows":
         return replace(self, numbers=self.numbers[chosen], truth=self.truth[chosen], groups=self.groups[chosen])

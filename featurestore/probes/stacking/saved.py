@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from featurestore.scores.targets import Target
 from featurestore.util.matrices import blocks
 
 
@@ -34,7 +35,7 @@ class Stack:
     any row, and then one for each line of `patterns`, which marks the members that such rows have.
     """
 
-    task: str
+    target: Target
     members: list[Member]
     starts: np.ndarray  # the first column of each member's block
     weights: np.ndarray
@@ -55,7 +56,7 @@ class Stack:
             rows = ~np.isnan(numbers).any(axis=1)
             scores[place, rows] = member(numbers[rows])
             present[:, place] = rows
-        return activated(self.task, combined(scores, present, self.weights, self.biases, self.patterns))
+        return self.target.activate(combined(scores, present, self.weights, self.biases, self.patterns))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in ("starts", "weights", "biases", "patterns")}
@@ -64,13 +65,13 @@ class Stack:
         return arrays
 
     @classmethod
-    def from_arrays(cls, task: str, arrays: Mapping[str, np.ndarray]) -> "Stack":
+    def from_arrays(cls, target: Target, arrays: Mapping[str, np.ndarray]) -> "Stack":
         members = []
         for place in range(len(arrays["starts"])):
             prefix = f"{place}."
             own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
             members.append(Member(**own))
-        return cls(task, members, arrays["starts"], arrays["weights"], arrays["biases"], arrays["patterns"])
+        return cls(target, members, arrays["starts"], arrays["weights"], arrays["biases"], arrays["patterns"])
 
 
 def combined(
@@ -81,16 +82,6 @@ def combined(
     for line, pattern in enumerate(patterns, 1):
         lines[(present == pattern).all(axis=1)] = line
     return np.einsum("mrk,rm->rk", scores, weights[lines]) + biases[lines]
-
-
-def activated(task: str, logits: np.ndarray) -> np.ndarray:
-    """Summed scores as probabilities, or as they are for regression."""
-    if task == "regression":
-        return logits
-    if task == "multilabel":
-        return 0.5 + 0.5 * np.tanh(logits / 2)
-    shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def gaussian_kernel(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

@@ -46,15 +46,16 @@ class Classes(Target):
         return odds / odds.sum(axis=1, keepdims=True)
 
     def decide(self, probabilities: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
-        return probabilities.argmax(axis=1)
+        """The likeliest class, or with thresholds the one whose probability is the greatest multiple of its own."""
+        return (probabilities if thresholds is None else probabilities / thresholds).argmax(axis=1)
 
     def val_answers(self, truth: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray | None) -> Answers:
         unknown = max(0, int(truth.max()) + 1 - probabilities.shape[1])
         wide = np.pad(probabilities, [(0, 0), (0, unknown)]) if unknown else probabilities
-        return Answers(truth, self.decide(probabilities), wide)
+        return Answers(truth, self.decide(probabilities, thresholds), wide)
 
     def outputs(self, probabilities: np.ndarray, classes: np.ndarray, thresholds: np.ndarray | None = None) -> Outputs:
-        return Outputs(classes[self.decide(probabilities)], probabilities, classes)
+        return Outputs(classes[self.decide(probabilities, thresholds)], probabilities, classes)
 
     def losses(self, truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         return log_losses(truth, probabilities)
