@@ -8,7 +8,7 @@ from functools import partial
 
 from PIL import Image
 
-from featurestore.errors import FstoreError, reason_of
+from featurestore.errors import FstoreError, ModelError, reason_of
 from featurestore.models import families
 from featurestore.models.base import Model, Picture, Prompt, Shown
 from featurestore.models.families.stability import PLAIN_TEXT, plain_image
@@ -47,8 +47,16 @@ def prompts_or_reasons(model: Model, rows: Sequence[Shown], template: str = "{te
     if len(rows) > 1:
         half = len(rows) // 2
         return prompts_or_reasons(model, rows[:half], template) + prompts_or_reasons(model, rows[half:], template)
-    with families.explained(model.checkpoint):
-        make([[PLAIN_TEXT if isinstance(cell, str) else model.picture(plain_image()) for cell in rows[0]]])
+    plain = [PLAIN_TEXT if isinstance(cell, str) else model.picture(plain_image()) for cell in rows[0]]
+    try:
+        make([plain])
+    except FstoreError:
+        raise
+    except Exception as error:
+        kinds = " and ".join("text" if isinstance(cell, str) else "an image" for cell in plain)
+        raise ModelError(
+            f"{model.checkpoint.source} takes no row of {kinds}: {reason_of(error)}. Name other inputs with --input."
+        ) from error
     if isinstance(failure, FstoreError):
         return [str(failure)]
     return [f"the model's tokenizer or processor refused the row: {reason_of(failure)}"]

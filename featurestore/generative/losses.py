@@ -38,7 +38,7 @@ def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tenso
     positions = [model.positions(replace(prompt, ids=row)) for (prompt, _), row in zip(examples, ids, strict=True)]
     with model.fixed_batch_key(model.batch_key(examples[0].prompt)):
         states = model.text_model(
-            inputs_embeds=_embedded(model, torch.from_numpy(ids).to(model.device), examples),
+            **_embedded(model, torch.from_numpy(ids).to(model.device), examples),
             position_ids=torch.from_numpy(np.stack(positions, axis=-2)).to(model.device),
             attention_mask=None if model.causal else _two_way_prompts(examples, ids.shape[1]).to(model.device),
             use_cache=False,
@@ -50,16 +50,16 @@ def _losses(model: PackedModel, examples: Sequence[Example]) -> list[torch.Tenso
 
 
 @torch.no_grad()
-def _embedded(model: PackedModel, ids: torch.Tensor, examples: Sequence[Example]) -> torch.Tensor:
-    """The batch's input embeddings, with image features in the image slots."""
+def _embedded(model: PackedModel, ids: torch.Tensor, examples: Sequence[Example]) -> dict[str, Any]:
+    """The text model's inputs: the batch's embeddings, with image features in the image slots."""
     embed = model.text_model.get_input_embeddings()
     pictures = [picture for prompt, _ in examples for picture in prompt.pictures]
     if not pictures:
-        return embed(ids)
+        return {"inputs_embeds": embed(ids)}
     slots: Any = ids == model.image_token_id
     embeddings = embed(ids.masked_fill(slots, 0))
-    embeddings[slots] = torch.cat(features_of(model, pictures, len(pictures))).to(embeddings.dtype)
-    return embeddings
+    images = model.place_images(embeddings, slots, torch.cat(features_of(model, pictures, len(pictures))))
+    return {"inputs_embeds": embeddings, **images}
 
 
 def _two_way_prompts(examples: Sequence[Example], width: int) -> torch.Tensor:

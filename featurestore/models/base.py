@@ -161,6 +161,11 @@ class PackedModel(Model):
         """The vectors that fill each picture's slots. The pictures are of one shape."""
         raise NotImplementedError
 
+    def place_images(self, embeddings: torch.Tensor, slots: torch.Tensor, features: torch.Tensor) -> dict[str, Any]:
+        """Write image features into the embeddings' slots. Gives whatever else the text model must be told of them."""
+        embeddings[slots] = features.to(embeddings.dtype)
+        return {}
+
     def fixed_batch_key(self, batch_key: Hashable) -> AbstractContextManager[object]:
         """Make the text model treat every row as having this batch key, however long its answer grows."""
         return nullcontext()

@@ -99,7 +99,8 @@ def flash_attention(
     Without HAS_FLASH_ATTENTION, callers use SDPA on batches of similar length. torch's public `varlen_attn` is no
     substitute: on an H100 it may pick cuDNN, which plans anew for each shape.
     """
-    left, right = (window - 1, 0) if window else (None, None)
+    left = window - 1 if window else None
+    right = 0 if window and causal else left
     return torch.ops.aten._flash_attention_forward(
         query, key, value, query_offsets, key_offsets, longest, longest, 0.0, causal, False,
         scale=scale, window_size_left=left, window_size_right=right,

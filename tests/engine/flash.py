@@ -15,6 +15,8 @@ def written_out(query, key, value, causal, window, scale=0.25, align_to_end=True
     behind = (places[-len(query) :] if align_to_end else places[: len(query)])[:, None] - places
     if causal:
         scores.masked_fill_((behind < 0) | (behind >= (window or 10**6)), -torch.inf)
+    elif window:
+        scores.masked_fill_(behind.abs() >= window, -torch.inf)
     return torch.einsum("hqk,khd->qhd", scores.softmax(-1), value)
 
 
@@ -28,6 +30,7 @@ def stand_in(fault=None):
         if fault == "raises":
             raise RuntimeError("no kernel image is available\nmore lines")
         left = options["window_size_left"]
+        assert options["window_size_right"] == (0 if causal and left is not None else left)
         window = None if left is None or fault == "lost window" else left + 1
         rows = []
         for own, start, end in zip(

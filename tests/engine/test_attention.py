@@ -14,7 +14,7 @@ from featurestore.models.base import Prompt
 from tests.engine.flash import use_flash, written_out
 
 PROMPTS = st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=14), min_size=1, max_size=8)
-KINDS = st.sampled_from([(True, None), (True, 3), (False, None)])
+KINDS = st.sampled_from([(True, None), (True, 3), (False, None), (False, 3)])
 
 
 def worst_error(rows, causal, window, layout, device="cpu", dtype=torch.float32, size=16):

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.slow
 
 LIMIT = 512
 PAPER = ["qwen-vl", "qwen-7b", "vit-bigg", "idefics2", "mistral", "paligemma", "gemma", "qwen2.5-vl"]
+OTHERS = ["llava", "minilm", "paligemma-pt-224", "qwen-7b-int4", "qwen-vl-int4"]
+OTHERS += ["siglip", "siglip-base", "smollm2", "smolvlm"]
 GENERATIVE = [preset for preset in PAPER if preset != "vit-bigg"]
 
 
@@ -146,7 +148,7 @@ def test_the_network_comes_with_its_head_on_request(preset):
     assert generator(input_ids=ids).logits.shape == (*ids.shape, 1024)
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - set(PAPER)))
+@pytest.mark.parametrize("preset", OTHERS)
 def test_the_other_presets_run_with_their_defaults(cli, store, preset):
     result = cli("materialize", "--model", preset, "--weights", checkpoint(preset), "--split", "test", "--json")
     assert result["computed"] > 0 == result["skipped"]

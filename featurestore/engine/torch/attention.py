@@ -44,6 +44,7 @@ class Buckets(NamedTuple):
     buckets: list[Bucket]
     order: torch.Tensor  # where each token stands in the buckets' joined output
     masks: dict[int | None, list[torch.Tensor | None]]  # by sliding window, made once for all layers
+    causal: bool
 
 
 def packed_attention(
@@ -133,7 +134,7 @@ def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
         order[queries[real]] = offset + np.flatnonzero(real)
         offset += real.size
         found.append(Bucket(*(to_device(array, device) for array in (queries, keys, distance))))
-    return Buckets(found, to_device(order, device), {})
+    return Buckets(found, to_device(order, device), {}, causal)
 
 
 def _similar(pack: Pack) -> list[list[int]]:
@@ -176,7 +177,7 @@ def _bucketed(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, pack: Buckets, scale: float, window: int | None
 ) -> torch.Tensor:
     if window not in pack.masks:
-        pack.masks[window] = [_mask(bucket.distance, window, query.dtype) for bucket in pack.buckets]
+        pack.masks[window] = [_mask(bucket, pack.causal, window, query.dtype) for bucket in pack.buckets]
     outputs = []
     for bucket, mask in zip(pack.buckets, pack.masks[window], strict=True):
         rows = (_rows(query, bucket.queries), _rows(key, bucket.keys), _rows(value, bucket.keys))
@@ -188,6 +189,11 @@ def _rows(states: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
     return states.index_select(0, indices.flatten()).unflatten(0, indices.shape).transpose(1, 2)
 
 
-def _mask(distance: torch.Tensor, window: int | None, dtype: torch.dtype) -> torch.Tensor | None:
-    hidden = (distance < 0) | (distance >= window) if window else distance < 0
+def _mask(bucket: Bucket, causal: bool, window: int | None, dtype: torch.dtype) -> torch.Tensor | None:
+    hidden = bucket.distance < 0
+    if window and causal:
+        hidden = hidden | (bucket.distance >= window)
+    elif window:  # a two-way prompt shares no prefix, so its tokens' indices lie as far apart as its tokens
+        apart = bucket.queries.int()[:, None, :, None] - bucket.keys.int()[:, None, None, :]
+        hidden = hidden | (apart.abs() >= window)
     return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf) if hidden.any() else None

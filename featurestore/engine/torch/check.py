@@ -116,9 +116,11 @@ def _narrow_windows(model: Model) -> Iterator[bool]:
     """Shrink a packed text model's sliding windows. Yields whether it has any."""
     owners = [model.text_model.config, *model.text_model.modules()] if isinstance(model, PackedModel) else []
     windowed = [owner for owner in owners if getattr(owner, "sliding_window", None)]
+    # All shrink by as much, since a layer's window may count the token itself and its config's not.
+    excess = min((owner.sliding_window for owner in windowed), default=0) - NARROW_WINDOW
     with ExitStack() as undo:
         for owner in windowed:
-            swap(undo, owner, "sliding_window", NARROW_WINDOW)
+            swap(undo, owner, "sliding_window", owner.sliding_window - excess)
         yield bool(windowed)
 
 

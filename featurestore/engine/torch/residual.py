@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 NORMS = ("input_layernorm", "post_attention_layernorm")
+GEMMA_NORM = "pre_feedforward_layernorm"  # from Gemma 2 on, this one stands before the MLP
 
 
 def widen_residual(text_model: Any, dtype: torch.dtype) -> torch.dtype:
@@ -17,7 +18,7 @@ def widen_residual(text_model: Any, dtype: torch.dtype) -> torch.dtype:
     if dtype == torch.float32 or not layers or not all(hasattr(layer, name) for layer in layers for name in NORMS):
         return dtype
     for layer in layers:
-        for name in NORMS:
-            getattr(layer, name).float().register_forward_hook(lambda norm, inputs, output: output.to(dtype))
+        for norm in filter(None, (getattr(layer, name, None) for name in (*NORMS, GEMMA_NORM))):
+            norm.float().register_forward_hook(lambda norm, inputs, output: output.to(dtype))
     text_model.rotary_emb.register_forward_hook(lambda rotary, inputs, output: tuple(x.to(dtype) for x in output))
     return torch.float32

@@ -91,13 +91,14 @@ class PackedRunner(Runner):
         model = self.model
         embeddings = model.text_model.get_input_embeddings()(to_device(packed.ids, model.device))
         embeddings = embeddings.to(model.residual_dtype)
+        images = {}
         if packed.pictures:
             features = torch.cat(features_of(model, packed.pictures, max(1, self.budget // IMAGE_PATCHES)))
             features = features[to_device(packed.slot_sources, model.device)]
-            embeddings[to_device(packed.slots, model.device)] = features.to(embeddings.dtype)
+            images = model.place_images(embeddings, to_device(packed.slots, model.device), features)
         positions = to_device(packed.positions, model.device)
         layout = self._layout(packed, causal, model.device)
-        return model.forward(embeddings, positions, layers, batch_key, pack=layout, cache=cache)
+        return model.forward(embeddings, positions, layers, batch_key, pack=layout, cache=cache, **images)
 
 
 class OneRowRunner(Runner):
@@ -118,13 +119,14 @@ class OneRowRunner(Runner):
         ids = to_device(prompt.ids, model.device)
         slots = to_device(prompt.ids == (model.image_token_id if prompt.pictures else -1), model.device)
         embeddings = model.text_model.get_input_embeddings()(ids.masked_fill(slots, 0)).to(model.residual_dtype)
+        images = {}
         if prompt.pictures:
-            embeddings[slots] = torch.cat(features_of(model, prompt.pictures, 1)).to(embeddings.dtype)
+            images = model.place_images(embeddings, slots, torch.cat(features_of(model, prompt.pictures, 1)))
         # transformers takes a mask of four axes as it is, and from one of two it makes the model's own.
         shape = (1, len(ids)) if model.causal else (1, 1, len(ids), len(ids))
         mask = torch.ones(shape, dtype=torch.bool, device=model.device)
         positions = to_device(model.positions(prompt), model.device)
-        return model.forward(embeddings, positions, layers, model.batch_key(prompt), attention_mask=mask)
+        return model.forward(embeddings, positions, layers, model.batch_key(prompt), attention_mask=mask, **images)
 
 
 def _layers(views: Sequence[View]) -> list[int]:

@@ -38,14 +38,16 @@ class FamilySpec:
 
 # List only the model types that a test covers.
 FAMILIES = {
-    "decoder": FamilySpec(f"{__name__}.decoder", ("llama", "mistral", "gemma", "qwen2", "qwen3")),
+    "decoder": FamilySpec(f"{__name__}.decoder", ("llama", "mistral", "gemma", "gemma3_text", "qwen2", "qwen3")),
     "bert": FamilySpec(f"{__name__}.bert", ("bert", "roberta", "xlm-roberta")),
+    "modernbert": FamilySpec(f"{__name__}.modernbert", ("modernbert",)),
     "idefics3": FamilySpec(f"{__name__}.idefics3", ("idefics3",)),
     "idefics2": FamilySpec(f"{__name__}.idefics2", ("idefics2",)),
     "llava": FamilySpec(f"{__name__}.llava", ("llava",)),
     "paligemma": FamilySpec(f"{__name__}.paligemma", ("paligemma",)),
     "qwen": FamilySpec(f"{__name__}.qwen", ("qwen",), replaces_own_code=True),
     "qwen2_5_vl": FamilySpec(f"{__name__}.qwen2_5_vl", ("qwen2_5_vl",)),
+    "qwen3_vl": FamilySpec(f"{__name__}.qwen3_vl", ("qwen3_vl",)),
     "clip_vision": FamilySpec(f"{__name__}.clip_vision"),
     "dual": FamilySpec(f"{__name__}.dual", ("siglip", "clip")),
     "any_text": FamilySpec(f"{__name__}.any_text"),
