@@ -52,7 +52,7 @@ def dataset() -> None:
     help="mocheg, factify2 or an installed reader; csv, json, parquet or xlsx for a misnamed file.",
 )
 @click.option("--download", is_flag=True, help="Fetch the images that are http(s) URLs.")
-@click.option("--image-folder", metavar="DIR", help="Where image paths start.  [default: the table's folder]")
+@click.option("--image-folder", metavar="DIR", help="Where the images are.  [default: the table's folder]")
 @click.option("--separator", metavar="CHARACTER", help="Or comma, tab, semicolon, pipe.  [default: detected]")
 @click.option("--encoding", metavar="NAME", help="Of a text file.  [default: UTF-8]")
 @click.option("--header-row", type=click.IntRange(min=1), metavar="N", help="The header's line.  [default: detected]")
@@ -63,7 +63,8 @@ def dataset() -> None:
 def add(name: str, sources: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
     """Copy a table into the store, as the next version of NAME.
 
-    PATH is a CSV, TSV, JSON Lines, JSON, Parquet or .xlsx file, or a folder of images in class subfolders.
+    PATH is a CSV, TSV, JSON Lines, JSON, Parquet or .xlsx file, also in a .gz or .zip; a folder of images, in class
+    subfolders or with a metadata.csv; a folder from Hugging Face's save_to_disk; or a hub dataset's ORG/NAME.
     Columns keep the roles that they had in the last version, or else are detected. Give '' for no column.
     The other columns are kept, for --target, --by and --where, and are never inputs.
 
@@ -111,8 +112,8 @@ def show(name: str | None, rows: int, store: str, as_json: bool) -> None:
     emit(as_json, _summary(found) | {"first_rows": first}, lambda: "\n\n".join(sections))
 
 
-def _by_split(words: tuple[str, ...]) -> dict[str, list[Path]]:
-    sources: dict[str, list[Path]] = {}
+def _by_split(words: tuple[str, ...]) -> dict[str, list[str]]:
+    sources: dict[str, list[str]] = {}
     for word in words:
         split, equals, path = word.partition("=")
         if not equals or Path(word).exists():
@@ -120,7 +121,7 @@ def _by_split(words: tuple[str, ...]) -> dict[str, list[Path]]:
             path = word
         if not path:
             raise click.UsageError(f"{word!r} names no file. Write [SPLIT=]PATH.")
-        sources.setdefault(split, []).append(Path(path))
+        sources.setdefault(split, []).append(path)
     return sources
 
 

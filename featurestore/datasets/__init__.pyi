@@ -8,6 +8,7 @@ from .dataset import Contents as Contents
 from .dataset import Dataset as Dataset
 from .dataset import Rows as Rows
 from .images.decoding import image_ref as image_ref
+from .images.decoding import lossless_bytes as lossless_bytes
 from .images.decoding import open_image as open_image
 from .images.files import file_digests as file_digests
 from .ingest.build import read_dataset as read_dataset

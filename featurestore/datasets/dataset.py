@@ -354,7 +354,7 @@ class Dataset:
         roles = self.roles
         stored = {getattr(roles, role): role for role in Roles.SINGLE if getattr(roles, role)}
         stored |= {column: f"text:{column}" for column in roles.text}
-        stored |= {column: f"path:{column}" for column in roles.image}
+        stored |= {column: f"path:{column}" for column in roles.image if column != roles.id}
         stored |= {column: f"column:{column}" for column in roles.kept}
         made = ("id", "split", "label") if roles.indicators else ("id", "split")
         return {role: role for role in made if not getattr(roles, role)} | stored

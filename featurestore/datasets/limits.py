@@ -9,6 +9,7 @@ COLUMNS = 10_000
 JSON_DEPTH = 100
 # A .json or .xlsx file is parsed whole; an .xlsx file counts as unpacked.
 DOCUMENT_BYTES = 500_000_000
+UNPACKED_RATIO = 100  # an archive's tables may be this many times its size, or DOCUMENT_BYTES if that is more
 SHEET_CELLS = 30_000_000
 IMAGE_PIXELS = 150_000_000
 IMAGE_BYTES = 500_000_000

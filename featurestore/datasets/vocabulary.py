@@ -26,6 +26,7 @@ LEAKING = re.compile(
     r"(^|[_.-])(labels?|verdict|ruling|truthfulness|veracity|justification|explanation|rationale)($|[_.-])"
     rf"|^(origin|rating|{'|'.join(LIKELY['label'])})$"
 )
+CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")  # how the names of files that nobody meant start
 # Pillow can't decode HEIC. It is here so that such a column counts as images, whose rows are skipped with the reason.
 IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp"),

@@ -1,6 +1,5 @@
 """What goes into an encoder, windows of rows, and what comes out of it."""
 
-import io
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -8,14 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from featurestore.datasets import Cell, ImageRef, digests, image_ref
+from featurestore.datasets import Cell, ImageRef, digests, image_ref, lossless_bytes
 from featurestore.errors import InputError
 from featurestore.store import PartWriter
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 
 ImageSource: TypeAlias = "os.PathLike[str] | bytes | Image | ImageRef"
 Row: TypeAlias = "str | ImageSource | Sequence[str | ImageSource]"  # a string is always a text
@@ -75,22 +73,8 @@ def as_image(source: "str | ImageSource") -> ImageRef:
         return image_ref(source)
     if not isinstance(source, bytes | Image):
         raise InputError(f"An image is a path, bytes or a PIL image, not {type(source).__name__}.")
-    data = source if isinstance(source, bytes) else _lossless_bytes(source)
+    data = source if isinstance(source, bytes) else lossless_bytes(source)
     return ImageRef(xxh3_128_digest(data), "in memory", data)
-
-
-def _lossless_bytes(image: "Image") -> bytes:
-    """An image as a file's bytes, so that it is decoded by the same rules as one."""
-    from PIL import ImageOps
-
-    upright = ImageOps.exif_transpose(image)
-    file = io.BytesIO()
-    if upright.mode.startswith(("I", "F")):
-        upright.save(file, "TIFF")
-    else:
-        plain = upright if upright.mode in PNG_MODES else upright.convert("RGBA")
-        plain.save(file, "PNG", compress_level=0)
-    return file.getvalue()
 
 
 def _cells(row: Row, name: str) -> tuple[Cell, ...]:

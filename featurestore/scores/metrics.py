@@ -45,8 +45,16 @@ def count_labels(labels: np.ndarray) -> dict[str, int]:
     return dict(sorted(Counter(labels.tolist()).items()))
 
 
-def describe_counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name or 'unlabelled'}" for name, count in counts.items())
+def describe_counts(counts: dict[str, int], most: int = 5) -> str:
+    """Rows by label in words: 37 labelled '-1', 2 unlabelled. Past `most` labels, the rarer ones are summed."""
+    labelled = Counter({name: count for name, count in counts.items() if name})
+    shown = dict(labelled.most_common(most))
+    parts = [f"{count:,} labelled {name!r}" for name, count in labelled.items() if name in shown]
+    if others := labelled.total() - sum(shown.values()):
+        parts.append(f"{others:,} with other labels")
+    if counts.get(""):
+        parts.append(f"{counts['']:,} unlabelled")
+    return ", ".join(parts)
 
 
 # Only generative/ still imports these two.

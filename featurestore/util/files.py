@@ -1,8 +1,10 @@
-"""Atomic writes: a file or folder takes its name only once it is complete."""
+"""Atomic writes: a file or folder takes its name only once it is complete. And temporary files."""
 
 import os
 import secrets
 import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +13,20 @@ from typing import BinaryIO
 from featurestore.errors import StorageError
 
 TEMPORARY = ".tmp"
+
+
+class Scratch:
+    """A temporary file at `path`, which lasts as long as this object does."""
+
+    def __init__(self) -> None:
+        handle, self.path = tempfile.mkstemp(prefix="fstore-")
+        os.close(handle)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked process leaves it to its parent
+        Path(path).unlink(missing_ok=True)
 
 
 def temporary_name(path: Path) -> Path:

@@ -2,6 +2,7 @@ import logging
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import featurestore
@@ -248,3 +249,28 @@ def test_a_placeholder_does_not_free_a_columns_other_repeats(name, placeholders)
     posts = {(row[name], row["split"]) for row in rows_of(dataset) if row[name] != "[deleted]"}
     assert len(posts) == (400 - placeholders) / 4
     assert shares(dataset) == pytest.approx([0.7, 0.15, 0.15], abs=0.02)
+
+
+def nested(groups_of_classes, seed=0):
+    """Rows whose groups each hold one class, in groups of uneven size."""
+    random = np.random.default_rng(seed)
+    return [
+        {"text": f"{label} {group} {row}", "label": f"class {label}", "group": f"{label}-{group}"}
+        for label, groups in enumerate(groups_of_classes)
+        for group in range(groups)
+        for row in range(random.integers(7, 30))
+    ]
+
+
+@pytest.mark.parametrize("groups_of_classes", [[2, 2], [2, 2, 2], [1, 1, 2], [1, 2, 1, 2, 1, 1], [2] * 8])
+@may_warn("lie in one group")
+def test_where_classes_are_nested_in_groups_train_has_every_class_that_test_has(groups_of_classes):
+    for seed in range(3):
+        dataset = read(nested(groups_of_classes, seed))
+        assert tuple(dataset.label_counts("train")) == dataset.classes
+        assert "test" in dataset.splits
+
+
+def test_classes_that_are_groups_are_named_as_the_cause():
+    with pytest.warns(FstoreWarning, match=r"4 of 4 classes.*lie in one group of 'group' each.*can't be scored"):
+        assert read(nested([1, 1, 1, 1])).splits == ("train",)

@@ -35,8 +35,8 @@ def test_tables_by_split_and_their_images(store):
     here = store.add_dataset("a", {"train": pa.table({"image": ["pictures/a.png"]})}).dataset
     there = store.add_dataset("b", {"train": {"image": ["a.png"]}}, image_folder="pictures").dataset
     assert here.digest == there.digest and here.usable("image", "train") == 1
-    with pytest.raises(InputError, match="one type"):
-        store.add_dataset("c", {"text": ["a", 1]})
+    with pytest.raises(InputError, match="differ in length"):
+        store.add_dataset("c", {"text": ["a", "b"], "label": ["x"]})
 
 
 def test_arrays_and_lists_of_splits(store):
@@ -54,7 +54,7 @@ def test_arrays_and_lists_of_splits(store):
 
 @may_warn("Read the label")
 def test_whole_numbers_are_one_class_however_written(store):
-    store.add_dataset("n", write("a.csv", "id,label,text\n1,1,a\n2,10,b\n3,1.5,c\n"))
+    store.add_dataset("n", write("a.csv", "id,label,text\n1,1,a\n2,10,b\n3,1.5,c\n"), task="classes")
     more = write("b.csv", "id,label,text\n1.0,1.0,d\n5,,e\n6,10.0,f\n7,2.0,g\n")
     dataset = store.add_dataset("n", more, append=True).dataset
     assert dataset.classes == ("1", "1.5", "10", "2.0")

@@ -16,6 +16,7 @@ from featurestore.errors import InputError, StaleError, reason_of
 
 # Not every format that Pillow knows: for some, such as EPS, it runs another program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 
 
 def image_ref(path: str | os.PathLike[str]) -> ImageRef:
@@ -26,6 +27,18 @@ def image_ref(path: str | os.PathLike[str]) -> ImageRef:
     if digest is None:
         raise InputError(f"There is no readable file at {path}. Check the path.")
     return ImageRef(digest, location)
+
+
+def lossless_bytes(image: Image.Image, compress: bool = False) -> bytes:
+    """An image as a file's bytes, so that it is decoded by the same rules as one."""
+    upright = ImageOps.exif_transpose(image)
+    file = io.BytesIO()
+    if upright.mode.startswith(("I", "F")):
+        upright.save(file, "TIFF")
+    else:
+        plain = upright if upright.mode in _PNG_MODES else upright.convert("RGBA")
+        plain.save(file, "PNG", compress_level=int(compress))
+    return file.getvalue()
 
 
 def open_image(ref: ImageRef) -> Image.Image:

@@ -11,16 +11,17 @@ from featurestore.datasets import inputs, readers
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.description import describe
 from featurestore.datasets.identity import check_unique_ids, with_content_ids
+from featurestore.datasets.images.finding import ImageFolder, with_found_images
 from featurestore.datasets.images.locations import fresh_digests
 from featurestore.datasets.ingest.appending import appended
 from featurestore.datasets.ingest.completeness import check_usable, complete_rows
-from featurestore.datasets.ingest.detect import choose_roles, with_kept, without_leaks
+from featurestore.datasets.ingest.detect import choose_roles, find_image_ids, with_kept, without_leaks
 from featurestore.datasets.ingest.download import with_downloads
 from featurestore.datasets.ingest.labelling import labelled
 from featurestore.datasets.ingest.spool import spool, stored_batches
 from featurestore.datasets.labels.numbers import MARKS, Mark
 from featurestore.datasets.labels.spelling import CASES
-from featurestore.datasets.readers import published
+from featurestore.datasets.readers.published import layout
 from featurestore.datasets.readers.source import ReadOptions, Source
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.splits.assign import History, sampled, with_splits
@@ -80,21 +81,25 @@ def read_dataset(
     if resplit and append:
         raise InputError("--resplit divides a whole table. Give all its rows, and omit --append.")
     named: dict[str, Any] = {"id": id, "split": split, "label": label, "group": group, "text": text, "image": image}
-    paths = readers.located(sources)
+    paths = readers.located(sources, format)
     if previous and not format and all(isinstance(path, Path) and path.is_dir() for _, path in paths):
         format = previous.roles.format
     keep_empty_rows = keep_empty_rows and format not in readers.PUBLISHED
     expected = _expected_names(named, previous)
     options = ReadOptions(separator, encoding, header_row, sheet, quotes, expected, keep_empty_rows)
     opened = [readers.open_source(path, its_split, format, options) for its_split, path in paths]
+    folder = ImageFolder(image_folder) if image_folder else None
+    if folder and image in (None, (), [], "image", ("image",), ["image"]):
+        for source in opened:
+            find_image_ids(source, folder)
     roles = _roles(opened, named | {"drop": drop}, format, previous, append)
     roles = replace(roles, task=task, label_case=label_case, decimal=decimal)
     if keep_empty_rows and roles.id:
         for source in opened:
             source.drop_empty_rows()
-    folder = Path(image_folder) if image_folder else None
     table = spool((batch for source in opened for batch in stored_batches(source, roles, folder)), roles)
-    table, roles = labelled(fresh_digests(table, roles.image), roles, opened, previous, append)
+    table = with_found_images(fresh_digests(table, roles.image), roles.image, folder)
+    table, roles = labelled(table, roles, opened, previous, append)
     base = previous if append else None
     if not (text or base or (previous and previous.roles.label_columns == roles.label_columns)):
         table, roles = _with_leaks_kept(table, roles, opened, previous)
@@ -172,7 +177,7 @@ def _roles(
 ) -> Roles:
     if format not in readers.PUBLISHED:
         return choose_roles(sources, named, previous.roles if previous else None, append)
-    usual = replace(published.ROLES, image=tuple(name for name in published.ROLES.image if name in sources[0].columns))
+    usual = replace(layout.ROLES, image=tuple(name for name in layout.ROLES.image if name in sources[0].columns))
     earlier = previous.roles if previous and previous.roles.format == format else usual
     return replace(choose_roles(sources, named, earlier), format=format)
 

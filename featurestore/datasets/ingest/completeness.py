@@ -28,7 +28,7 @@ def check_usable(table: Table, roles: Roles) -> None:
         fix = (
             "Fetch them with --download"
             if is_url(example)
-            else "Paths start at the table's folder; --image-folder DIR changes that"
+            else "Give --image-folder DIR, a folder here that holds them: they are found by the ends of their paths"
         )
         raise InputError(
             f"Every image in {column!r} is {problem}, such as {example!r}.\n{fix}. --image '' uses text alone."

@@ -10,6 +10,7 @@ import numpy as np
 from featurestore.datasets import limits, vocabulary
 from featurestore.datasets.cells import is_s3, is_url
 from featurestore.datasets.images.decoding import looks_like_image
+from featurestore.datasets.images.finding import ImageFolder
 from featurestore.datasets.ingest.not_text import is_binary, other_content
 from featurestore.datasets.labels.sets import FLAGS
 from featurestore.datasets.readers.source import Source
@@ -20,6 +21,11 @@ from featurestore.util.names import check_name, slug, usual_split
 
 Samples = dict[str, list[str | bytes]]
 _UNNAMED = re.compile(r"(unnamed|index_level)_\d+")
+_IMAGE_ID_NAME = re.compile(
+    r"(.*[_.-])?(id|uid|uuid|guid|name|file|filename|fname)|id_.*|(image|img|photo|picture)_?id"
+)
+_PLAIN_IMAGE_NAME = re.compile(r"(image|img|photo|picture)(_?name)?")
+_TRIED_IDS = 20
 _DECIMAL = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 _KEY_NAME = re.compile(r"(.*[_.-])?(id|ids|idx|index|url|link)|unnamed_\d+|column_1|index_level_\d+")
 _NO_WORDS = re.compile(r"(?=.*\d)[\d\s.,:;/+%$€£()\[\]tze-]+|true|false|[\da-f-]{24,}|(https?|s3)://\S+")
@@ -44,9 +50,13 @@ def choose_roles(
         needed = {role: columns for role, columns in inherited.items() if role not in optional}
         _check_exist(needed, sources, samples, ", which the last version used")
         given |= inherited
+    image_ids = {source.image_ids for source in sources if source.image_ids}
     for role in (*Roles.SINGLE, "image", "text"):
-        taken = _taken(given)
-        free = {name: cells for name, cells in samples.items() if name not in taken and name not in dropped}
+        taken = {*_taken(given), *dropped}
+        if role in ("image", "text") and image_ids:
+            given.setdefault("image", ("image",))
+            taken |= image_ids
+        free = {name: cells for name, cells in samples.items() if name not in taken}
         if role not in given and (found := _detect(role, free)):
             given[role] = found
     indicators = given["label"] if len(given.get("label", ())) > 1 else ()
@@ -58,6 +68,20 @@ def choose_roles(
     )
     _check(roles, sources, samples)
     return with_kept(roles, sources, earlier, append)
+
+
+def find_image_ids(source: Source, folder: ImageFolder) -> None:
+    """If a table has no images but a column of ids that name files in the folder, make those its images."""
+    samples = _samples([source])
+    if any(_holds_images(name, cells) for name, cells in samples.items()):
+        return
+    names = [name for name in samples if vocabulary.IMAGE.search(name) or _IMAGE_ID_NAME.fullmatch(name)]
+    # A row's number may be an image's name by chance, so columns that speak of images come first.
+    names.sort(key=lambda name: not any(word in name for word in ("image", "img", "photo", "picture", "file")))
+    for name in ["image"] if "image" in samples else names:
+        if _mostly([bool(folder.find(str(cell))) for cell in samples[name][:_TRIED_IDS]], otherwise=False):
+            source.show_as_images(name)
+            return
 
 
 def with_kept(roles: Roles, sources: Sequence[Source], earlier: Roles | None, append: bool) -> Roles:
@@ -192,6 +216,8 @@ def _holds_images(name: str, cells: list[str | bytes]) -> bool:
             return named_so or (is_binary(cell) and looks_like_image(cell))
         if cell.lower().partition("?")[0].endswith(vocabulary.IMAGE_ENDINGS):
             return True
+        if _PLAIN_IMAGE_NAME.fullmatch(name) and re.fullmatch(r"(?=.*\d)(?=.*[a-zA-Z])[\w-]+", cell):
+            return True  # an id, such as ISIC_0015719
         return named_so and (is_url(cell) or is_s3(cell) or ("/" in cell and " " not in cell))
 
     return _mostly([is_image(cell) for cell in _meaningful(cells)], otherwise=named_so)
@@ -229,7 +255,8 @@ def _check(roles: Roles, sources: Sequence[Source], samples: Samples) -> None:
     if not roles.content:
         raise InputError(
             f"{sources[0].path} seems to have no text or image column. "
-            f"Name one with --text or --image: {', '.join(list(samples)[:20])}."
+            f"Name one with --text or --image: {', '.join(list(samples)[:20])}.\n"
+            "If a column holds the names of images with no file ending, give --image-folder DIR."
         )
     for column in roles.content:
         check_name("column", column)

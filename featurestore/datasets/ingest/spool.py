@@ -1,47 +1,35 @@
 """Copy rows into a temporary Parquet file a batch at a time, so that no table's texts are ever in memory whole."""
 
-import os
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from featurestore.datasets import digests, limits
+from featurestore.datasets.images.finding import ImageFolder
 from featurestore.datasets.images.locations import image_location
 from featurestore.datasets.ingest.not_text import is_binary
 from featurestore.datasets.readers.source import Row, Source
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, parquet_writer, schema, to_arrow
 from featurestore.errors import InputError
+from featurestore.util.files import Scratch
 from featurestore.util.names import split_name
 from featurestore.util.progress import progress_bar
 
 _LONGEST = {"id": limits.ID_CHARACTERS, "label": limits.LABEL_CELL_CHARACTERS}
 
 
-class _Scratch:
-    """Opens a temporary file, which lasts as long as this object does."""
-
-    def __init__(self) -> None:
-        handle, self.path = tempfile.mkstemp(prefix="fstore-", suffix=".parquet")
-        os.close(handle)
-        weakref.finalize(self, _remove, self.path, os.getpid())
+class _Scratch(Scratch):
+    """Opens a temporary Parquet file."""
 
     def __call__(self) -> pa.NativeFile:
         return pa.OSFile(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (pa.OSFile, self.path)
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        Path(path).unlink(missing_ok=True)
 
 
 def spool(batches: Iterable[pa.Table], roles: Roles) -> Table:
@@ -54,9 +42,9 @@ def spool(batches: Iterable[pa.Table], roles: Roles) -> Table:
     return Table(scratch)
 
 
-def stored_batches(source: Source, roles: Roles, image_folder: Path | None) -> Iterator[pa.Table]:
+def stored_batches(source: Source, roles: Roles, image_folder: ImageFolder | None) -> Iterator[pa.Table]:
     """A source's rows in the stored layout. Image files get their digests later, all together."""
-    folder = str((image_folder or source.folder).expanduser().resolve())
+    folder = str(image_folder.path if image_folder else source.folder.expanduser().resolve())
     for batch in source.batches:
         yield _Batch(source, batch).stored(roles, folder)
         source.rows_read += len(batch)

@@ -1,34 +1,103 @@
-"""A folder of images: CLASS/IMAGE, or SPLIT/CLASS/IMAGE."""
+"""A folder of images: CLASS/IMAGE or SPLIT/CLASS/IMAGE, or images that metadata files describe."""
 
-import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 
+from featurestore.datasets import vocabulary
+from featurestore.datasets.images.finding import Parts, files_under
 from featurestore.datasets.readers.source import Source
-from featurestore.datasets.vocabulary import IMAGE_ENDINGS
 from featurestore.errors import InputError, warn
 from featurestore.util.names import usual_split
 
-_CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_FILE_NAME = "file_name"
+
+Cells = dict[str, str | bytes]
 
 
-def read(folder: Path) -> Source:
-    files = list(_files(str(folder), (), frozenset()))
-    images = [parts for parts in files if parts[-1].lower().endswith(IMAGE_ENDINGS)]
+def read(folder: Path, read_table: Callable[[Path], Source]) -> Source:
+    files = list(files_under(str(folder)))
+    for parts in files:
+        if (name := "/".join(parts)) != name.encode(errors="replace").decode():
+            raise InputError(f"The name of {str(folder / name)!a} is not UTF-8. Rename it.")
+    images = [parts for parts in files if parts[-1].lower().endswith(vocabulary.IMAGE_ENDINGS)]
     if not images:
         raise InputError(
             f"{folder} holds no images. Name a table file instead, or give --format mocheg or --format factify2."
         )
+    tables = {parts[:-1]: read_table(folder.joinpath(*parts)) for parts in files if parts[-1] in _METADATA}
+    if described := {place: table for place, table in tables.items() if _image_columns(table)}:
+        return _read_described(folder, described, images)
     _refuse_published(folder, files)
-    if others := [parts for parts in files if not parts[-1].lower().endswith(IMAGE_ENDINGS)]:
+    columns, rows = _by_folder(folder, images)
+    if tables and len({row[-2] for row in rows}) < 2:
+        raise InputError(
+            f"{next(iter(tables.values())).path} has no column {_FILE_NAME!r}, and the folders name no classes.\n"
+            "Call its column of images so, or name that file in place of the folder."
+        )
+    if others := [parts for parts in files if not parts[-1].lower().endswith(vocabulary.IMAGE_ENDINGS)]:
         warn(f"Skipped {len(others):,} files that are not named as images, such as {'/'.join(others[0])!r}.")
+    return Source(folder, columns, rows)
+
+
+def _by_folder(folder: Path, images: list[Parts]) -> tuple[list[str], list[list[str]]]:
+    """The columns and rows that the images' paths give by themselves."""
     if not _has_splits(folder, images):
-        return Source(folder, ["id", "label", "image"], (_row(parts, parts) for parts in images))
-    rows = ([parts[0], *_row(parts, parts[1:])] for parts in images)
-    return Source(folder, ["split", "id", "label", "image"], rows)
+        return ["id", "label", "image"], [_row(parts, parts) for parts in images]
+    return ["split", "id", "label", "image"], [[parts[0], *_row(parts, parts[1:])] for parts in images]
 
 
-def _refuse_published(folder: Path, files: list[tuple[str, ...]]) -> None:
+def _read_described(folder: Path, tables: dict[Parts, Source], images: list[Parts]) -> Source:
+    """Hugging Face's ImageFolder: each metadata file has a row for images in and below its own folder."""
+    rows = [_with_paths(table, place, cells) for place, table in tables.items() for cells in _cells(table)]
+    image_columns = list(dict.fromkeys(name for table in tables.values() for name in _image_columns(table).values()))
+    named = {row.get(column) for row in rows for column in image_columns}
+    if others := [path for parts in images if (path := "/".join(parts)) not in named]:
+        warn(f"Skipped {len(others):,} images that no metadata file names, such as {others[0]!r}.")
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    firsts = [next((str(row[column]) for column in image_columns if row.get(column)), "") for row in rows]
+    implied = _implied(folder, [tuple(path.split("/")) for path in firsts], columns)
+    cells = [
+        [*(each[at] for each in implied.values()), *(row.get(name, "") for name in columns)]
+        for at, row in enumerate(rows)
+    ]
+    source = Source(folder, [*implied, *columns], cells)
+    source.typed |= {name: typed for table in tables.values() for name, typed in table.typed.items()}
+    return source
+
+
+def _implied(folder: Path, paths: list[Parts], columns: list[str]) -> dict[str, list[str]]:
+    """The splits, ids and classes that the paths give, where the metadata has none and they tell rows apart."""
+    if all(len(parts) > 2 and parts[0] == paths[0][0] and usual_split(parts[1]) for parts in paths):
+        paths = [parts[1:] for parts in paths]  # as in data/train/
+    names, rows = _by_folder(folder, paths)
+    implied = dict(zip(names[:-1], map(list, zip(*rows, strict=True)), strict=False))
+    if len(set(paths)) < len(paths):
+        del implied["id"]
+    if len(set(implied["label"])) < 2:
+        del implied["label"]
+    given = {role for role in implied if set(columns) & {*vocabulary.SURE[role], *vocabulary.LIKELY[role]}}
+    return {role: cells for role, cells in implied.items() if role not in given}
+
+
+def _image_columns(table: Source) -> dict[str, str]:
+    """`file_name` becomes the column `image`, and `mask_file_name` becomes `mask`."""
+    named = [column for column in table.columns if column == _FILE_NAME or column.endswith(f"_{_FILE_NAME}")]
+    return {column: column.removesuffix(_FILE_NAME).rstrip("_") or "image" for column in named}
+
+
+def _cells(table: Source) -> list[Cells]:
+    return [dict(zip(table.columns, row, strict=True)) for batch in table.batches for row in batch]
+
+
+def _with_paths(table: Source, place: Parts, cells: Cells) -> Cells:
+    for column, name in _image_columns(table).items():
+        typed = str(cells.pop(column)).strip().replace("\\", "/")
+        cells[name] = typed and str(PurePosixPath(*place, typed))
+    return cells
+
+
+def _refuse_published(folder: Path, files: list[Parts]) -> None:
     """Refuse Mocheg and Factify2, whose image folders would pass for classes."""
     names = {parts[-1] for parts in files}
     if "Corpus2.csv" in names:
@@ -37,7 +106,7 @@ def _refuse_published(folder: Path, files: list[tuple[str, ...]]) -> None:
         raise InputError(f"{folder} has tables, not class folders. Name them as train=FILE, or give --format factify2.")
 
 
-def _has_splits(folder: Path, images: list[tuple[str, ...]]) -> bool:
+def _has_splits(folder: Path, images: list[Parts]) -> bool:
     """A folder called test may be a class; it is a split beside train, or when all folders are named as splits."""
     tops = {usual_split(parts[0]) for parts in images}
     if "train" not in tops and None in tops:
@@ -49,21 +118,5 @@ def _has_splits(folder: Path, images: list[tuple[str, ...]]) -> bool:
     return True
 
 
-def _row(path: tuple[str, ...], within_split: tuple[str, ...]) -> list[str]:
+def _row(path: Parts, within_split: Parts) -> list[str]:
     return ["/".join(within_split), within_split[0] if len(within_split) > 1 else "", "/".join(path)]
-
-
-def _files(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[str, ...]]:
-    """Every file in name order, through links but never around a loop of them."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(_CLUTTER):
-            continue
-        if entry.name != entry.name.encode(errors="replace").decode():
-            raise InputError(f"The name of {entry.path!a} is not UTF-8. Rename it.")
-        if entry.is_dir():
-            yield from _files(entry.path, (*parts, entry.name), above | {real})
-        else:
-            yield (*parts, entry.name)

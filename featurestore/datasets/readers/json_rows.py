@@ -10,7 +10,7 @@ from typing import Any
 
 from featurestore.datasets import limits
 from featurestore.datasets.readers.source import ReadOptions, Row, Source, column_names, is_filled, lines, open_text
-from featurestore.datasets.readers.values import Number, TooDeep, as_cell
+from featurestore.datasets.readers.values import Number, TooDeep, as_cell, whole_characters
 from featurestore.errors import InputError, warn
 from featurestore.util.names import slug, usual_split
 
@@ -94,19 +94,9 @@ def _source(path: Path, objects: Callable[[], Iterable[Object]], options: ReadOp
             except TooDeep as error:
                 raise InputError(f"{path}, row {number}: {error}. Flatten it.") from error
             if options.keep_empty_rows or is_filled(cells):
-                yield [_whole(path, number, cell) for cell in cells]
+                yield [whole_characters(path, number, cell) for cell in cells]
 
     return Source(path, list(columns.values()), rows())
-
-
-def _whole(path: Path, number: int, cell: str | bytes) -> str | bytes:
-    """Replace half of a surrogate pair, as in a text truncated inside an emoji. JSON can hold one; UTF-8 can't."""
-    if isinstance(cell, bytes) or cell.isascii():
-        return cell
-    repaired = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if repaired != cell:
-        warn(f"{path}, row {number} holds half a character, which is read as \ufffd.")
-    return repaired
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> Object:

@@ -31,11 +31,18 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 def _rows(path: Path, file: pq.ParquetFile, options: ReadOptions) -> Iterator[Row]:
     size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-    rows = min(BATCH_ROWS, 1 + BATCH_BYTES * file.metadata.num_rows // (size + 1))
+    rows = batch_rows(size, file.metadata.num_rows)
     return rows_of(path, file.schema_arrow, file.iter_batches(rows, use_threads=False), options)
 
 
-def rows_of(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Row]:
+def batch_rows(size: int, rows: int) -> int:
+    """How many rows to convert at a time, of a table with so many bytes and rows."""
+    return min(BATCH_ROWS, 1 + BATCH_BYTES * rows // (size + 1))
+
+
+def rows_of(
+    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions, kind: str = "Parquet"
+) -> Iterator[Row]:
     readers = [_cell_reader(schema, name) for name in schema.names]
     try:
         for batch in batches:
@@ -43,18 +50,24 @@ def rows_of(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], op
             rows = zip(*columns, strict=True)
             yield from rows if options.keep_empty_rows else filter(is_filled, rows)
     except (pa.ArrowException, OSError, UnicodeError, TooDeep) as error:
-        raise _unreadable(path, error) from error
+        raise _unreadable(path, error, kind) from error
 
 
 def _cell_reader(schema: pa.Schema, column: str) -> Callable[[Any], str | bytes]:
     """Hugging Face stores a class as its number, with -1 for none, and keeps the names in the file's metadata."""
-    with suppress(KeyError, TypeError, ValueError):
+    with suppress(LookupError, TypeError, ValueError):
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
-        if feature["_type"] == "ClassLabel" and pa.types.is_integer(schema.field(column).type):
+        kind = schema.field(column).type
+        if is_list := hasattr(kind, "value_field"):
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
+            kind = kind.value_type
+        if feature["_type"] == "ClassLabel" and pa.types.is_integer(kind):
             names = dict(enumerate(feature["names"])) | {-1: ""}
+            if is_list:
+                return lambda numbers: as_cell(numbers and [names.get(number, number) for number in numbers])
             return lambda number: as_cell(names.get(number, number))
     return as_cell
 
 
-def _unreadable(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} can't be read as Parquet: {reason_of(error)}.\nSave or download it again.")
+def _unreadable(path: Path, error: Exception, kind: str = "Parquet") -> InputError:
+    return InputError(f"{path} can't be read as {kind}: {reason_of(error)}.\nSave or download it again.")

@@ -1,6 +1,6 @@
 """What every reader gives: column names, and rows of cells as they were typed."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -14,6 +14,7 @@ from featurestore.util.names import slug
 
 # Text, with "" for an empty cell, or an embedded image.
 Row = Sequence[str | bytes]
+IN_MEMORY = Path("<table>")  # for messages; its parent is the current folder, where image paths start
 BATCH_ROWS = 2048
 BATCH_BYTES = 16_000_000
 
@@ -53,6 +54,7 @@ class Source:
         self.split: str | None = None
         self.folder = path if path.is_dir() else path.parent
         self.rows_read = 0
+        self.image_ids: str | None = None  # the column whose ids stand for images, in the column `image`
         rest = self._batched(rows)
         self.head = next(rest, [])
         if not self.head:
@@ -63,6 +65,15 @@ class Source:
         """Take the rows that have no filled cell out of `batches`."""
         filled = (list(filter(is_filled, batch)) for batch in self.batches)
         self.batches = filter(None, filled)
+
+    def show_as_images(self, column: str) -> None:
+        """Take a column's cells for the names of images, and repeat them in the column `image`."""
+        self.image_ids = column
+        if column != "image":
+            at = self.columns.index(column)
+            self.columns.append("image")
+            self.head = [[*row, row[at]] for row in self.head]
+            self.batches = ([[*row, row[at]] for row in batch] for batch in self.batches)
 
     def _batched(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
         batch: list[Row] = []
@@ -89,6 +100,9 @@ class Source:
                 raise InputError(
                     f"{self.path}, row {number}: {column!r} is over the limit of {limit:,} {unit}. Shorten that cell."
                 )
+
+
+Opener = Callable[[ReadOptions], Source]  # a table that is no file of ours
 
 
 def column_names(path: Path, header: Sequence[str]) -> list[str]:

@@ -2,9 +2,11 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 from featurestore.datasets import limits
+from featurestore.errors import warn
 
 
 class Number(str):
@@ -32,6 +34,16 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
     return _as_json(value, 1) if isinstance(value, bool | dict | list) else str(value)
+
+
+def whole_characters(path: Path, number: int, cell: str | bytes) -> str | bytes:
+    """Replace half of a surrogate pair, as in a text truncated inside an emoji. JSON can hold one; UTF-8 can't."""
+    if isinstance(cell, bytes) or cell.isascii():
+        return cell
+    repaired = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if repaired != cell:
+        warn(f"{path}, row {number} holds half a character, which is read as \ufffd.")
+    return repaired
 
 
 def _as_json(value: Any, depth: int) -> str:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from featurestore.datasets import digests, tasks, vocabulary
 from featurestore.datasets.roles import Roles
+from featurestore.datasets.splits.coverage import warn_of_unscored, with_classes_in_train
 from featurestore.datasets.splits.groups import find_groups
 from featurestore.datasets.splits.placements import Placements
 from featurestore.datasets.splits.stratify import SHARES, TRAIN, UNSET, stratified
@@ -67,12 +68,24 @@ def with_splits(table: Table, roles: Roles, history: History) -> tuple[Table, bo
         if automatic is False:
             splits[splits == UNSET] = TRAIN
         elif (splits == UNSET).any():
-            splits = stratified(splits, groups, _label_codes(table, roles), _priorities(rows.ids))
+            splits = _placed(table, roles, splits, groups, _priorities(rows.ids))
     if new.any():
         log.info("%s rows had no split, and went to %s.", f"{new.sum():,}", _shares(splits[new], names))
     if count := _divided_groups(rows.groups, splits, unsplit):
         warn(f"{count:,} groups are in several splits, which inflates scores. Add the whole table with --resplit.")
     return table.replacing({"split": pa.array(names).take(splits)}), automatic
+
+
+def _placed(table: Table, roles: Roles, splits: np.ndarray, groups: np.ndarray, priorities: np.ndarray) -> np.ndarray:
+    """The splits with every unplaced group in train, val or test."""
+    placed = stratified(splits, groups, _label_codes(table, roles), priorities)
+    if roles.task not in (None, "classes"):
+        return placed
+    labels = table.strings("label")
+    classes = tasks.strata("classes", labels)
+    placed = with_classes_in_train(placed, splits == UNSET, groups, classes)
+    warn_of_unscored(placed, groups, classes, sorted(set(labels) - {""}), roles.group)
+    return placed
 
 
 def sampled(table: Table, roles: Roles, size: int, history: History, spared: int = 0) -> Table:

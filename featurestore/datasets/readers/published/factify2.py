@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from featurestore.datasets.readers.published import COLUMNS, find_root, named_cells, paper_label
+from featurestore.datasets.readers.published.layout import COLUMNS, find_root, named_cells, paper_label
 from featurestore.datasets.readers.source import ReadOptions, Row, Source
 from featurestore.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from featurestore.datasets.readers.published import COLUMNS, find_root, named_cells, paper_label
+from featurestore.datasets.readers.published.layout import COLUMNS, find_root, named_cells, paper_label
 from featurestore.datasets.readers.source import ReadOptions, Row, Source
 from featurestore.errors import InputError, warn
 from featurestore.util.names import SPLIT_ORDER, usual_split

@@ -1,0 +1,1 @@
+"""Readers of published fact-checking datasets, in the layouts of their archives."""
