@@ -82,6 +82,7 @@ def test_a_blank_among_joined_names_is_unlabelled_and_says_so():
         ["Yes, definitely", "Yes", "No", "No, never"],
         ["[0, 10]", "(10, 20]", "(20, 30]"],
         ["[deleted]", "[removed]"],
+        [1, 2, 3, "other"],
     ],
 )
 def test_what_only_resembles_numbers_or_sets_stays_classes(cells):
@@ -114,6 +115,10 @@ def test_an_ambiguous_column_asks_and_the_answer_is_remembered(cells, cause, ans
     ("cells", "cause"),
     [
         (["1.5", "2.25", "3,5"], "row 3 .* '3,5' has a decimal comma, and '1.5' a point"),
+        (["1.5", "2.25", "#DIV/0!"], "row 3 .* '#DIV/0!' is no number"),
+        (["1.5", "inf", "2.25"], "row 2 .* 'inf' is no number"),
+        ([f"{n} kg" for n in range(30)], "'0 kg' is no number"),
+        ([*range(18, 90), "unknown"], "72 different whole numbers"),
         (["12.5%", "40"], "another unit"),
         (["1.5", "1e999"], "too large"),
         (["[0.2, 0.8]", "[0.5, 0.5]"], "holds several numbers"),
@@ -138,6 +143,15 @@ def test_columns_of_zeros_and_ones_are_labels():
         read("text,a,b\np,1,7\n", label=["a", "b"])
 
 
+def test_one_odd_cell_does_not_hide_the_label_columns():
+    table = "text,a,b\n" + "".join(f"t{n},1,{n % 2}\n" for n in range(4))
+    assert column(read(table + "u,1.0E+00,\uff11\n"), "label")[-1] == ["a", "b"]
+    with pytest.warns(FstoreWarning, match="1 rows have a value in only some"):
+        assert column(read(table + "u,n/a,1\n"), "label")[-1] is None
+    with pytest.raises(InputError, match="'a' holds '#REF!'"):
+        read(table + "u,#REF!,1\n")
+
+
 def test_one_hot_columns_are_classes_and_scattered_flags_are_no_labels():
     assert column(read("text,cat,dog\np,1,0\nq,0,1\n"), "label") == ["cat", "dog"]
     assert read("text,verified,likes,reply\np,1,20,0\nq,1,31,1\n").classes == ()
@@ -152,13 +166,17 @@ def test_an_append_keeps_the_task():
         assert labelled(["2.5"], first=2, previous=labelled(["1", "2"]), append=True).task == "classes"
 
 
-def test_numbers_that_were_classes_become_a_regression_and_no_row_moves():
-    scores = [n / 8 for n in range(60)]
-    old = labelled(scores, task="classes")
+@pytest.mark.parametrize(
+    ("task", "cells"),
+    [("regression", [n / 8 for n in range(60)]), ("multilabel", ["|".join(each) for each in SETS] * 9)],
+)
+def test_labels_that_were_taken_for_classes_get_their_task_and_no_row_moves(task, cells):
+    old = labelled(cells, task="classes")
     description = old.describe()
     del description["task"]  # as format 1 has it
-    with pytest.warns(FstoreWarning, match="was classes, and is now regression"):
-        new = labelled(scores, previous=type(old)(description, old.table, name="data"))
+    with pytest.warns(FstoreWarning, match=f"was classes, and is now {task}"):
+        new = labelled(cells, previous=type(old)(description, old.table, name="data"))
+    assert column(new, "label") == column(labelled(cells), "label")
     assert split_of(new) == split_of(old)
     assert [new.signature("text", split) for split in new.splits] == [
         old.signature("text", each) for each in old.splits

@@ -12,7 +12,7 @@ from featurestore.datasets.cells import is_s3, is_url
 from featurestore.datasets.images.decoding import looks_like_image
 from featurestore.datasets.images.finding import ImageFolder
 from featurestore.datasets.ingest.not_text import is_binary, other_content
-from featurestore.datasets.labels.sets import FLAGS
+from featurestore.datasets.labels.sets import holds_flags
 from featurestore.datasets.readers.source import Source
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table
@@ -191,7 +191,7 @@ def _detect(role: str, free: Samples) -> tuple[str, ...]:
 def _indicators(free: Samples) -> tuple[str, ...]:
     """The 0/1 columns, if they are clearly labels: side by side, and three or more or else beside one other column."""
     names = [name for name in free if not _KEY_NAME.fullmatch(name) and name not in vocabulary.SURE["group"]]
-    flags = [name for name in names if free[name] and all(str(cell).lower() in FLAGS for cell in free[name])]
+    flags = [name for name in names if holds_flags(list(map(str, free[name])))]
     if len(flags) < 2 or names.index(flags[-1]) - names.index(flags[0]) >= len(flags):
         return ()
     return tuple(flags) if len(flags) > 2 or len(names) == 3 else ()

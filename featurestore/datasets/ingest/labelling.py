@@ -26,7 +26,7 @@ def labelled(
     """The table with its labels, and the roles with their task. `roles` come with the user's choices, if any."""
     if previous:
         roles = _with_earlier_choices(roles, previous, append)
-    if previous and not (any(map(previous.labelled, previous.splits))):
+    if previous and not any(map(previous.labelled, previous.splits)):
         previous = None
     if previous and append and (roles.task or "classes") != previous.task:
         raise InputError(f"--append keeps the task, which is {previous.task}. To change it, add the whole table.")
@@ -37,7 +37,7 @@ def labelled(
     else:
         roles = with_task(table, roles)
     earlier = Earlier()
-    if previous:
+    if previous and previous.task == (roles.task or "classes"):
         counts = [previous.label_counts(split) for split in previous.splits] if append else []
         earlier = Earlier(previous.classes, counts, partial(_labels_then, table, roles, previous))
     return with_labels(table, roles, earlier, partial(place_of, sources)), roles

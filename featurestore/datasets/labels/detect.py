@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from featurestore.datasets.labels import numbers, sets
 from featurestore.datasets.labels.cells import is_missing
@@ -15,6 +15,7 @@ _RARE = 0.01  # of the rows: so few with several labels may be slips
 _CLASS_NAME = re.compile(r"(.*[_.-])?(class|category|intent|topic|cluster|id|idx|code)")
 _LABEL_NAME = re.compile(r"(.*[_.-])?(labels?|target|y)")
 _JOINED_IDS = re.compile(r"\d+(\s*[|;,]\s*\d+)+")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]* ?(?P<unit>[^\d.,]{1,12})")
 _LEADING_ZERO = re.compile(r"0\d")
 
 
@@ -43,16 +44,16 @@ def _of_lists(counts: Mapping[str, int], column: str) -> Task | None:
 def _of_numbers(counts: Mapping[str, int], column: str, mark: Mark | None) -> Task | None:
     found = {cell: number for cell in counts if (number := numbers.parse(cell))}
     strays = [cell for cell in counts if cell not in found]
-    if _share(list(found), counts) < 0.8 or any(map(_JOINED_IDS.fullmatch, strays)):
+    if not found and _have_one_unit(strays):
+        return "regression"  # reading them then fails, and names the cause
+    if _share(list(found), counts) <= 0.5 or any(map(_JOINED_IDS.fullmatch, strays)):
         return None
     marks = [mark] if mark else numbers.possible_marks(found.values()) or list(numbers.MARKS)
     decimals = [cell for cell, number in found.items() if _has_fraction(number, marks)]
-    if strays:
-        # Reading them as numbers then fails, and names the stray cell.
-        return "regression" if len(decimals) > _SMALL // 2 else None
-    if not decimals:
-        return _of_whole_numbers(found, counts, column, marks[0])
-    if not mark and _could_be_pairs(counts):
+    if len(decimals) <= len(strays):
+        _check_are_classes(found, counts, column, marks[0])
+        return None if strays else "classes"
+    if not mark and _could_be_pairs(found):
         problem = f"has cells such as {decimals[0]!r}, which could be one number or two labels"
         raise _ask(column, problem, "regression", "multilabel")
     if code := next((cell for cell in decimals if _LEADING_ZERO.match(cell)), None):
@@ -60,13 +61,19 @@ def _of_numbers(counts: Mapping[str, int], column: str, mark: Mark | None) -> Ta
     return "regression"
 
 
+def _have_one_unit(cells: list[str]) -> bool:
+    """Whether many cells are each a number and then the same word, as 3.5 kg is."""
+    units = {parts and parts["unit"] for parts in map(_WITH_UNIT.fullmatch, cells)}
+    return len(cells) > _SMALL and len(units) == 1 and None not in units
+
+
 def _has_fraction(number: Number, marks: list[Mark]) -> bool:
     return any(number.magnitude(mark) % 1 > 0 for mark in marks if mark in number.marks)
 
 
-def _could_be_pairs(counts: Mapping[str, int]) -> bool:
+def _could_be_pairs(cells: Iterable[str]) -> bool:
     """Whether cells such as 0,27 could be two labels' ids, as they can't if 3,3 or 3,05 or -3,5 is among them."""
-    rows = [cell.split(",") for cell in counts]
+    rows = [cell.split(",") for cell in cells]
     parts = [part for row in rows for part in row]
     if not all(part.isdigit() and not _LEADING_ZERO.match(part) for part in parts):
         return False
@@ -75,15 +82,16 @@ def _could_be_pairs(counts: Mapping[str, int]) -> bool:
     return all(row[0] != row[1] for row in pairs) and 2 * sum(row[1] in firsts for row in pairs) >= len(pairs)
 
 
-def _of_whole_numbers(found: Mapping[str, Number], counts: Mapping[str, int], column: str, mark: Mark) -> Task:
+def _check_are_classes(found: Mapping[str, Number], counts: Mapping[str, int], column: str, mark: Mark) -> None:
+    """Ask, unless whole numbers are small or few, count from 0 or 1 under a label's name, or are named as codes."""
     values = {number.magnitude(mark) for number in found.values() if mark in number.marks}
     largest = max(values, default=0)
     few = len(values) <= min(_SMALL, max(5, sum(counts.values()) / 2))
     numbered = len(values) >= largest / 2 and min(values, default=0) <= 1 and _LABEL_NAME.fullmatch(column)
     codes = _CLASS_NAME.fullmatch(column) or any(map(_LEADING_ZERO.match, found))
-    if largest <= _SMALL or few or numbered or codes:
-        return "classes"
-    raise _ask(column, f"has {len(values):,} different whole numbers, up to {largest:,.0f}", "regression", "classes")
+    if not (largest <= _SMALL or few or numbered or codes):
+        problem = f"has {len(values):,} different whole numbers, up to {largest:,.0f}"
+        raise _ask(column, problem, "regression", "classes")
 
 
 def _of_joined(counts: Mapping[str, int], column: str) -> Task:

@@ -20,7 +20,9 @@ _DIGITS = {
     "point": re.compile(r"(?=.*\d)(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?"),
     "comma": re.compile(r"(?=.*\d)(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?"),
 }
+_PLAIN = re.compile(r"(-?)([0-9]{1,20}\.(?:[0-9]{1,2}|[0-9]{4,40}))")  # most cells; it can be read in one way only
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_NO_GROUPING = str.maketrans("", "", ".,' ")
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019", "--'")
 
 
@@ -36,7 +38,7 @@ class Number(NamedTuple):
     def magnitude(self, mark: Mark, shift: int = 0) -> float:
         """Its size, with the decimal mark moved by `shift` places."""
         whole, _, fraction = self.digits.partition(MARKS[mark])
-        return float(f"0{re.sub(r'[^0-9]', '', whole)}.{fraction}e{self.exponent + shift}")
+        return float(f"0{whole.translate(_NO_GROUPING)}.{fraction}e{self.exponent + shift}")
 
     def value(self, mark: Mark) -> float:
         return self.sign * self.magnitude(mark, -2 if self.unit == "%" else 0) + 0.0  # the sum makes -0.0 into 0.0
@@ -44,6 +46,8 @@ class Number(NamedTuple):
 
 def parse(cell: str) -> Number | None:
     """The number in a cell, if it holds one."""
+    if usual := _PLAIN.fullmatch(cell):
+        return Number(_SIGNS[usual[1]], usual[2], 0, "", ("point",))
     plain = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES)
     if not (parts := _PARTS.fullmatch(plain.lower())):
         return None

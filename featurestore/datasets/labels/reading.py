@@ -56,7 +56,8 @@ def as_typed(task: Task, labels: Iterable[str]) -> list[str]:
 
 
 def _set_labels(table: Table, cells: list[str], roles: Roles, earlier: Earlier) -> dict[str, str]:
-    names = names_of(cells, earlier.classes)
+    # A few appended rows may not show which separator the table uses.
+    names = names_of(cells, earlier.classes if earlier.counts else ())
     _check_lengths(names)
     by_split = []
     blanks = 0

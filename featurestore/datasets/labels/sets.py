@@ -3,21 +3,22 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from featurestore.datasets.labels import numbers
 from featurestore.datasets.labels.cells import BadLabel, is_missing
 from featurestore.datasets.table import Table, factorize
 from featurestore.datasets.tasks import join_set
 from featurestore.errors import InputError, warn
 
 SEPARATORS = "|;,"  # where a column has several, the first joins the names
-FLAGS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _BLANK = -1
 _UNKNOWN = -2
-_NAMED_FLAGS = FLAGS | {"no": 0, "n": 0, "0,0": 0, "yes": 1, "y": 1, "x": 1, "1,0": 1, "": _BLANK, "-1": _UNKNOWN}
+_TRUTHS = {"false": 0, "true": 1}
+_OTHER_FLAGS = {"no": 0, "n": 0, "yes": 1, "y": 1, "x": 1, "": _BLANK, "-1": _UNKNOWN}
 # As JSON, Python, NumPy or a person writes one. "[deleted]" is no list.
 _LIST = re.compile(r"""\[\s*([\d\s.]*|["'\[{].*|[^\[\],]*,[^\[\]]*)\]|\(["'].*\)|\{(?!.*["']:)["'].*\}""", re.DOTALL)
 _WHOLE = re.compile(r"\A(-?\d+)\.0*\Z")
@@ -26,6 +27,21 @@ _FRACTION = re.compile(r"-?\d*\.\d+(e-?\d+)?")
 
 def is_list(cell: str) -> bool:
     return bool(_LIST.fullmatch(cell))
+
+
+def as_flag(cell: str) -> int | None:
+    """0 or 1, if the cell is that number or false or true."""
+    if number := numbers.parse(cell):
+        value = number.value(number.marks[0])
+        return int(value) if value in (0, 1) else None
+    return _TRUTHS.get(cell.lower())
+
+
+def holds_flags(cells: Sequence[str]) -> bool:
+    """Whether a column is of 0 and 1. It may have a few stray words, but no other number."""
+    filled = [cell for cell in cells if not is_missing(cell)]
+    strays = [cell for cell in filled if as_flag(cell) is None]
+    return 4 * len(strays) < len(filled) and not any(numbers.parse(cell) and cell != "-1" for cell in strays)
 
 
 def split_by(separator: str, cell: str) -> list[str]:
@@ -83,7 +99,7 @@ def _as_positions(lists: dict[str, list[str]]) -> dict[str, list[str]]:
     """Lists of one length such as [0, 1, 0, 1], as the positions of their ones. Other lists stay as they are."""
     if len({len(items) for items in lists.values()}) != 1:
         return lists
-    flags = [[FLAGS.get(item.lower()) for item in items] for items in lists.values()]
+    flags = [[as_flag(item) for item in items] for items in lists.values()]
     if any(None in row or len(row) < 2 for row in flags):
         return lists
     return {cell: [str(at) for at, flag in enumerate(row) if flag] for cell, row in zip(lists, flags, strict=True)}
@@ -105,10 +121,13 @@ def indicated(table: Table, names: Mapping[str, str]) -> tuple[list[str], bool]:
 
 def _flags(table: Table, column: str) -> np.ndarray:
     cells, codes = factorize(table.column(f"column:{column}"))
+    flags = []
     for cell in cells:
-        if cell.lower() not in _NAMED_FLAGS and not is_missing(cell):
+        flag = as_flag(cell)
+        if flag is None and cell.lower() not in _OTHER_FLAGS and not is_missing(cell):
             raise InputError(
                 f"Several label columns must each hold 0 or 1, and {column!r} holds {cell[:40]!r}.\n"
-                "Name one column with --label. The table keeps the others, for --target."
+                "Repair that cell, or name one column with --label. The table keeps the others, for --target."
             )
-    return np.array([_NAMED_FLAGS.get(cell.lower(), _UNKNOWN) for cell in cells], np.int8)[codes]
+        flags.append(_OTHER_FLAGS.get(cell.lower(), _UNKNOWN) if flag is None else flag)
+    return np.array(flags, np.int8)[codes]

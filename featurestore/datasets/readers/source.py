@@ -136,6 +136,6 @@ def lines(path: Path, options: ReadOptions) -> Iterator[str]:
                 raise InputError(f"{path}, line {number} is over the limit of {len(line):,} characters. Split it.")
             if "\0" in line:
                 raise InputError(
-                    f"{path}, line {number} holds a NUL character. Remove it or, for UTF-16, give --encoding utf-16-le."
+                    f"{path}, line {number} holds a NUL character. Remove it, or give --encoding 'utf-16-le'."
                 )
             yield line
