@@ -7,13 +7,15 @@ import click
 
 import featurestore
 from featurestore.cli.common import dataset_option, device_option, json_option, store_option
+from featurestore.cli.questions import question_options
 from featurestore.cli.results import print_evaluation, score_option, target_option, task_option
 from featurestore.cli.root import fstore
 
 Command = Callable[..., None]
 
 SETUPS = (
-    "A setup is one feature or several joined by +, such as smollm2:claim+siglip-base:claim_image. With no setups, "
+    "A setup is one feature or several joined by +, such as smollm2:claim+siglip-base:claim_image. A~B compares "
+    "two features of one space, and table:COL is a column of the table. With no setups, "
     "each stored feature is evaluated. It is fitted on train, chosen on val, scored once on test, and saved as a run."
 )
 
@@ -34,6 +36,7 @@ def evaluator(standardize: bool | None = False) -> Callable[[Command], click.Com
         score_option,
         target_option,
         task_option,
+        question_options,
         dataset_option,
         store_option,
         json_option,

@@ -8,6 +8,7 @@ import featurestore
 from featurestore.cli.common import dataset_option, device_option, emit, json_option, store_option, table
 from featurestore.cli.materialize import LONG, prompt_option
 from featurestore.cli.predict import trust_option
+from featurestore.cli.questions import question_options
 from featurestore.cli.results import print_evaluation, score_option, target_option, task_option
 from featurestore.cli.root import fstore
 from featurestore.models.recipe import PRECISIONS
@@ -27,6 +28,7 @@ precision_option = click.option("--precision", type=click.Choice(PRECISIONS), he
 @score_option
 @target_option
 @task_option
+@question_options
 @click.option("--control", is_flag=True, help="Also run on shuffled labels, to check that the score is earned.")
 @click.option("--seed", default=0, show_default=True, help="For held-out rows and shuffles.")
 @trust_option

@@ -14,7 +14,7 @@ from featurestore.datasets.cells import Cell, ImageRef, is_url
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.tasks import TASKS, Task, as_values
 from featurestore.errors import InputError, NotFoundError, suggest
-from featurestore.util.names import check_name, slug
+from featurestore.util.names import POOLED, check_name, parts_of, slug
 from featurestore.util.strings import as_objects
 
 if TYPE_CHECKING:
@@ -208,7 +208,7 @@ class Dataset:
         return tuple(self.roles.kind(column) for column in self.columns(input))
 
     def size(self, split: str) -> int:
-        return self._split(split)["rows"]
+        return sum(self._split(part)["rows"] for part in parts_of(split))
 
     def label_counts(self, split: str) -> dict[str, int]:
         """Rows per class, per single label ("[]" for none) or per range of numbers, with "" for the unlabelled."""
@@ -230,6 +230,8 @@ class Dataset:
         """Where a split's rows stand in the whole table, which keeps the order of the files that it came from."""
         from featurestore.datasets.table import factorize
 
+        if split == POOLED:
+            return np.concatenate([self.table_positions(part) for part in parts_of(split)])
         self._split(split)
         if split not in self._table_positions:
             names, codes = factorize(self.table.column("split"))
@@ -240,10 +242,20 @@ class Dataset:
         """The ids, labels and groups of a split."""
         if split not in self._rows:
             ids, labels, groups = (self.table.strings(name, self.table_positions(split)) for name in Roles.ROW_COLUMNS)
+            if split == POOLED:
+                parts = parts_of(split)
+                ids = self.pooled_ids(ids, np.repeat(parts, [self.size(part) for part in parts]))
             for shared in (ids, labels, groups):
                 shared.flags.writeable = False
             self._rows[split] = Rows(ids, labels, groups if self._description["grouped"] else None)
         return self._rows[split]
+
+    def pooled_ids(self, ids: np.ndarray, splits: np.ndarray) -> np.ndarray:
+        """The ids that some rows of train and val have in `POOLED`: "val/7", if the two splits share any id."""
+        train, val = (self.rows(part).ids.tolist() for part in parts_of(POOLED))
+        if set(train).isdisjoint(val):
+            return ids
+        return as_objects(f"{split}/{name}" for split, name in zip(splits.tolist(), ids.tolist(), strict=True))
 
     def cell_digests(self, column: str, split: str) -> np.ndarray:
         """One digest per row of the split; b"" for an empty cell or a missing image."""

@@ -8,6 +8,7 @@ import numpy as np
 from featurestore.datasets.tasks import Task
 from featurestore.errors import InputError, warn
 from featurestore.evaluation.evaluate import Names, Options, evaluate
+from featurestore.evaluation.questions.question import Columns, Shots, Where
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
 from featurestore.probes.classifier import Classifier
@@ -30,6 +31,11 @@ def knn(
     score: str | None = None,
     target: str | None = None,
     task: Task | None = None,
+    shots: Shots = (),
+    draws: int | None = None,
+    cv: int | None = None,
+    by: Columns = (),
+    where: Where = (),
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -41,7 +47,7 @@ def knn(
 
     Args:
         store: A store, or its path.
-        *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
+        *setups: Features, pairs `A~B` and columns `table:COL`, joined by `+`. With none, each stored feature is one.
         k: How many neighbours vote. Among several values, val chooses.
         metric: The distance.
         weights: Equal votes, or votes weighted by 1/distance.
@@ -50,6 +56,11 @@ def knn(
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
         target: Predict this column of the table, in place of its labels.
         task: How to read the labels, if not as `add_dataset` found.
+        shots: Learn from only so many rows of each class or label, or of numbers so many in all. Each is a run.
+        draws: How many times those rows are drawn. By default, 10.
+        cv: Cross-validate the rows of train and val in so many folds, with groups kept whole.
+        by: Also score the test rows by their cells in these columns.
+        where: Use only the rows of every split that pass these filters, each written as `COL=VALUE`.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -81,6 +92,11 @@ def svm(
     score: str | None = None,
     target: str | None = None,
     task: Task | None = None,
+    shots: Shots = (),
+    draws: int | None = None,
+    cv: int | None = None,
+    by: Columns = (),
+    where: Where = (),
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -92,7 +108,7 @@ def svm(
 
     Args:
         store: A store, or its path.
-        *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
+        *setups: Features, pairs `A~B` and columns `table:COL`, joined by `+`. With none, each stored feature is one.
         c: The cost of an error; lower is smoother. Among several values, val chooses.
         max_iter: The solver's limit.
         class_weight: With "balanced", a rare class weighs as much as a common one.
@@ -100,6 +116,11 @@ def svm(
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
         target: Predict this column of the table, in place of its labels.
         task: How to read the labels, if not as `add_dataset` found.
+        shots: Learn from only so many rows of each class or label, or of numbers so many in all. Each is a run.
+        draws: How many times those rows are drawn. By default, 10.
+        cv: Cross-validate the rows of train and val in so many folds, with groups kept whole.
+        by: Also score the test rows by their cells in these columns.
+        where: Use only the rows of every split that pass these filters, each written as `COL=VALUE`.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -137,6 +158,11 @@ def logistic(
     score: str | None = None,
     target: str | None = None,
     task: Task | None = None,
+    shots: Shots = (),
+    draws: int | None = None,
+    cv: int | None = None,
+    by: Columns = (),
+    where: Where = (),
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -148,7 +174,7 @@ def logistic(
 
     Args:
         store: A store, or its path.
-        *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
+        *setups: Features, pairs `A~B` and columns `table:COL`, joined by `+`. With none, each stored feature is one.
         c: The cost of an error; lower is smoother. Among several values, val chooses.
         max_iter: The solver's limit.
         class_weight: With "balanced", a rare class weighs as much as a common one.
@@ -156,6 +182,11 @@ def logistic(
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
         target: Predict this column of the table, in place of its labels.
         task: How to read the labels, if not as `add_dataset` found.
+        shots: Learn from only so many rows of each class or label, or of numbers so many in all. Each is a run.
+        draws: How many times those rows are drawn. By default, 10.
+        cv: Cross-validate the rows of train and val in so many folds, with groups kept whole.
+        by: Also score the test rows by their cells in these columns.
+        where: Use only the rows of every split that pass these filters, each written as `COL=VALUE`.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -197,6 +228,11 @@ def ridge(
     score: str | None = None,
     target: str | None = None,
     task: Task | None = None,
+    shots: Shots = (),
+    draws: int | None = None,
+    cv: int | None = None,
+    by: Columns = (),
+    where: Where = (),
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -208,12 +244,17 @@ def ridge(
 
     Args:
         store: A store, or its path.
-        *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
+        *setups: Features, pairs `A~B` and columns `table:COL`, joined by `+`. With none, each stored feature is one.
         alpha: The penalty on the weights; higher is smoother. Among several values, val chooses.
         standardize: Scale each number by train's mean and deviation.
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
         target: Predict this column of the table, in place of its labels.
         task: How to read the labels, if not as `add_dataset` found.
+        shots: Learn from only so many rows of each class or label, or of numbers so many in all. Each is a run.
+        draws: How many times those rows are drawn. By default, 10.
+        cv: Cross-validate the rows of train and val in so many folds, with groups kept whole.
+        by: Also score the test rows by their cells in these columns.
+        where: Use only the rows of every split that pass these filters, each written as `COL=VALUE`.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.
@@ -253,6 +294,11 @@ def probe(
     score: str | None = None,
     target: str | None = None,
     task: Task | None = None,
+    shots: Shots = (),
+    draws: int | None = None,
+    cv: int | None = None,
+    by: Columns = (),
+    where: Where = (),
     dataset: str | None = None,
     models: Names = (),
     inputs: Names = (),
@@ -264,7 +310,7 @@ def probe(
 
     Args:
         store: A store, or its path.
-        *setups: Each is a feature, or several joined by `+`. With none, each stored feature is one.
+        *setups: Features, pairs `A~B` and columns `table:COL`, joined by `+`. With none, each stored feature is one.
         grid: True for the paper's 180 points, a TOML or JSON file, or values by setting.
         halving: Prune poor settings early. With no `grid`, it searches the paper's.
         lr: The peak learning rate. Like the next three, it replaces the grid's values.
@@ -280,6 +326,11 @@ def probe(
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
         target: Predict this column of the table, in place of its labels.
         task: How to read the labels, if not as `add_dataset` found.
+        shots: Learn from only so many rows of each class or label, or of numbers so many in all. Each is a run.
+        draws: How many times those rows are drawn. By default, 10.
+        cv: Cross-validate the rows of train and val in so many folds, with groups kept whole.
+        by: Also score the test rows by their cells in these columns.
+        where: Use only the rows of every split that pass these filters, each written as `COL=VALUE`.
         dataset: Needed when the store holds several.
         models: With no setups, only the features of these models.
         inputs: With no setups, only the features of these inputs.

@@ -1,13 +1,14 @@
 """From setups, filters or nothing to a ranked evaluation."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.tasks import Task
 from featurestore.errors import FstoreError, InputError, NotFoundError, suggest, warn
 from featurestore.evaluation.protocol import Method, PlannedRun
+from featurestore.evaluation.questions.question import Columns, Question, Shots, Where, questions
 from featurestore.evaluation.runs.ranking import Evaluation, rank
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups import Setup
@@ -38,10 +39,21 @@ class Options:
     seeds: int = 1
     control: bool = False
     reuse: bool = False
+    shots: Shots = ()
+    draws: int | None = None
+    cv: int | None = None
+    by: Columns = ()
+    where: Where = ()
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < MAX_SEED or self.seeds < 1:
             raise InputError(f"--seed must be from 0 to {MAX_SEED - 1}, and --seeds 1 or more.")
+        if self.questions[0].shots and self.seeds > 1:
+            raise InputError("Each few-shot draw has its own seed. Leave out --seeds, and raise --draws.")
+
+    @property
+    def questions(self) -> list[Question]:
+        return questions(self.shots, self.draws, self.cv, self.by, self.where)
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -65,17 +77,20 @@ def evaluate(
     store = open_store(store)
     table = options.table(store)
     method = options.method(classifier(table.task) if callable(classifier) else classifier, table)
+    methods = [replace(method, question=question) for question in options.questions]
+    for each in methods:
+        each.question.check(table)
     if setups and (options.models or options.inputs):
         raise InputError("Give either setups or the filters --model and --input, not both.")
     if setups:
         opened = {setup.name: setup for setup in (Setup(store, text, table) for text in setups)}
-        planned = [PlannedRun(setup, method) for setup in opened.values()]
+        planned = [PlannedRun(setup, each) for setup in opened.values() for each in methods]
     else:
-        planned = _usable(store, table, _matching(store, table, options.models, options.inputs), method)
+        planned = _usable(store, table, _matching(store, table, options.models, options.inputs), methods)
     runs = []
     with progress_bar(method.classifier.name, len(planned), "setups") as bar:
-        for each in planned:
-            runs.append((options.reuse and each.earlier_run()) or each.run())
+        for run in planned:
+            runs.append((options.reuse and run.earlier_run()) or run.run())
             bar.update()
     return rank(runs).with_warnings()
 
@@ -100,13 +115,14 @@ def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> lis
     return [feature.name for feature in features]
 
 
-def _usable(store: Store, table: Dataset, features: Sequence[str], method: Method) -> list[PlannedRun]:
-    """Plan a run for each feature. Unusable ones, such as the stale, are skipped and named, unless they are all."""
+def _usable(store: Store, table: Dataset, features: Sequence[str], methods: Sequence[Method]) -> list[PlannedRun]:
+    """Plan the runs of each feature. Unusable ones, such as the stale, are skipped and named, unless they are all."""
     planned = []
     refused = {}
     for feature in features:
         try:
-            planned.append(PlannedRun(Setup(store, feature, table), method))
+            setup = Setup(store, feature, table)
+            planned += [PlannedRun(setup, method) for method in methods]
         except FstoreError as error:
             refused[feature] = error
     last = None if planned else refused.popitem()[1]

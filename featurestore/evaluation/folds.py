@@ -1,7 +1,7 @@
 """Which rows fit, which choose and which score, whatever splits a dataset has. Every evaluator decides it here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,6 +55,15 @@ def plan_splits(
     return SplitPlan(train, None, None, [note])
 
 
+def plan_few_shot(dataset: Dataset, usable: Mapping[str, np.ndarray], train_split: str) -> SplitPlan:
+    """As `plan_splits`, for draws that choose their settings among their own rows."""
+    plan = plan_splits(dataset, (), usable, train_split)
+    if plan.test is None:
+        return plan
+    notes = [] if plan.test[0] == "test" else [f"{_why_missing(dataset, 'test')}, so val is scored as the test."]
+    return SplitPlan(plan.train, None, plan.test, notes)
+
+
 def copies_note(copied: np.ndarray) -> str:
     remedy = "they neither choose nor rank" if enough_without(copied) else "a fifth of train is held out to choose on"
     return f"{copied.sum():,} of {len(copied):,} val rows are copies of train rows, so {remedy}."
@@ -69,12 +78,19 @@ class Folds:
     train: Rows
     seed: int
     target: Target = CLASSES
+    count: int = FOLDS
 
     @cached_property
     def numbers(self) -> np.ndarray:
         """Each row's fold."""
         split, positions = self.train
-        return assign_folds(self.dataset, split, self.seed, self.target)[positions]
+        return assign_folds(self.dataset, split, self.seed, self.target, self.count)[positions]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Each row's group, which a fold keeps whole."""
+        split, positions = self.train
+        return fold_groups(self.dataset, split)[positions]
 
     def held_out(
         self, labels: np.ndarray | None = None, among: np.ndarray | slice = slice(None), after: int = -1
@@ -86,7 +102,7 @@ class Folds:
         """
         split, positions = self.train
         labels = self.dataset.rows(split).labels[positions] if labels is None else labels
-        held = _spare_fold(self.target.strata(labels[among]), self.numbers[among], after)
+        held = _spare_fold(self.target.strata(labels[among]), self._fifths[among], after)
         contents = self._contents[among]
         copied = stands_in(contents[held], contents[~held])
         if enough_without(copied):
@@ -94,12 +110,17 @@ class Folds:
         return held
 
     @cached_property
+    def _fifths(self) -> np.ndarray:
+        """However many folds are scored, a fifth of train stands in for val."""
+        return self.numbers if self.count == FOLDS else replace(self, count=FOLDS).numbers
+
+    @cached_property
     def _contents(self) -> np.ndarray:
         split, positions = self.train
         return row_contents(self.dataset, split, self.columns)[positions]
 
 
-def assign_folds(dataset: Dataset, split: str, seed: int, target: Target = CLASSES) -> np.ndarray:
+def assign_folds(dataset: Dataset, split: str, seed: int, target: Target = CLASSES, count: int = FOLDS) -> np.ndarray:
     """A fold for each row of a split: stratified, with groups kept whole. It is the same for every setup."""
     rows = dataset.rows(split)
     groups = fold_groups(dataset, split)
@@ -109,7 +130,7 @@ def assign_folds(dataset: Dataset, split: str, seed: int, target: Target = CLASS
     _, firsts, sizes = np.unique(groups[by_id], return_index=True, return_counts=True)
     shuffled = np.random.default_rng(seed).permutation(len(by_id))[firsts]
     folds = np.empty(len(sizes), np.int64)
-    folds[np.lexsort((shuffled, -sizes, strata[by_id[firsts]]))] = np.arange(len(sizes)) % FOLDS
+    folds[np.lexsort((shuffled, -sizes, strata[by_id[firsts]]))] = np.arange(len(sizes)) % count
     return folds[groups]
 
 

@@ -9,6 +9,7 @@ from featurestore.datasets import digests, vocabulary
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.splits.groups import find_groups
 from featurestore.util.joins import linked, positions_of
+from featurestore.util.names import parts_of
 
 FOLDS = 5
 CATEGORY_RATE = 0.25  # a value that train has at this share of its rate in the scored split, or more, is a category
@@ -22,7 +23,7 @@ def groups_of(dataset: Dataset, split: str, positions: np.ndarray) -> np.ndarray
 
     Rows are linked by a `--group`, by equal content, or by any text or image but a category, such as a source.
     """
-    held_out = split != "train" and "train" in dataset.splits
+    held_out = "train" not in parts_of(split) and "train" in dataset.splits
     groups = (_linked_rows(dataset, split) if held_out else fold_groups(dataset, split))[positions]
     return groups if np.bincount(groups).max() > 1 else None
 

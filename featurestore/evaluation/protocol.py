@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from featurestore.datasets.tasks import as_numbers
-from featurestore.evaluation.fitting import Labelled, Learner, Model, Validation
+from featurestore.evaluation.fitting import Labelled, Learner, Model
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.leaks import Side, copies, overlap
-from featurestore.evaluation.runs.arrays import WEIGHTS, ValAnswers, pack
+from featurestore.evaluation.outcome import Fit, Outcome, in_common
+from featurestore.evaluation.questions import shots
+from featurestore.evaluation.questions.question import PLAIN, Question
+from featurestore.evaluation.runs.arrays import WEIGHTS, pack
 from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.saving import find_run, run_key, save_predictions
 from featurestore.evaluation.setup_rows import setup_rows
@@ -21,10 +24,11 @@ from featurestore.probes.classifier import Classifier, Settings
 from featurestore.probes.inputs.blocks import Cosine
 from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import measure_all
+from featurestore.scores.draws import mean_interval, mean_scores, scores_by_draw
 from featurestore.scores.metrics import describe_counts
 from featurestore.scores.score import Score
-from featurestore.scores.targets import Outputs, Target
-from featurestore.util.joins import positions_of
+from featurestore.scores.targets import Target
+from featurestore.util.names import parts_of
 from featurestore.util.strings import as_objects
 
 REVISION = 1  # raised when the protocol changes what would be fitted; answers of generative models then stay valid
@@ -43,6 +47,7 @@ class Method:
     seeds: int = 1
     control: bool = False
     target_column: str | None = None  # if the labels are not the dataset's own
+    question: Question = PLAIN
 
     @property
     def options(self) -> Settings:
@@ -54,61 +59,15 @@ class Method:
             own["task"] = self.target.task
         if self.target_column:
             own["target"] = self.target_column
-        return self.classifier.options | own
+        return self.classifier.options | own | self.question.options
 
 
-class _Outcome:
-    """What one fit, or one per fold, gave. It keeps the last model alone, since a model may hold all its rows."""
+class _Data(NamedTuple):
+    """The rows of a run, with their vectors read."""
 
-    last: Model
-
-    def __init__(self, rows: int, classes: np.ndarray) -> None:
-        self.classes = classes
-        self.predicted = np.empty(rows, object)
-        self.probabilities = np.zeros((rows, len(classes))) if len(classes) else None
-        self.settings: list[Settings] = []
-        self.warnings: list[str] = []
-        self.val_rows: list[np.ndarray] = []
-        self.validations: list[Validation] = []
-
-    def add(self, model: Model, rows: np.ndarray, scored: Labelled, val_rows: np.ndarray) -> None:
-        outputs = model.outputs(scored.vectors, scored.cells)
-        self.predicted[rows] = outputs.predicted
-        if self.probabilities is not None:
-            self.probabilities[rows] = self._in_columns(outputs)
-        if model.validation:
-            self.val_rows.append(val_rows)
-            self.validations.append(model.validation)
-        self.settings.append(model.fitted.settings)
-        self.warnings += model.fitted.warnings
-        self.last = model
-
-    @property
-    def outputs(self) -> Outputs:
-        return Outputs(self.predicted, self.probabilities, self.classes)
-
-    @property
-    def val_scores(self) -> dict[str, float]:
-        """The mean over the fits."""
-        scores = [each.scores for each in self.validations]
-        return {name: float(np.mean([each[name] for each in scores])) for name in _common(scores)}
-
-    def val_answers(self, source: Joined) -> ValAnswers:
-        """The answers on val. A row that stood in for val in two folds counts once."""
-        rows, firsts = np.unique(np.concatenate(self.val_rows), return_index=True)
-        predicted = np.concatenate([each.outputs.predicted for each in self.validations])
-        losses = np.concatenate([each.losses for each in self.validations])
-        probabilities = None
-        if self.probabilities is not None:
-            columns = [self._in_columns(each.outputs) for each in self.validations]
-            probabilities = np.concatenate(columns, dtype=np.float32)[firsts]
-        return ValAnswers(source.ids[rows], source.labels[rows], predicted[firsts], losses[firsts], probabilities)
-
-    def _in_columns(self, outputs: Outputs) -> np.ndarray:
-        """One fit's probabilities, with a column for every class. A fold's train rows may miss some."""
-        probabilities = np.zeros((len(outputs.predicted), len(self.classes)))
-        probabilities[:, positions_of(as_objects(outputs.classes), self.classes)] = outputs.probabilities
-        return probabilities
+    train: Labelled
+    val: Labelled | None
+    test: Labelled | None
 
 
 class PlannedRun:
@@ -117,9 +76,9 @@ class PlannedRun:
     def __init__(self, setup: Setup, method: Method) -> None:
         self.setup = setup
         self.method = method
-        self.rows = setup_rows(setup, method.target, method.seed)
+        self.rows = setup_rows(setup, method.target, method.seed, method.question)
         self.folds = self.rows.folds
-        self.splits = [rows.split for rows in self.rows.used]
+        self.splits = [split for rows in self.rows.used for split in parts_of(rows.split)]
         self.features = setup.describe(self.splits)
         self.scored = self.rows.test or self.rows.train
         self.classes = method.target.classes(self.rows.train.labels)
@@ -131,78 +90,101 @@ class PlannedRun:
     @cached_property
     def key(self) -> str:
         what = [REVISION, self.setup.name, self.method.classifier.name, self.method.options, self.features]
-        return run_key(self.setup.dataset, self.splits, what, self.setup.table_columns)
+        columns = [*self.setup.table_columns, *self.method.question.columns]
+        return run_key(self.setup.dataset, self.splits, what, columns)
 
     def earlier_run(self) -> Run | None:
         return find_run(self.setup.store, self.key)
 
     def run(self) -> Run:
         method = self.method
-        train = _read(self.rows.train)
         val = _read(self.rows.val) if self.rows.val else None
         test = _read(self.rows.test) if self.rows.test else None
-        outcome = self._attempt(train, val, test, method.seed)
-        checks: dict[str, Any] = {}
+        data = _Data(_read(self.rows.train), val, test)
+        outcomes = self._each_draw(data)
+        checks: dict[str, Any] = {"baseline": self._cosine_baseline(data.test or data.train)}
         if method.seeds > 1:
-            checks["seeds"] = self._over_seeds(outcome, train, val, test)
+            checks["seeds"] = self._over_seeds(outcomes[0], data)
         if method.control:
-            checks["control"] = self._control(train, val, test)
-        checks["baseline"] = self._cosine_baseline(test or train)
-        final = outcome.last if test else self.learner.fit(train, self.folds.held_out(), method.seed)
-        return self._save(outcome, final, checks)
+            checks["control"] = self._control(data)
+        final = outcomes[0].last if data.test else self._fit(data, method.seed)
+        return self._save(outcomes, final, checks)
 
-    def _attempt(
-        self, train: Labelled, val: Labelled | None, test: Labelled | None, seed: int, settings: Sequence[Settings] = ()
-    ) -> _Outcome:
+    def _each_draw(self, data: _Data) -> list[Outcome]:
+        """An outcome for each few-shot draw, or else a single one."""
+        return [self._attempt(data, self.method.seed, draw=draw) for draw in range(self.method.question.draws)]
+
+    def _attempt(self, data: _Data, seed: int, settings: Sequence[Settings] = (), draw: int = 0) -> Outcome:
         """Fit and predict once, or once per fold. `settings` has those to use in each fit, if they are chosen."""
         pinned = iter(settings)
-        outcome = _Outcome(len(self.scored), self.classes)
-        if test:
-            choosing = val or self.folds.held_out(train.labels)
-            val_rows = np.arange(len(choosing.labels)) if isinstance(choosing, Labelled) else np.flatnonzero(choosing)
-            model = self.learner.fit(train, choosing, seed, next(pinned, None))
-            outcome.add(model, np.arange(len(self.scored)), test, val_rows)
+        outcome = Outcome(len(self.scored), self.classes)
+        if data.test:
+            outcome.add(self._fit(data, seed, None, next(pinned, None), draw), np.arange(len(self.scored)), data.test)
             return outcome
-        for fold, scored in self._each_fold():
-            rest = np.flatnonzero(~scored)
-            held = self.folds.held_out(train.labels, rest, fold)
-            model = self.learner.fit(train.where(~scored), held, seed, next(pinned, None))
-            outcome.add(model, np.flatnonzero(scored), train.where(scored), rest[held])
+        for fold in np.unique(self.folds.numbers).tolist():
+            scored = np.flatnonzero(self.folds.numbers == fold)
+            outcome.add(self._fit(data, seed, fold, next(pinned, None), draw), scored, data.train.take(scored))
         return outcome
 
-    def _each_fold(self) -> Iterator[tuple[int, np.ndarray]]:
-        numbers = self.folds.numbers
-        return ((fold, numbers == fold) for fold in np.unique(numbers).tolist())
+    def _fit(
+        self, data: _Data, seed: int, fold: int | None = None, settings: Settings | None = None, draw: int = 0
+    ) -> Fit:
+        """Fit on train, or on all of it but one fold."""
+        train = data.train
+        rows = np.arange(len(train.labels)) if fold is None else np.flatnonzero(self.folds.numbers != fold)
+        if self.method.question.shots:
+            return self._fit_on_draw(train, rows, draw)
+        if data.val:
+            return Fit(self.learner.fit(train, data.val, seed, settings), rows, np.arange(len(data.val.labels)))
+        held = self.folds.held_out(train.labels, rows, -1 if fold is None else fold)
+        return Fit(
+            self.learner.fit(train if fold is None else train.take(rows), held, seed, settings), rows, rows[held]
+        )
 
-    def _answers(self, outcome: _Outcome) -> Answers:
-        return self.method.target.answers(self.scored.labels, outcome.outputs)[0]
+    def _fit_on_draw(self, train: Labelled, among: np.ndarray, draw: int) -> Fit:
+        """Fit on a few rows. Their scaling and settings come from those rows alone."""
+        method = self.method
+        task = method.target.task
+        assert method.question.shots
+        ids = self.rows.train.ids[among]
+        rows = among[shots.draw(task, ids, train.labels[among], method.question.shots, (method.seed, draw))]
+        few = train.take(rows)
+        held = shots.held_within(task, few.labels, self.folds.groups[rows])
+        if held.any():
+            return Fit(self.learner.fit(few, held, method.seed + draw), rows, rows[held])
+        # With no row to spare, the settings that fit the draw best are taken, and there is no val score.
+        model = self.learner.fit(few, few, method.seed + draw)
+        return Fit(replace(model, validation=None, n_val=0), rows, rows[held])
 
-    def _over_seeds(
-        self, first: _Outcome, train: Labelled, val: Labelled | None, test: Labelled | None
-    ) -> dict[str, Any]:
+    def _answers(self, outcomes: Sequence[Outcome]) -> list[Answers]:
+        return self.method.target.answers(self.scored.labels, *(outcome.outputs for outcome in outcomes))
+
+    def _over_seeds(self, first: Outcome, data: _Data) -> dict[str, Any]:
         """Each score of the winning settings, fitted with each seed."""
         method = self.method
         seeds = list(range(method.seed, method.seed + method.seeds))
-        scores = [measure_all(self._answers(first), method.target)]
-        for seed in seeds[1:]:
-            repeat = self._attempt(train, val, test, seed, first.settings)
-            scores.append(measure_all(self._answers(repeat), method.target))
-        return {"seeds": seeds} | {name: [each[name] for each in scores] for name in _common(scores)}
+        outcomes = [first, *(self._attempt(data, seed, first.settings) for seed in seeds[1:])]
+        return {"seeds": seeds} | scores_by_draw(self._answers(outcomes), method.target)
 
-    def _control(self, train: Labelled, val: Labelled | None, test: Labelled | None) -> dict[str, Any]:
+    def _control(self, data: _Data) -> dict[str, Any]:
         """The whole procedure on shuffled train and val labels, scored against the true ones."""
         shuffle = np.random.default_rng(self.method.seed).permutation
-        train = replace(train, labels=shuffle(train.labels))
-        if val:
-            val = replace(val, labels=shuffle(val.labels))
-        answers = self._answers(self._attempt(train, val, test, self.method.seed))
+        train = replace(data.train, labels=shuffle(data.train.labels))
+        val = data.val and replace(data.val, labels=shuffle(data.val.labels))
+        draws = self._answers(self._each_draw(_Data(train, val, data.test)))
         groups = groups_of(self.setup.dataset, self.scored.split, self.scored.positions)
-        return {**measure_all(answers, self.method.target), "interval": self.method.score.interval(answers, groups)}
+        return {**mean_scores(draws, self.method.target), "interval": mean_interval(self.method.score, draws, groups)}
 
-    def _save(self, outcome: _Outcome, final: Model, checks: dict[str, Any]) -> Run:
+    def _save(self, outcomes: Sequence[Outcome], fit: Fit, checks: dict[str, Any]) -> Run:
         rows = self.rows
         dataset = self.setup.dataset
+        question = self.method.question
+        first = outcomes[0]
+        final = fit.model
         val = rows.val or rows.train
+        val_scores = in_common([each.scores for outcome in outcomes for each in outcome.validations])
+        warnings = [warning for outcome in outcomes for warning in outcome.warnings]
+        sides = self._sides(outcomes)
         return save_predictions(
             self.setup.store,
             dataset,
@@ -214,15 +196,20 @@ class PlannedRun:
             classifier=self.method.classifier.name,
             split=self.scored.split,
             ids=self.scored.ids,
-            predicted=outcome.outputs.predicted,
-            probabilities=outcome.probabilities,
+            predicted=first.predicted,
+            probabilities=first.probabilities,
+            more_draws=[outcome.outputs for outcome in outcomes[1:]],
+            shots=question.shots,
+            by=question.by,
+            train_labels=rows.train.labels if question.where or question.cv else None,
             classes=self.classes.tolist(),
             versions=self.setup.versions(self.splits),
-            files={WEIGHTS: pack(self._weights(final))},
-            copied=self._copies(),
-            val=outcome.val_answers(val),
-            val_split=val.split,
-            val_scores=outcome.val_scores,
+            files={WEIGHTS: pack(self._weights(fit))},
+            copied=self._copies(sides),
+            # Each draw holds out other rows, so only their scores are kept.
+            val=None if question.shots else first.val_answers(val),
+            val_split=None if question.shots else val.split,
+            val_scores={name: float(np.mean(values)) for name, values in val_scores.items()},
             n_cut=count_truncated(self.scored.selections),
             key=self.key,
             features=self.features,
@@ -237,17 +224,18 @@ class PlannedRun:
             n_train=final.n_train,
             n_val=final.n_val,
             left_out=self._skipped,
-            overlap=overlap(dataset, self.setup.columns, ((fit, held) for _, fit, held in self._sides())),
-            notes=[*rows.notes, *self._row_notes(), *dict.fromkeys([*outcome.warnings, *final.fitted.warnings])],
+            overlap=overlap(dataset, self.setup.columns, ((learnt, held) for _, learnt, held in sides)),
+            notes=[*rows.notes, *self._row_notes(), *dict.fromkeys([*warnings, *final.fitted.warnings])],
             **checks,
         )
 
-    def _weights(self, final: Model) -> dict[str, np.ndarray]:
+    def _weights(self, fit: Fit) -> dict[str, np.ndarray]:
+        final = fit.model
         weights = {f"model.{name}": each for name, each in final.fitted.weights.items()}
         if not weights:  # it is fitted again when it is next needed
-            train = self.rows.train
-            truth, _ = self.method.target.encode(train.labels, train.labels[:1])
-            weights = {"train.ids": train.ids, "train.labels": truth}
+            labels = self.rows.train.labels[fit.train_rows]
+            truth, _ = self.method.target.encode(labels, labels[:1])
+            weights = {"train.ids": self.rows.train.ids[fit.train_rows], "train.labels": truth}
         return weights | final.transform.to_arrays()
 
     def _cosine_baseline(self, scored: Labelled) -> dict[str, Any]:
@@ -261,19 +249,21 @@ class PlannedRun:
         correlations = {name: scores[name] for name in ("spearman", "pearson") if name in scores}
         return {"cosine": {"pair": str(self.setup.pairs[0]), **correlations}}
 
-    def _sides(self) -> Iterator[tuple[np.ndarray | slice, Side, Side]]:
-        """For each fit: which of the scored rows it scores, the rows that it learns from, and those scored rows."""
+    def _sides(self, outcomes: Sequence[Outcome]) -> list[tuple[np.ndarray, Side, Side]]:
+        """For each fold: which of the scored rows it scores, the rows that any draw learns from, and those scored."""
         train = self.rows.train
-        if test := self.rows.test:
-            yield slice(None), (train.split, train.positions), (test.split, test.positions)
-            return
-        for _, held in self._each_fold():
-            yield held, (train.split, train.positions[~held]), (train.split, train.positions[held])
+        sides = []
+        for draws in zip(*(outcome.sides for outcome in outcomes), strict=True):
+            learnt = np.unique(np.concatenate([rows for rows, _ in draws]))
+            _, scored = draws[0]
+            held = (self.scored.split, self.scored.positions[scored])
+            sides.append((scored, (train.split, train.positions[learnt]), held))
+        return sides
 
-    def _copies(self) -> np.ndarray:
+    def _copies(self, sides: Sequence[tuple[np.ndarray, Side, Side]]) -> np.ndarray:
         copied = np.zeros(len(self.scored), bool)
-        for rows, fit, held in self._sides():
-            copied[rows] = copies(self.setup.dataset, self.setup.columns, fit, held)
+        for rows, learnt, held in sides:
+            copied[rows] = copies(self.setup.dataset, self.setup.columns, learnt, held)
         return copied
 
     @cached_property
@@ -293,6 +283,11 @@ class PlannedRun:
         truncated = ", ".join(f"{count:,} of {len(rows):,} {rows.split} rows" for rows, count in counts if count)
         if truncated:
             yield f"Text was truncated to fit the model in {truncated}. See `fstore materialize --max-tokens`."
+        question = self.method.question
+        if question.shots and (note := shots.shortage(self.method.target.task, used[0].labels, question.shots)):
+            yield note
+        if question.shots and question.draws == 1:
+            yield "The interval of a single draw leaves out the luck of the draw. Raise --draws."
         classes_of = self.method.target.classes
         for rows in used[1:]:
             if missing := _missing(classes_of(rows.labels), self.classes):
@@ -303,11 +298,6 @@ class PlannedRun:
 
 def _read(rows: Joined) -> Labelled:
     return Labelled(rows.vectors(), as_objects(rows.labels), rows.cells)
-
-
-def _common(scores: Sequence[dict[str, float]]) -> list[str]:
-    """The names of the scores that every fit has."""
-    return [name for name in scores[0] if all(name in each for each in scores)]
 
 
 def _thresholds(model: Model) -> dict[str, float]:

@@ -8,6 +8,7 @@ from featurestore.errors import InputError
 
 LONGEST = 120
 SPLIT_ORDER = ("train", "val", "test")
+POOLED = "train+val"  # the rows of both splits as one, for cross-validation. No stored split can have this name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 _SPLIT_SPELLINGS = {
     "training": "train",
@@ -46,6 +47,11 @@ def split_name(typed: str) -> str:
     """One name for each way to spell a split: `Validation` and `dev` are val."""
     name = "_".join(typed.lower().split())
     return check_name("split", usual_split(name) or name)
+
+
+def parts_of(split: str) -> list[str]:
+    """The stored splits behind a split's name: itself, unless it is `POOLED`."""
+    return split.split("+")
 
 
 def in_split_order(splits: Iterable[str]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from xxhash import xxh3_64_hexdigest
 
@@ -18,8 +18,10 @@ from featurestore.engine.materialize import materialize
 from featurestore.engine.naming import marked_prompt, model_settings, save_variant
 from featurestore.errors import InputError, suggest
 from featurestore.evaluation.api import logistic, ridge
+from featurestore.evaluation.questions.question import Columns, Shots, Where, questions
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
+from featurestore.evaluation.setups.spaces import SHARED_VIEWS
 from featurestore.models.checkpoint import resolve_source
 from featurestore.models.presets import presets
 from featurestore.models.prompts.template import columns_of
@@ -33,6 +35,7 @@ from featurestore.util.arguments import public
 from featurestore.util.names import slug
 
 ALL_COLUMNS = "mm_all"
+MOST_PAIRS = 6
 Inputs = dict[str, tuple[str, ...]]
 
 
@@ -48,10 +51,16 @@ class _Candidate:
     def setup(self, modality: str) -> str:
         return "+".join(str(FeatureName(self.settings.name, name, self.pooling)) for name in self.inputs[modality])
 
-    def pairs(self) -> list[str]:
-        """A comparison of two texts or two images. A similarity is no linear function of their joined vectors."""
-        kinds = [kind for kind in ("text", "image") if len(self.inputs.get(kind, ())) == 2]
-        return [self.setup(kind).replace("+", "~") for kind in kinds]
+    def pairs(self, modality: str) -> str:
+        """The comparisons of its inputs of one space, as a setup. Likeness is no linear function of joined vectors."""
+        features = self.setup(modality).split("+")
+        two_towers = modality == "both" and "joint" not in self.settings.traits.towers
+        if two_towers and (self.pooling or self.settings.traits.default_view) not in SHARED_VIEWS:
+            return ""
+        pairs = list(itertools.combinations(features, 2))
+        if len(pairs) > MOST_PAIRS:
+            pairs = pairs[: min(len(features) - 1, MOST_PAIRS)]  # the first against each other one
+        return "+".join(map("~".join, pairs))
 
 
 @public
@@ -66,6 +75,11 @@ def compare(
     score: str | None = None,
     target: str | None = None,
     task: Task | None = None,
+    shots: Shots = (),
+    draws: int | None = None,
+    cv: int | None = None,
+    by: Columns = (),
+    where: Where = (),
     control: bool = False,
     seed: int = 0,
     device: str | None = None,
@@ -74,7 +88,8 @@ def compare(
     """Find which model is best for a dataset.
 
     It materializes what is missing, fits `logistic` on each model's text, image and both, and ranks on val.
-    For numbers it fits `ridge`, also on the comparison `A~B` of two texts or two images.
+    Columns that lie in one space, such as two texts or a dual encoder's text and image, are also compared by `~`.
+    For numbers it fits `ridge`.
 
     Args:
         store: A store, or its path.
@@ -88,6 +103,11 @@ def compare(
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
         target: Predict this column of the table, in place of its labels.
         task: How to read the labels, if not as `add_dataset` found.
+        shots: Learn from only so many rows of each class or label, or of numbers so many in all. Each is a run.
+        draws: How many times those rows are drawn. By default, 10.
+        cv: Cross-validate the rows of train and val in so many folds, with groups kept whole.
+        by: Also score the test rows by their cells in these columns.
+        where: Use only the rows of every split that pass these filters, each written as `COL=VALUE`.
         control: Also run on shuffled labels.
         seed: Sets held-out rows and shuffles.
         device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
@@ -109,6 +129,8 @@ def compare(
     labelled = table.with_target(target, task)
     check_labelled(labelled)
     resolve_score(score, TARGETS[labelled.task])  # so that a typo fails before any model is run
+    for question in questions(shots, draws, cv, by, where):
+        question.check(labelled)
     chosen = _chosen(labelled, columns)
     resolved = {model: _settings(store, table.name, model, models, asked, device) for model in models}
     _check_names(list(resolved.values()))
@@ -135,12 +157,10 @@ def compare(
         if embed(candidate) and not long and can_take_windows(candidate.settings):
             candidates.append(_in_windows(store, table, candidate))
             embed(candidates[-1])
-    setups = _setups(candidates)
-    evaluator: Callable[..., Evaluation] = logistic
-    if labelled.task == "regression":
-        setups += [pair for candidate in candidates for pair in candidate.pairs()]
-        evaluator = ridge
-    options = {"score": score, "target": target, "task": task, "control": control, "seed": seed}
+    setups = [*_setups(candidates), *_compared(candidates, labelled.task)]
+    evaluator: Callable[..., Evaluation] = ridge if labelled.task == "regression" else logistic
+    options: dict[str, Any] = {"score": score, "target": target, "task": task, "control": control, "seed": seed}
+    options |= {"shots": shots, "draws": draws, "cv": cv, "by": by, "where": where}
     return evaluator(store, *setups, dataset=table.name, reuse=True, **options)
 
 
@@ -277,3 +297,15 @@ def _setups(candidates: Sequence[_Candidate]) -> list[str]:
     texts = [each.setup("text") for each in candidates if list(each.inputs) == ["text"]]
     images = [each.setup("image") for each in candidates if list(each.inputs) == ["image"]]
     return own + ["+".join(pair) for pair in itertools.product(texts, images)]
+
+
+def _compared(candidates: Sequence[_Candidate], task: Task) -> list[str]:
+    """Each model's pairs beside the features themselves, and for numbers, such as similarities, also alone."""
+    setups = []
+    for candidate in candidates:
+        for modality in candidate.inputs:
+            if pairs := candidate.pairs(modality):
+                setups.append(f"{pairs}+{candidate.setup(modality)}")
+                if task == "regression":
+                    setups.append(pairs)
+    return setups

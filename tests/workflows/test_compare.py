@@ -24,6 +24,8 @@ def test_each_model_gets_its_native_embedding_on_any_table(cli, tmp_path, rows, 
         "siglip-base:review:projected": ["projected"],
         "siglip-base:photo:projected": ["projected"],
         "siglip-base:review:projected+siglip-base:photo:projected": ["projected"] * 2,
+        "siglip-base:review:projected~siglip-base:photo:projected"
+        "+siglip-base:review:projected+siglip-base:photo:projected": ["projected"] * 2,
         "sentence-cls:review": ["sentence"],
         "vit:photo": ["mean"],
         "sentence-cls:review+vit:photo": ["sentence", "mean"],

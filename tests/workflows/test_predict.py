@@ -13,7 +13,7 @@ import featurestore
 from featurestore.errors import FstoreWarning, InputError, StaleError, StorageError
 from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.saving import save_predictions
-from tests.engine import reference
+from tests.engine import reference, tables
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
 
@@ -246,3 +246,30 @@ def test_a_run_is_not_given_vectors_that_replaced_its_own(tmp_path, named):
     case.put(range(42), sign=-1)
     (case.run,) = featurestore.logistic(case.store, c=1)
     assert case.labels("new") == "ab"
+
+
+@may_warn("Rows that share a value of")
+def test_a_pair_and_a_column_predict_on_a_new_table(tmp_path, rows, tiny_presets):
+    rows = [row | {"age": 20 + number, "party": ["red", "blue", ""][number % 3]} for number, row in enumerate(rows)]
+    store = tables.add(tmp_path, rows)
+    featurestore.materialize(store, "smollm2", inputs=["claim", "evidence"])
+    tested = [row for row in rows if row["split"] == "test"]
+    for setup in ("smollm2:claim~smollm2:evidence+table:party+table:age", "table:age+table:party"):
+        [run] = featurestore.logistic(store, setup, c=0.1)
+        for got in (
+            featurestore.predict(store, run),
+            featurestore.predict(store, run, write(tmp_path / "a.jsonl", tested)),
+        ):
+            np.testing.assert_allclose(got.probabilities, run.predictions.probabilities, atol=1e-5)
+    with pytest.warns(FstoreWarning, match="train had 'green' once or never"):
+        assert len(featurestore.predict(store, run, write(tmp_path / "b.jsonl", [{"age": 3, "party": "green"}]))) == 1
+    with pytest.raises(InputError, match="reads table:party"):
+        featurestore.predict(store, run, write(tmp_path / "c.jsonl", [{"age": 3}]))
+
+
+def test_features_of_different_spaces_are_not_compared(store, run):
+    featurestore.materialize(store, "siglip-base", inputs="claim", pooling="projected")
+    with pytest.raises(InputError, match="different models"):
+        featurestore.knn(store, "smollm2:claim~siglip-base:claim")
+    with pytest.raises(InputError, match="siglip-base:claim:projected~siglip-base:claim_image:projected"):
+        featurestore.knn(store, "siglip-base:claim:mean~siglip-base:claim_image:mean")

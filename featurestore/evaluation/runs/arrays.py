@@ -10,6 +10,7 @@ import numpy as np
 from featurestore.util.strings import as_objects, for_caller
 
 PREDICTIONS = "predictions.npz"
+DRAWS = "draws.npz"  # the answers of a few-shot run's draws after the first
 VAL = "val.npz"
 WEIGHTS = "weights.npz"
 AS_JSON = ".json"  # ends the name of an array of strings, which is held as the bytes of a JSON list

@@ -9,11 +9,13 @@ import numpy as np
 
 from featurestore.errors import InputError, warn
 from featurestore.evaluation.groups import FEW_GROUPS
-from featurestore.evaluation.runs.rescoring import rescored
+from featurestore.evaluation.questions.question import Columns
+from featurestore.evaluation.runs.rescoring import rescored, sliced
 from featurestore.evaluation.runs.run import Difference, Location, Run, resolve_run
 from featurestore.evaluation.runs.summary import describe_rows, tables
 from featurestore.evaluation.runs.validation import standings
 from featurestore.scores.catalog import resolve_score
+from featurestore.scores.draws import compare_means
 from featurestore.scores.intervals import effective_groups, group_numbers
 from featurestore.scores.paired_test import holm
 from featurestore.util.arguments import public
@@ -66,6 +68,10 @@ class Evaluation(Sequence[Run]):
         """A DataFrame with a line for each run: its scores, the main score's interval, and its paired test."""
         return data_frame([_line(run) for run in self.runs])
 
+    def slices_to_pandas(self) -> "pd.DataFrame":
+        """A DataFrame with a line for each slice of each run, from `by`."""
+        return data_frame([_slice_line(run, each) for run in self.runs for each in run.slices])
+
     def to_json(self) -> list[dict[str, Any]]:
         return [run.to_json() for run in self.runs]
 
@@ -76,11 +82,18 @@ class Evaluation(Sequence[Run]):
         return self
 
 
+def _slice_line(run: Run, record: dict[str, Any]) -> dict[str, Any]:
+    low, high = record["interval"] or (np.nan, np.nan)
+    named = {name: record[name] for name in ("column", "value", "n_test")}
+    return {"setup": run.setup, "run": run.id, **named, **record["scores"], "low": low, "high": high}
+
+
 def _line(run: Run) -> dict[str, Any]:
     gap = run.difference
     return {
         "setup": run.setup,
         "classifier": run.classifier,
+        **({"shots": run.shots} if run.shots else {}),
         "run": run.id,
         "n_train": run.n_train,
         "n_test": run.n_test,
@@ -96,14 +109,18 @@ def _line(run: Run) -> dict[str, Any]:
 
 
 @public
-def rank(runs: Iterable[Run | str], *, score: str | None = None, store: Location | None = None) -> Evaluation:
+def rank(
+    runs: Iterable[Run | str], *, score: str | None = None, by: Columns = (), store: Location | None = None
+) -> Evaluation:
     """Order runs of any kinds by their val scores, and test each against the best.
 
-    Runs with no val score come last, as given: a test score never decides the order.
+    Runs with no val score come last, as given: a test score never decides the order. Few-shot runs follow the
+    others, from the most shots to the fewest, and are ranked and tested among those with as many shots.
 
     Args:
         runs: Runs, or their ids.
         score: The score to rank and test by. By default it is the runs' own, or the task's default if theirs differ.
+        by: Also score each run's test rows by their cells in these columns.
         store: The store that holds the runs given by id. It is needed only if all are.
 
     Returns:
@@ -122,16 +139,27 @@ def rank(runs: Iterable[Run | str], *, score: str | None = None, store: Location
     if score is None and len(own_scores) == 1:
         score = given[0].score
     scorer = resolve_score(score, given[0].target)
-    given = [rescored(run, scorer) for run in given]
-    found, val_notes = standings(given)
-    order = sorted(range(len(given)), key=lambda index: (-scorer.merit(found[index].score), found[index].loss))
+    columns = [by] if isinstance(by, str) else by
+    given = [sliced(rescored(run, scorer), columns) for run in given]
+    ranked: list[Run] = []
+    notes: list[str] = []
+    for shots in sorted({run.shots for run in given}, key=lambda shots: -(shots or np.inf)):
+        rivals, val_notes = _by_val([run for run in given if run.shots == shots])
+        rivals = _tested(rivals)
+        ranked += rivals
+        notes += [*_mismatches(rivals), *val_notes, *_relabelled(rivals)]
+    return Evaluation(ranked, list(dict.fromkeys([*_own_notes(ranked), *_leak_note(ranked), *notes])))
+
+
+def _by_val(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
+    """The runs in order, and notes on how far their val scores compare."""
+    found, notes = standings(runs)
+    merit = runs[0].scorer.merit
     ordered = []
-    for index in order:
+    for index in sorted(range(len(runs)), key=lambda index: (-merit(found[index].score), found[index].loss)):
         shared = found[index].score if found[index].shared_rows else None
-        ordered.append(replace(given[index], shared_val_score=shared))
-    ranked = _tested(ordered)
-    notes = [*_own_notes(ranked), *_leak_note(ranked), *_mismatches(ranked), *val_notes, *_relabelled(ranked)]
-    return Evaluation(ranked, notes)
+        ordered.append(replace(runs[index], shared_val_score=shared))
+    return ordered, notes
 
 
 def _resolved(runs: Iterable[Run | str], store: Location | None) -> list[Run]:
@@ -182,9 +210,9 @@ def _against(leader: Run, run: Run) -> Difference | None:
         return None
     rows = run.predictions
     groups = _paired_groups([(rows.groups, ours), (leader.predictions.groups, theirs)])
-    outputs = [run.outputs(rows, ours), leader.outputs(leader.predictions, theirs)]
-    answers, reference = run.target.answers(rows.labels[ours], *outputs)
-    gap, bounds, p_value = run.scorer.compare(answers, reference, groups)
+    own = run.draw_outputs(ours)
+    answers = run.target.answers(rows.labels[ours], *own, *leader.draw_outputs(theirs))
+    gap, bounds, p_value = compare_means(run.scorer, answers[: len(own)], answers[len(own) :], groups)
     return Difference(leader.setup, leader.id, len(ours), run.score, gap, bounds, p_value, p_value)
 
 
@@ -225,7 +253,9 @@ def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
     tables = dict.fromkeys(f"{run.dataset} v{run.dataset_version}" for run in runs)
     if len(tables) > 1:
         yield f"The runs read different tables ({', '.join(tables)})."
-    if len({run.protocol for run in runs}) > 1 or len({run.test_split for run in runs}) > 1:
+    if len({tuple(run.options.get("where", ())) for run in runs}) > 1:
+        yield "The runs were given different --where filters, so their scores don't compare."
+    elif len({run.protocol for run in runs}) > 1 or len({run.test_split for run in runs}) > 1:
         yield "The setups were chosen or scored on different splits, so their scores don't compare."
     elif any(_rows_differ(runs[0], run) for run in runs[1:]):
         yield "The setups have different rows: each is scored on its own, and differences use the test rows in common."

@@ -1,5 +1,6 @@
 """Scoring a saved run again from its answers, so that it can stand in a table with others."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from featurestore.errors import FstoreError, InputError
 from featurestore.evaluation.groups import groups_of
+from featurestore.evaluation.questions.slices import cells_of, slice_scores
 from featurestore.evaluation.runs.arrays import PREDICTIONS, VAL, ValAnswers, pack
 from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.saved_classifier import pinned_selections
 from featurestore.evaluation.setups import count_truncated
+from featurestore.scores.draws import mean_interval
 from featurestore.scores.intervals import group_numbers
 from featurestore.scores.score import Score
 from featurestore.util.joins import positions_of
@@ -24,24 +27,36 @@ def rescored(run: Run, score: Score) -> Run:
     elif run.score == score.name:
         return run
     rows = run.predictions
-    [answers] = run.target.answers(rows.labels, run.outputs(rows))
-    if not score.can_measure(answers):
-        raise InputError(f"The run {run.id} has no probabilities, which {score.title} needs. Choose another --score.")
+    draws = run.target.answers(rows.labels, *run.draw_outputs())
+    if not all(map(score.can_measure, draws)):
+        raise InputError(f"The run {run.id} kept no probabilities, which {score.title} needs. Choose another --score.")
     if run.score != score.name:
         run = replace(
             run,
             score=score.name,
-            scores={score.name: score.require(answers)} | run.scores,
+            scores={score.name: float(np.mean([score.require(answers) for answers in draws]))} | run.scores,
             val_scores=_val_scores(run, score),
             seeds=spread(run.seeds, score),
+            draws=spread(run.draws, score),
             control=_without_interval(run.control),
             without_copies=_without_interval(run.without_copies),
         )
-    return replace(run, interval=list(score.interval(answers, rows.groups)))
+        run = sliced(run, list(dict.fromkeys(each["column"] for each in run.slices)))
+    return replace(run, interval=list(mean_interval(score, draws, rows.groups)))
+
+
+def sliced(run: Run, columns: Sequence[str]) -> Run:
+    """The run with its slices by some columns of the table that it read. The saved run stays as it is."""
+    if not columns:
+        return run
+    rows = run.predictions
+    cells = cells_of(run.table(), run.test_split, rows.ids, columns)
+    draws = run.target.answers(rows.labels, *run.draw_outputs())
+    return replace(run, slices=slice_scores(cells, draws, rows.groups, run.target, run.scorer))
 
 
 def spread(seeds: dict[str, Any] | None, score: Score) -> dict[str, Any] | None:
-    """The scores over seeds, with the mean and deviation of one of them."""
+    """The scores over seeds or draws, with the mean and deviation of one of them."""
     if not seeds or score.name not in seeds:
         return None
     values = seeds[score.name]

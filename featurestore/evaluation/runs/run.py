@@ -14,7 +14,7 @@ from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.tasks import Task
 from featurestore.errors import DamagedError, InputError
 from featurestore.evaluation.predicted import Predicted
-from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions, unpack
+from featurestore.evaluation.runs.arrays import DRAWS, PREDICTIONS, Predictions, unpack
 from featurestore.evaluation.runs.arrays import ValAnswers as ValAnswers
 from featurestore.scores.catalog import SCORES, chance_scores, resolve_score
 from featurestore.scores.score import Score
@@ -22,6 +22,7 @@ from featurestore.scores.targets import TARGETS, Outputs, Target
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.frames import Records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,6 +87,9 @@ class Trained:
         n_copies: The test rows that show just what a train row shows.
         without_copies: The scores and `interval` on the other test rows.
         seeds: With several seeds, each score for each, and the `mean` and `std` of the main score.
+        shots: In a few-shot run, the rows that it learnt from for each class. Its scores are then means over its
+            draws, while its predictions, confusions and classifier are those of the first draw.
+        draws: With several draws, each score for each, and the `mean` and `std` of the main score.
         control: The scores and `interval` after training on shuffled labels.
     """
 
@@ -102,6 +106,8 @@ class Trained:
     n_copies: int = 0
     without_copies: dict[str, Any] | None = None
     seeds: dict[str, Any] | None = None
+    shots: int | None = None
+    draws: dict[str, Any] | None = None
     control: dict[str, Any] | None = None
 
     @property
@@ -124,8 +130,10 @@ class Scored:
         f1: F1 by label.
         support: Test rows by true label.
         confusion: For classes, rows by true label, and then by predicted label.
-        baseline: The scores of always answering one `label`: train's commonest, or its mean.
-        test_split: The split that was scored.
+        baseline: The scores of always answering one `label`: train's commonest, or its mean. For numbers and a
+            setup with a pair, `cosine` has the correlations of that pair's untrained cosine.
+        slices: For each `value` of each `column` in `by`: its `n_test`, `scores` and `interval`, the weakest first.
+        test_split: The split that was scored. It is "train+val" where both were cross-validated.
         n_test: The number of rows that were scored.
         n_answered: How many of them got an answer.
         n_groups: How many groups they form. It is None in a run that was saved without counting them.
@@ -143,6 +151,7 @@ class Scored:
     support: dict[str, int] = field(default_factory=dict)
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
     baseline: dict[str, Any]
+    slices: list[dict[str, Any]] = field(default_factory=list)
     test_split: str
     n_test: int
     n_answered: int
@@ -280,6 +289,16 @@ class Run(Scored, Trained):
         probabilities = None if rows.probabilities is None else rows.probabilities[chosen]
         return Outputs(rows.predicted[chosen], probabilities, self.classes)
 
+    def draw_outputs(self, chosen: np.ndarray | slice = slice(None)) -> list[Outputs]:
+        """What each of its few-shot draws gave for some test rows. Any other run is a single draw."""
+        found = [self.outputs(self.predictions, chosen)]
+        arrays = self.arrays(DRAWS) if self.draws else {}
+        for number in range(1, self.draws["draws"] if self.draws else 1):
+            probabilities = arrays.get(f"probabilities.{number}")
+            shares = None if probabilities is None else probabilities[chosen]
+            found.append(Outputs(arrays[f"predicted.{number}"][chosen], shares, self.classes))
+        return found
+
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """The arrays in one of its files."""
         try:
@@ -333,7 +352,7 @@ def load_run(store: Location, run_id: str) -> Run:
 
 
 @public
-def list_runs(store: Location, dataset: str | None = None) -> list[Run]:
+def list_runs(store: Location, dataset: str | None = None) -> Records[Run]:
     """Load all saved runs.
 
     Args:
@@ -349,7 +368,7 @@ def list_runs(store: Location, dataset: str | None = None) -> list[Run]:
         ```
     """
     store = open_store(store)
-    return [from_record(store, record) for record in store.runs.list(dataset)]
+    return Records(from_record(store, record) for record in store.runs.list(dataset))
 
 
 def resolve_run(store: Location, run: str | Run) -> Run:

@@ -19,9 +19,10 @@ from featurestore.probes.saved import TRAIN_VECTORS, Restored
 from featurestore.scores.targets import Outputs
 from featurestore.store import FeatureName, Selection
 from featurestore.store import open as open_store
+from featurestore.store.features.selection import select_pooled
 from featurestore.util.arguments import public
 from featurestore.util.joins import positions_of
-from featurestore.util.names import slug
+from featurestore.util.names import POOLED, parts_of, slug
 from featurestore.util.strings import as_objects
 
 Columns = Mapping[str, Iterable[Any]]  # or a DataFrame
@@ -122,5 +123,13 @@ def arrays_to_predict(store: Location, run: Run) -> Weights:
 
 def pinned_selections(store: Location, run: Run, split: str, ids: Sequence[str] | np.ndarray) -> list[Selection]:
     """Some rows of each feature, from the versions that a run read for one of its splits."""
-    names = [FeatureName(f["model"], f["input"], f["view"], f"v{f['versions'][split]}") for f in run.features]
-    return [open_store(store).resolve(name, split, run.dataset, ids) for name in names]
+    store = open_store(store)
+    selections = []
+    for feature in run.features:
+        parts = []
+        for part in parts_of(split):
+            name = FeatureName(feature["model"], feature["input"], feature["view"], f"v{feature['versions'][part]}")
+            parts.append(store.resolve(name, part, run.dataset))
+        whole = select_pooled(store.dataset(run.dataset, run.dataset_version), parts) if split == POOLED else parts[0]
+        selections.append(whole.with_ids(ids))
+    return selections

@@ -11,11 +11,12 @@ from xxhash import xxh3_128
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError, StorageError
 from featurestore.evaluation.groups import groups_of
-from featurestore.evaluation.runs.arrays import PREDICTIONS, VAL, Predictions, ValAnswers, pack
+from featurestore.evaluation.questions.slices import cells_of, slice_scores
+from featurestore.evaluation.runs.arrays import DRAWS, PREDICTIONS, VAL, Predictions, ValAnswers, pack
 from featurestore.evaluation.runs.rescoring import spread
 from featurestore.evaluation.runs.run import Run, from_record, load_run
-from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import measure_all, resolve_score
+from featurestore.scores.draws import Draws, mean_interval, mean_scores, scores_by_draw
 from featurestore.scores.intervals import group_numbers
 from featurestore.scores.metrics import NO_ANSWER
 from featurestore.scores.score import Score
@@ -43,26 +44,40 @@ def save_predictions(
     val: ValAnswers | None = None,
     target: Target = CLASSES,
     score: Score | None = None,
+    more_draws: Sequence[Outputs] = (),
+    by: Sequence[str] = (),
+    train_labels: np.ndarray | None = None,
     **facts: Any,
 ) -> Run:
     """Score labels that were predicted for some rows of a split, and save the run.
 
     "" is no answer, and counts as a miss. Unlabelled rows are not scored. `facts` are further fields of `Run`;
     `setup` and `classifier` are needed. `copied` marks the rows that show just what a train row shows.
-    `val` gives the val scores, unless `facts` have them.
+    `val` gives the val scores, unless `facts` have them. `more_draws` are the outputs of further few-shot draws for
+    the same rows: the scores are then means. `by` names the columns to slice by. `train_labels` are those that the
+    baseline learns from, if not all of train's.
     """
     score = score or resolve_score(None, target)
     classes = list(dataset.classes if classes is None else classes)
     rows, kept = _labelled(dataset, split, as_objects(ids), as_objects(predicted), probabilities)
-    [answers] = target.answers(rows.labels, Outputs(rows.predicted, rows.probabilities, classes))
-    record = facts | _scores(rows, answers, target, score) | {"test_split": split, "classes": classes}
+    outputs = [Outputs(rows.predicted, rows.probabilities, classes), *(_of_rows(each, kept) for each in more_draws)]
+    draws = target.answers(rows.labels, *outputs)
+    record = facts | _scores(rows, draws, target, score) | {"test_split": split, "classes": classes}
+    record["slices"] = slice_scores(cells_of(dataset, split, rows.ids, by), draws, rows.groups, target, score)
     if copied is not None:
-        record |= _without_copies(answers, rows.groups, copied[kept], target, score)
+        record |= _without_copies(draws, rows.groups, copied[kept], target, score)
     record["key"] = facts.get("key") and _as_saved(facts["key"])
-    record["baseline"] = _baseline(dataset, facts.get("train_split") or "train", rows.labels, target)
+    if train_labels is None:
+        train = facts.get("train_split") or "train"
+        train_labels = dataset.rows(train).labels if train in dataset.splits else rows.labels
+    record["baseline"] = _baseline(train_labels, rows.labels, target)
     record["baseline"] |= facts.get("baseline", {})
     record["seeds"] = spread(facts.get("seeds"), score)
     files = {**(files or {}), PREDICTIONS: pack(vars(rows))}
+    if more_draws:
+        record["draws"] = spread({"draws": len(draws), **scores_by_draw(draws, target)}, score)
+        record["f1"] = _mean_f1(rows.labels, outputs, target)
+        files[DRAWS] = _packed_draws(outputs[1:], score)
     if val:
         files[VAL] = pack(vars(val))
         if "val_scores" not in record:
@@ -118,39 +133,59 @@ def _labelled(
     return Predictions(ids[kept], as_objects(rows.labels[positions]), predicted[kept], groups, shares), kept
 
 
-def _scores(rows: Predictions, answers: Answers, target: Target, score: Score) -> dict[str, Any]:
+def _of_rows(outputs: Outputs, kept: np.ndarray) -> Outputs:
+    probabilities = None if outputs.probabilities is None else outputs.probabilities[kept]
+    return Outputs(outputs.predicted[kept], probabilities, outputs.classes)
+
+
+def _packed_draws(draws: Sequence[Outputs], score: Score) -> bytes:
+    """Probabilities are many, so they are kept only for a score that needs them."""
+    arrays: dict[str, np.ndarray | None] = {}
+    for number, outputs in enumerate(draws, 1):
+        arrays[f"predicted.{number}"] = outputs.predicted
+        arrays[f"probabilities.{number}"] = outputs.probabilities if score.needs_probabilities else None
+    return pack(arrays)
+
+
+def _mean_f1(labels: np.ndarray, draws: Sequence[Outputs], target: Target) -> dict[str, float]:
+    found = [target.breakdown(labels, outputs.predicted).get("f1", {}) for outputs in draws]
+    names = sorted({name for f1 in found for name in f1})
+    return {name: float(np.mean([f1.get(name, 0) for f1 in found])) for name in names}
+
+
+def _scores(rows: Predictions, draws: Draws, target: Target, score: Score) -> dict[str, Any]:
     """The fields of a run that follow from its test rows."""
-    score.require(answers)
+    for answers in draws:
+        score.require(answers)
     answered = rows.predicted != NO_ANSWER
     found = {
         "task": target.task,
         "score": score.name,
-        "scores": measure_all(answers, target),
-        "interval": score.interval(answers, rows.groups),
+        "scores": mean_scores(draws, target),
+        "interval": mean_interval(score, draws, rows.groups),
         "n_test": len(answers),
         "n_answered": int(answered.sum()),
         "n_groups": int(group_numbers(rows.groups, len(answers)).max()) + 1,
         **target.breakdown(rows.labels, rows.predicted),
     }
     if answered.any() and not answered.all():
-        found["answered_scores"] = measure_all(answers.where(answered), target)
+        found["answered_scores"] = measure_all(draws[0].where(answered), target)
     return found
 
 
 def _without_copies(
-    answers: Answers, groups: np.ndarray | None, copied: np.ndarray, target: Target, score: Score
+    draws: Draws, groups: np.ndarray | None, copied: np.ndarray, target: Target, score: Score
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"n_copies": int(copied.sum())}
     if copied.any() and not copied.all():
-        others = answers.where(~copied)
-        bounds = score.interval(others, None if groups is None else groups[~copied])
-        found["without_copies"] = {**measure_all(others, target), "interval": bounds}
+        others = [answers.where(~copied) for answers in draws]
+        bounds = mean_interval(score, others, None if groups is None else groups[~copied])
+        found["without_copies"] = {**mean_scores(others, target), "interval": bounds}
     return found
 
 
-def _baseline(dataset: Dataset, train: str, labels: np.ndarray, target: Target) -> dict[str, Any]:
+def _baseline(known: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, Any]:
     """The scores of always giving train's best blind answer, or without train the test's."""
-    known = dataset.rows(train).labels if train in dataset.splits else labels
     known = known[known != ""]
     label = target.majority(known if len(known) else labels)
     predicted = np.repeat(as_objects([label]), len(labels))

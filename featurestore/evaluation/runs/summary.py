@@ -9,6 +9,9 @@ from featurestore.evaluation.runs.run import Run
 from featurestore.scores.catalog import scores_for
 
 MAX_CLASS_COLUMNS = 8
+MAX_SLICES = 12
+MAX_SLICED_RUNS = 4
+SLICE_WIDTH = 50
 WORST = 5  # classes or pairs that are named, where the classes are too many for columns
 
 Table = tuple[list[str], list[list[str]]]  # headers and rows
@@ -18,7 +21,7 @@ def tables(runs: Sequence[Run]) -> list[Table]:
     """All that a reader is shown of some ranked runs."""
     if not runs:
         return []
-    found = [summary(runs), all_scores(runs)]
+    found = [summary(runs), all_scores(runs), *by_slice(runs)]
     if len(_labels(runs)) > MAX_CLASS_COLUMNS:
         found += [weakest(runs[0]), most_confused(runs[0])]
     return [(headers, rows) for headers, rows in found if rows]
@@ -33,9 +36,9 @@ def summary(runs: Sequence[Run]) -> Table:
     mixed = len({run.classifier for run in runs}) > 1
     rows = [_row(run, labels, mixed) for run in runs]
     title = runs[0].scorer.title
-    for name, baseline in baselines(runs[0]).items():
+    for name, baseline in (cosines(runs) | baselines(runs[0])).items():
         score = number(baseline.get(runs[0].score))
-        rows.append({"setup": name, title: score, **_f1_cells(baseline["f1"], labels)})
+        rows.append({"setup": name, title: score, **_f1_cells(baseline.get("f1", {}), labels)})
     headers = [header for header in rows[0] if any(row.get(header) for row in rows)]
     return headers, [[row.get(header, "") for header in headers] for row in rows]
 
@@ -48,6 +51,43 @@ def baselines(run: Run) -> dict[str, dict[str, Any]]:
     if run.task == "multilabel":
         return {f"majority ({', '.join(as_sets([label])[0]) or 'no label'})": run.baseline, "guessing": run.guessing}
     return {f"majority ({label})": run.baseline, "guessing": run.guessing}
+
+
+def cosines(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
+    """The correlations of the pairs' untrained cosines, by the name of their line, if the main score is one."""
+    found = (run.baseline.get("cosine", {}) for run in runs)
+    return {f"untrained cosine ({each['pair']})": each for each in found if runs[0].score in each}
+
+
+def by_slice(runs: Sequence[Run]) -> list[Table]:
+    """A table for each column that runs were sliced by, with the slices on which the first run is weakest."""
+    columns: dict[str, dict[str, dict[str, dict[str, Any]]]] = {}  # by column, value and run
+    for name, run in zip(names(runs), runs, strict=True):
+        for record in run.slices:
+            columns.setdefault(record["column"], {}).setdefault(record["value"], {})[name] = record
+    found = []
+    for column, slices in columns.items():
+        shown = list(dict.fromkeys(name for by_run in slices.values() for name in by_run))[:MAX_SLICED_RUNS]
+        rows = []
+        for value, by_run in list(slices.items())[:MAX_SLICES]:
+            size = next(iter(by_run.values()))["n_test"]
+            scores = (_slice_cell(by_run.get(name), runs[0].score) for name in shown)
+            rows.append([_short(value) or "(blank)", f"{size:,}", *scores])
+        if len(slices) > MAX_SLICES:
+            rows.append([f"{len(slices) - MAX_SLICES:,} more in each run's slices", *[""] * (len(shown) + 1)])
+        found.append(([f"{runs[0].scorer.title} by {column}", "rows", *shown], rows))
+    return found
+
+
+def _short(value: str) -> str:
+    return value if len(value) <= SLICE_WIDTH else f"{value[: SLICE_WIDTH - 1]}…"
+
+
+def _slice_cell(record: dict[str, Any] | None, score: str) -> str:
+    if not record:
+        return ""
+    bounds = record["interval"]
+    return f"{number(record['scores'].get(score))} {describe_interval(bounds) if bounds else ''}".strip()
 
 
 def all_scores(runs: Sequence[Run]) -> Table:
@@ -63,7 +103,11 @@ def all_scores(runs: Sequence[Run]) -> Table:
 def names(runs: Sequence[Run]) -> list[str]:
     """What tells each run from the others."""
     mixed = len({run.classifier for run in runs}) > 1
-    return [f"{run.setup} ({run.classifier})" if mixed else run.setup for run in runs]
+    found = []
+    for run in runs:
+        name = f"{run.setup} ({run.classifier})" if mixed else run.setup
+        found.append(f"{name}, {run.shots:,}-shot" if run.shots else name)
+    return found
 
 
 def weakest(run: Run) -> Table:
@@ -109,6 +153,7 @@ def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
     return {
         "setup": run.setup,
         "classifier": run.classifier if mixed else "",
+        "shots": f"{run.shots:,}" if run.shots else "",
         "precision": run.precision or "",
         "train/test": "/".join("-" if rows is None else f"{rows:,}" for rows in (run.n_train, run.n_test)),
         "answered": f"{run.n_answered / run.n_test:.1%}" if run.n_answered < run.n_test else "",
@@ -122,6 +167,7 @@ def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
         "vs best on val": "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap.value, *gap.interval) if gap else "",
         "p": _p_value(gap.p_value) if gap else "",
         "over seeds": f"{seeds['mean']:.3f} ± {seeds['std']:.3f}" if seeds else "",
+        "over draws": f"± {run.draws['std']:.3f} in {run.draws['draws']:,}" if run.draws else "",
         "shuffled": number(run.control.get(run.score)) if run.control else "",
     }
 

@@ -15,9 +15,11 @@ from featurestore.probes.inputs.transform import Layout
 from featurestore.scores.metrics import count_labels
 from featurestore.store import FeatureName, Selection, Store, Version
 from featurestore.store.features.current import find_feature, list_features
+from featurestore.store.features.selection import select_pooled
 from featurestore.store.keys import version_number
 from featurestore.util.joins import positions_of
 from featurestore.util.matrices import allocate, fill
+from featurestore.util.names import POOLED, parts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +73,9 @@ class Setup:
 
     @property
     def columns(self) -> list[str]:
-        """The text and image cells that the setup shows. An imported feature of an unknown input may show any."""
+        """The cells that its features show. An imported feature of an unknown input may show any."""
         content = self.dataset.roles.content
         shown = [column for each in self.features for column in self.dataset.inputs.get(each.input, content)]
-        shown += [column for column in self.table_columns if column in content]
         return list(dict.fromkeys(shown))
 
     def layout(self, split: str) -> Layout:
@@ -84,15 +85,17 @@ class Setup:
             return Layout(widths, tuple(Stored(str(each), place) for place, each in enumerate(self.features)))
         return Layout(widths, tuple(block for term in dict.fromkeys(self.terms) for block in self._blocks(term)))
 
-    def join(self, split: str, labelled: bool = True) -> Joined:
+    def join(self, split: str, labelled: bool = True, where: Sequence[str] = ()) -> Joined:
+        """The rows of a split that pass the filters in `where`, and have every feature."""
         rows = self.dataset.rows(split)
         selections = [self._checked(feature, split) for feature in self.features]
         places = [positions_of(rows.ids, selection.ids) for selection in selections]
-        kept = rows.labels != "" if labelled else np.ones(len(rows.ids), bool)
+        wanted = self.dataset.matches(where, split)
+        kept = wanted & (rows.labels != "") if labelled else wanted.copy()
         for place in places:
             kept &= place >= 0
         chosen = [selection.subset(place[kept]) for selection, place in zip(selections, places, strict=True)]
-        skipped = count_labels(rows.labels[~kept])
+        skipped = count_labels(rows.labels[wanted & ~kept])
         cells = {column: self.dataset.column(column, split)[kept] for column in self.table_columns}
         return Joined(split, np.flatnonzero(kept), rows.ids[kept], rows.labels[kept], chosen, skipped, cells)
 
@@ -136,6 +139,8 @@ class Setup:
 
     def _checked(self, feature: FeatureName, split: str) -> Selection:
         """A feature pinned to another version of the table will do while that shows the same on this split."""
+        if split == POOLED:
+            return select_pooled(self.dataset, [self._checked(feature, part) for part in parts_of(split)])
         selection = self._select(feature, split)
         tables = (selection.dataset, self.dataset)
         if tables[0].version != tables[1].version:
@@ -173,8 +178,7 @@ def _checked_column(dataset: Dataset, column: Column) -> Column:
 
 def count_truncated(selections: Sequence[Selection]) -> int:
     """In how many of the selections' common rows a text was truncated to a model's length limit."""
-    truncated = {name for selection in selections for name in selection.version.cut().tolist()}
-    return len(truncated.intersection(selections[0].ids.tolist())) if truncated else 0
+    return int(np.count_nonzero(np.logical_or.reduce([selection.truncated for selection in selections])))
 
 
 def side_by_side(selections: Sequence[Selection], rows: int = 0) -> np.ndarray:

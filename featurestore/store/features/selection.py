@@ -113,6 +113,14 @@ class Selection(_Rows):
             digests[places] = self.versions[owner].digests()[self._positions[places]]
         return digests
 
+    @property
+    def truncated(self) -> np.ndarray:
+        """Whether each row's text was truncated to the model's length limit."""
+        truncated = np.zeros(len(self), bool)
+        for owner, places in grouped(self._owners):
+            truncated[places] = np.isin(self._positions[places], self.versions[owner].truncated_positions())
+        return truncated
+
     def take(self, positions: Positions | slice) -> np.ndarray:
         """The vectors of some rows of this selection."""
         chosen = positions if isinstance(positions, slice) or len(positions) else slice(0)
@@ -214,6 +222,12 @@ def select(dataset: Dataset, versions: list[Version], view: str) -> Selection:
     owners = np.repeat(np.arange(len(splits)), [len(selection) for selection in selections])
     joined = replace(selections[0], **columns, versions=tuple(versions), _owners=owners)  # type: ignore[arg-type]
     return joined.subset(np.argsort(np.concatenate([numbers for _, numbers in splits]), kind="stable"))
+
+
+def select_pooled(dataset: Dataset, parts: list[Selection]) -> Selection:
+    """One feature's selections of train and of val as one, with the ids of the dataset's pooled split."""
+    selection = select(dataset, [part.version for part in parts], parts[0].view)
+    return replace(selection, ids=dataset.pooled_ids(selection.ids, selection.splits))
 
 
 def _select_split(dataset: Dataset, version: Version, view: str) -> tuple[Selection, np.ndarray]:

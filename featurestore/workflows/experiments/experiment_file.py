@@ -1,6 +1,7 @@
 """An experiment file: models, setups and evaluations in TOML."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -103,7 +104,7 @@ def read_experiment(file: str | os.PathLike[str]) -> ExperimentFile:
         for number, entry in enumerate(document.evaluate, 1)
     ]
     models = {name: _model(path, name, entry) for name, entry in document.models.items()}
-    used = {feature.partition(":")[0] for step in steps for setup in step.setups for feature in setup.split("+")}
+    used = {feature.partition(":")[0] for step in steps for setup in step.setups for feature in re.split("[+~]", setup)}
     if unused := [name for name in models if name not in used]:
         raise InputError(f"{path}: No setup uses [models.{unused[0]}]. {suggest(unused[0], sorted(used))}")
     return ExperimentFile(
@@ -157,7 +158,7 @@ def _step(place: str, entry: dict[str, Any], document: _Document, folder: Path) 
 
 def _setup(entry: str | _Setup) -> tuple[str, dict[str, float]]:
     entry = _Setup(entry) if isinstance(entry, str) else entry
-    return "+".join(feature.strip() for feature in entry.setup.split("+")), entry.published
+    return re.sub(r"\s*([+~])\s*", r"\1", entry.setup.strip()), entry.published
 
 
 def _model(path: Path, name: str, entry: dict[str, Any]) -> dict[str, Any]:

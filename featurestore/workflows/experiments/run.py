@@ -13,6 +13,7 @@ from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.materialize import Materialized
 from featurestore.errors import InputError, NotFoundError, suggest, warn
+from featurestore.evaluation.questions.question import questions
 from featurestore.evaluation.runs.ranking import Evaluation, rank
 from featurestore.evaluation.runs.run import Location, Run
 from featurestore.generative.task import Asking, make_task
@@ -22,6 +23,7 @@ from featurestore.scores.catalog import resolve_score
 from featurestore.scores.targets import TARGETS
 from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
+from featurestore.store.catalog.naming import hub_ids
 from featurestore.util.arguments import public
 from featurestore.util.schema import located
 from featurestore.workflows.compare import check_labelled
@@ -121,6 +123,7 @@ def run(
     }
     given |= {"target": plan.target, "task": plan.task}
     plan = replace(plan, steps=[each for step in plan.steps for each in _by_model(step, plan.models, precision)])
+    plan = _with_stored_names(store, table, plan)
     steps, features = _checked(store, table, plan, given)
     wanted = needs(features, plan.models, plan.precision)
     with located(str(plan.path)):
@@ -148,6 +151,9 @@ def _check_target(table: Dataset, plan: ExperimentFile) -> None:
             options = {"target": plan.target, "task": plan.task, "score": plan.score} | step.options
             labelled = table.with_target(options["target"], options["task"])
             check_labelled(labelled)
+            asked = {name: options[name] for name in ("shots", "draws", "cv", "by", "where") if name in options}
+            for question in questions(**asked):
+                question.check(labelled)
             targets.add((labelled.target, labelled.task))
             if len(targets) > 1:
                 raise InputError("It predicts something else than the step before. Give each target a file of its own.")
@@ -158,6 +164,23 @@ def _check_target(table: Dataset, plan: ExperimentFile) -> None:
             for setup, figures in step.setups.items():
                 for figure in figures.values():
                     score.check(figure, f"The published figure of {setup}")
+
+
+def _with_stored_names(store: Store, table: Dataset, plan: ExperimentFile) -> ExperimentFile:
+    """The plan with each hub id in a setup replaced by its stored name, and known as that name's source."""
+    models = dict(plan.models)
+    steps = []
+    for step in plan.steps:
+        if step.kind.asks_models:
+            steps.append(step)
+            continue
+        for hub_id in hub_ids("+".join(step.setups)):
+            name = store.stored_names(hub_id, table)
+            if not store.model_settings(table.name, name):
+                models.setdefault(name, {"source": hub_id})
+        setups = {store.stored_names(setup, table): figures for setup, figures in step.setups.items()}
+        steps.append(replace(step, setups=setups))
+    return replace(plan, steps=steps, models=models)
 
 
 def _by_model(step: Step, models: dict[str, dict[str, Any]], precision: str | None) -> Iterator[Step]:

@@ -11,6 +11,7 @@ from featurestore.store import FeatureName, Store
 from featurestore.store.features import imported
 from featurestore.store.features.versions import Version
 from featurestore.store.io.blocks import reorder
+from featurestore.util.names import parts_of
 
 Feature = dict[str, Any]  # an entry of `Run.features`
 
@@ -18,11 +19,11 @@ Feature = dict[str, Any]  # an entry of `Run.features`
 def is_replaced(store: Store, run: Run, feature: Feature, split: str) -> bool:
     """Whether the vectors that the run was fitted on, or those of the split, have been replaced since."""
     newest = imported.newest_versions(store.storage, run.dataset, feature["model"], feature["input"])
-    train = str(run.train_split)
-    if train not in newest or not newest[train].checked().imported:
-        return True
-    if imported.unchanged_since(newest[train]) > feature["versions"][train]:
-        return True
+    for train in parts_of(str(run.train_split)):
+        if train not in newest or not newest[train].checked().imported:
+            return True
+        if imported.unchanged_since(newest[train]) > feature["versions"][train]:
+            return True
     if imported.stopped_import([version for version in newest.values() if version.imported]):
         return True
     if split not in newest:

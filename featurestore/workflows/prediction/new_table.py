@@ -15,11 +15,20 @@ ONLY_SPLIT = "new"
 
 
 def read_new_table(
-    source: str | os.PathLike[str], like: Dataset, columns: Sequence[str], split: str | None, options: dict[str, Any]
+    source: str | os.PathLike[str],
+    like: Dataset,
+    columns: Sequence[str],
+    split: str | None,
+    options: dict[str, Any],
+    cells: Sequence[str] = (),
 ) -> tuple[Dataset, str]:
-    """The table, which is not stored, and the split of it to label. `options` are those of `read_dataset`."""
+    """The table, which is not stored, and the split of it to label. `options` are those of `read_dataset`.
+
+    `columns` are shown to a model, and `cells` are read as they are, as in `table:COL`.
+    """
+    texts = [column for column in columns if column in like.text_columns] if columns else cells  # a table needs some
     roles: dict[str, Any] = {
-        "text": [column for column in columns if column in like.text_columns] or "",
+        "text": texts or "",
         "image": [column for column in columns if column in like.image_columns] or "",
     }
     if options.get("format") in readers.PUBLISHED:
@@ -31,7 +40,12 @@ def read_new_table(
         return table, split
     if split:
         raise InputError("Every row of a new table is labelled. Leave out --split, or the table.")
-    if like.roles.id and like.roles.id in _header(source, {like.roles.id, *columns}, options):
+    header = _header(source, {like.roles.id or "id", *columns, *cells}, options) if like.roles.id or cells else []
+    if missing := [column for column in cells if column not in header]:
+        raise InputError(
+            f"The run reads table:{missing[0]}, and {source} has no such column. Add it, blank if unknown."
+        )
+    if like.roles.id in header:
         roles["id"] = like.roles.id
     roles |= dict.fromkeys(("split", "label", "group"), "")
     return read_dataset(like.name, {ONLY_SPLIT: source}, keep_empty_rows=True, **roles | options), ONLY_SPLIT

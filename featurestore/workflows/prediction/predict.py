@@ -18,14 +18,16 @@ from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Location, Run, load_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.models.settings import ModelSettings
+from featurestore.probes.inputs.blocks import Cells, TableColumn
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.store.features.versions import published, version_reservations
 from featurestore.store.io.blocks import recut
 from featurestore.store.io.publishing import again_if_removed
 from featurestore.util.arguments import public
+from featurestore.util.joins import examples
 from featurestore.util.matrices import blocks
-from featurestore.util.names import split_name
+from featurestore.util.names import POOLED, parts_of, split_name
 from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.generative import ask_again
 from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors
@@ -118,9 +120,9 @@ def predict(
     if reading and table is None:
         raise InputError(f"--{next(iter(reading)).replace('_', '-')} is for reading a new table. Name the table.")
     machine = Machine(None, device, trust_remote_code)
-    if run.features:
+    if run.reads_vectors:
         saved = SavedClassifier(store, run, classifier, device)
-        rows = _stored_rows(store, run, split) if table is None else _new_rows(store, run, table, split, reading)
+        rows = _stored_rows(store, run, split) if table is None else _new_rows(saved, table, split, reading)
         result = _classified(saved, rows, machine, weights)
         if table is None:
             result = without_moved_rows(result, run, rows.dataset, rows.split)
@@ -149,10 +151,12 @@ def _without_classifier(run: Run, table: File | None, split: str | None) -> Pred
 
 def _stored_rows(store: Store, run: Run, split: str | None) -> _Rows:
     """Today's rows. If the run's imported vectors have been replaced, only the rows that it read are left to it."""
-    split = split_name(split or run.test_split)
-    if split == run.train_split:
-        warn(f"The run was fitted on {split}, so its labels there flatter it.")
     today = store.dataset(run.dataset)
+    if split is None and run.test_split == POOLED:
+        split = "test" if "test" in today.splits else "val"
+    split = split_name(split or run.test_split)
+    if split in parts_of(str(run.train_split)):
+        warn(f"The run was fitted on {split}, so its labels there flatter it.")
     imports = [feature for feature in run.features if not feature["fingerprint"]]
     replaced = [feature for feature in imports if is_replaced(store, run, feature, split)]
     if imports and (replaced or split not in today.splits) and split in imports[0]["versions"]:
@@ -167,7 +171,9 @@ def _stored_rows(store: Store, run: Run, split: str | None) -> _Rows:
     return _Rows(today.with_inputs(_inputs(store, run)), split)
 
 
-def _new_rows(store: Store, run: Run, table: File, split: str | None, reading: dict[str, Any]) -> _Rows:
+def _new_rows(saved: SavedClassifier, table: File, split: str | None, reading: dict[str, Any]) -> _Rows:
+    store = saved.store
+    run = saved.run
     if imported := next((feature for feature in run.features if not feature["fingerprint"]), None):
         raise InputError(
             f"{_name(imported)} was imported, so no recipe can embed new rows. Run "
@@ -175,7 +181,8 @@ def _new_rows(store: Store, run: Run, table: File, split: str | None, reading: d
         )
     inputs = _inputs(store, run)
     columns = list(dict.fromkeys(column for columns in inputs.values() for column in columns))
-    rows, split = read_new_table(table, store.dataset(run.dataset, run.dataset_version), columns, split, reading)
+    then = store.dataset(run.dataset, run.dataset_version)
+    rows, split = read_new_table(table, then, columns, split, reading, saved.restored.columns)
     return _Rows(rows.with_inputs(inputs), split)
 
 
@@ -193,21 +200,36 @@ def _shown_columns(run: Run, dataset: Dataset) -> list[str]:
 
 def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: Folders) -> Predicted:
     ids = rows.dataset.rows(rows.split).ids
+    cells = {column: rows.dataset.column(column, rows.split) for column in saved.restored.columns}
+    _warn_of_unknown_cells(saved, cells)
     with ExitStack() as stack:
         features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
         skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
-        kept = reduce(np.intersect1d, (feature.positions for feature in features))
+        kept = reduce(np.intersect1d, (feature.positions for feature in features), np.arange(len(ids)))
         if not len(kept):
             raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
-        outputs = saved.restored.outputs(_probabilities(saved, features, kept))
+        outputs = saved.restored.outputs(_probabilities(saved, features, cells, kept))
     return Predicted.from_outputs(ids, outputs, saved.run.task, kept, skipped)
 
 
 @again_if_removed
-def _probabilities(saved: SavedClassifier, features: list[Embedded], positions: np.ndarray) -> np.ndarray:
-    size = next(blocks(len(positions), sum(saved.widths) + 8 * len(saved.run.classes))).stop  # scores need room too
-    streams = (recut(feature.blocks(positions), size) for feature in features)
-    return np.concatenate([saved.restored.probabilities(np.hstack(vectors)) for vectors in zip(*streams, strict=True)])
+def _probabilities(saved: SavedClassifier, features: list[Embedded], cells: Cells, positions: np.ndarray) -> np.ndarray:
+    width = sum(saved.restored.transform.widths) + 8 * len(saved.run.classes)  # scores need room too
+    spans = list(blocks(len(positions), width))
+    streams = [recut(feature.blocks(positions), spans[0].stop) for feature in features]
+    found = []
+    for span, *vectors in zip(spans, *streams, strict=True):
+        joined = np.hstack(vectors) if vectors else np.empty((len(positions[span]), 0))
+        own_cells = {column: each[positions[span]] for column, each in cells.items()}
+        found.append(saved.restored.probabilities(joined, own_cells))
+    return np.concatenate(found)
+
+
+def _warn_of_unknown_cells(saved: SavedClassifier, cells: Cells) -> None:
+    for block in saved.restored.transform.layout.blocks:
+        if isinstance(block, TableColumn) and (unknown := block.unknown(cells)):
+            shown = examples(np.array(unknown, object))
+            warn(f"In {block.column}, train had {shown} once or never, so the run takes such cells as one category.")
 
 
 def _vectors(

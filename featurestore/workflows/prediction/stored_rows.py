@@ -7,6 +7,7 @@ from featurestore.datasets import Dataset
 from featurestore.evaluation.groups import row_contents
 from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Run
+from featurestore.util.names import parts_of
 
 FIRST_ROWS = 20
 
@@ -20,7 +21,8 @@ def with_first_cells(result: Predicted, dataset: Dataset, split: str, columns: S
 
 def without_moved_rows(result: Predicted, run: Run, today: Dataset, split: str) -> Predicted:
     """Rows that the run learnt from may since have moved to a held-out split. Answering them there would flatter it."""
-    if split == run.train_split or split not in ("val", "test", run.test_split) or today.version == run.dataset_version:
+    learnt = parts_of(str(run.train_split))
+    if split in learnt or split not in ("val", "test", run.test_split) or today.version == run.dataset_version:
         return result
     then = run.store.dataset(run.dataset, run.dataset_version)
     columns = [column for column in then.roles.content if column in today.roles.content]
@@ -28,7 +30,7 @@ def without_moved_rows(result: Predicted, run: Run, today: Dataset, split: str) 
     if split in then.splits:
         rows.difference_update(_identities(then, split, columns))
     reasons = {}
-    for source in {run.train_split, run.val_split}.intersection(then.splits):
+    for source in {*learnt, run.val_split}.intersection(then.splits):
         moved = rows.intersection(_identities(then, str(source), columns))
         reason = f"it stood in {source} when the run was fitted; evaluate again to score it as {split}"
         reasons.update({name: reason for name, _ in sorted(moved)})
