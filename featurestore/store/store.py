@@ -103,8 +103,8 @@ class Store:
 
         Args:
             name: The dataset's name.
-            sources: A path, several paths, a table in memory (anything that `pyarrow.table` takes), or a mapping
-                from split to those.
+            sources: A path, several paths, a dataset's id on the Hugging Face hub, a table in memory (a DataFrame, a
+                list of dicts, a dict of columns, a `datasets.Dataset`), or a mapping from split to those.
             id: The column of ids, unique within a split. With none, ids are made from each row's content.
             split: The column of splits. With none, rows are divided by label, near 70/15/15.
             label: The column to predict, or a 0/1 column for each label.
@@ -120,7 +120,7 @@ class Store:
             sample: Keep a stratified sample of this many rows.
             format: `"mocheg"`, `"factify2"`, an installed reader, or the kind of a misnamed file, such as `"csv"`.
             download: Fetch the images that are http(s) URLs.
-            image_folder: Where image paths start. By default, the table's folder.
+            image_folder: Where the images are. By default, the table's folder.
             separator: Of a text file: a character, or comma, tab, semicolon or pipe. By default, detected.
             encoding: Of a text file. By default, UTF-8.
             header_row: The line of the header, from 1. By default, detected.

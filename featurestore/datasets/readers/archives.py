@@ -18,6 +18,8 @@ from featurestore.util.names import usual_split
 
 _STREAMS: dict[str, Callable[[Path], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 ENDINGS = {*_STREAMS, "zip"}
+# zipfile raises RuntimeError for a password or an unknown method.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 _BLOCK_BYTES = 1 << 20
 
 
@@ -75,7 +77,7 @@ def _copied(archive: Path, name: str, packed: IO[bytes]) -> Unpacked:
     unpacked.copy = Scratch()
     with unpacked.open("wb") as file:
         while True:
-            with _reading(archive, OSError):
+            with _reading(archive, (*_DAMAGE, OSError)):  # gzip and bz2 raise that for bad bytes
                 block = packed.read(_BLOCK_BYTES)
             if not block:
                 return unpacked
@@ -90,11 +92,11 @@ def _check_size(archive: Path, size: int) -> None:
 
 
 @contextmanager
-def _reading(archive: Path, *more: type[Exception]) -> Iterator[None]:
-    """Name a damaged archive as the cause. zipfile raises RuntimeError for a password or an unknown method."""
+def _reading(archive: Path, errors: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
+    """Name a damaged archive as the cause."""
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, *more) as error:
+    except errors as error:
         raise InputError(
             f"{archive} can't be unpacked: {reason_of(error)}.\nUnpack it yourself, or fetch it again."
         ) from error

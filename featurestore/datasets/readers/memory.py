@@ -31,7 +31,7 @@ def holds_rows(given: Sequence[Any]) -> bool:
     """Whether a list is of {column: cell}, rather than of paths or tables."""
     if not given or not all(isinstance(row, Mapping) for row in given):
         return False
-    return not all(_is_column(value) for value in given[0].values())
+    return not all(_is_column(value) or hugging_face.is_dataset(value) for value in given[0].values())
 
 
 def read(data: Any, options: ReadOptions) -> Source:

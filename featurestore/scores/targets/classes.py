@@ -33,7 +33,8 @@ class Classes(Target):
         unknown = val_truth < 0
         if unknown.all():
             raise InputError(
-                "Train and val have no label in common. Spell the labels alike, and add the dataset again."
+                "Train and val have no label in common. If each class lies in one group or one split, add the dataset "
+                "again with --group '' --split '' --resplit. If the splits spell their labels differently, repair that."
             )
         val_truth[unknown] = len(classes) + positions_of(val[unknown], distinct(val[unknown]))
         return positions_of(train, classes), val_truth
