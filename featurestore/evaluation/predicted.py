@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from featurestore.datasets.tasks import Task, join_set
+from featurestore.errors import warn
 from featurestore.scores.targets import TARGETS, Outputs
 from featurestore.util.frames import data_frame
 from featurestore.util.plain_text import never_a_formula
@@ -20,6 +21,7 @@ from featurestore.util.strings import for_caller
 if TYPE_CHECKING:
     import pandas as pd
 
+NAMED_ROWS = 10
 NO_ANSWER = {"classes": "", "multilabel": None, "regression": math.nan}
 
 
@@ -74,6 +76,16 @@ class Predicted:
         predicted[dropped] = NO_ANSWER[self.task]
         probabilities = None if self.probabilities is None else np.where(dropped[:, None], np.nan, self.probabilities)
         return replace(self, predicted=predicted, probabilities=probabilities, skipped={**self.skipped, **reasons})
+
+    def warn_of_skipped(self) -> None:
+        """Name the first rows that got no answer, and say why."""
+        count = len(self.skipped)
+        if not count:
+            return
+        named = [f"  {name!r}: {reason}" for name, reason in list(self.skipped.items())[:NAMED_ROWS]]
+        if count > NAMED_ROWS:
+            named.append("  The result's JSON names the others.")
+        warn("\n".join([f"No label for {count:,} of {len(self):,} rows:", *named]))
 
     @property
     def columns(self) -> list[str]:

@@ -125,7 +125,7 @@ def search(
     own: list[RowName] = []
     if id is None:
         cells = _queries(text, image)
-        view = _view_for(rows, list(cells[0]), name.view)
+        view = view_for(rows, list(cells[0]), name.view)
         rows = rows if view == rows.view else store.resolve(name._replace(view=view), split, dataset)
         rows = matching(rows, where)
         queries = _embedded(store, rows, cells, Machine(None, device, trust_remote_code), weights)
@@ -200,7 +200,7 @@ def _query(text: str | None, image: "str | ImageSource | None") -> dict[str, Cel
     return cells
 
 
-def _view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
+def view_for(rows: Selection, kinds: list[str], asked: str | None) -> str:
     """The view in which this kind of query and the rows can be compared."""
     version = rows.version
     key = rows.version.key

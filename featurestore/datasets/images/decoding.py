@@ -109,6 +109,17 @@ def _refused_by_pillow(error: Exception) -> UnreadableImage:
     return UnreadableImage(f"the image is over the limit of {limit:,} pixels that this program has set for Pillow")
 
 
+def image_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height in an image's header, or None for bytes that are no image. Nothing is decoded."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            return image.size
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise _refused_by_pillow(error) from error
+    except Exception:
+        return None
+
+
 def looks_like_image(source: bytes | str) -> bool:
     """Whether some bytes, or the file at a path, start as an image does. Nothing is decoded."""
     try:
