@@ -70,8 +70,11 @@ class Classifier(Protocol):
         """Fit on train with settings that were chosen before."""
 
 
-def best_on_val(tried: Iterable[Fitted], problem: Problem) -> Fitted:
-    """The fit with the best val score, and among equals the lowest loss. Only that one is kept in memory."""
+def best_on_val(tried: Iterable[Fitted], problem: Problem, stop_early: bool = False) -> Fitted:
+    """The fit with the best val score, and among equals the lowest loss. Only that one is kept in memory.
+
+    With `stop_early`, the fits are ever less smooth, and none is made after one is worse than the best in both.
+    """
     best = None
     best_standing = (-np.inf, -np.inf)
     candidates = []
@@ -86,5 +89,7 @@ def best_on_val(tried: Iterable[Fitted], problem: Problem) -> Fitted:
         if best is None or standing > best_standing:
             best_standing = standing
             best = replace(fitted, val_score=value, val_probabilities=probabilities)
+        elif stop_early and standing[0] < best_standing[0] and standing[1] < best_standing[1]:
+            break
     assert best is not None
     return replace(best, candidates=candidates)

@@ -23,6 +23,7 @@ PAPER_GRID: dict[str, list[Any]] = {
     "hidden": [128, 256, 512],
     "dropout": [0.05, 0.1, 0.2, 0.4],
 }
+LOGISTIC_C = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 MAX_POINTS = 10_000
 MAX_HIDDEN = 16_384
 

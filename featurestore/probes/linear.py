@@ -10,6 +10,7 @@ import numpy as np
 
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
+from featurestore.probes.grid import LOGISTIC_C
 from featurestore.probes.layers import linear_probabilities
 from featurestore.probes.solvers.losses import (
     BinaryCrossEntropy,
@@ -20,6 +21,8 @@ from featurestore.probes.solvers.losses import (
     balanced_weights,
 )
 from featurestore.probes.solvers.whitened import MAX_WHITENED, Solution, Whitened, one_scipy_thread
+
+FEW_CLASSES = 8  # each further so many make a problem as much larger as its rows and columns do
 
 
 class Linear:
@@ -48,15 +51,23 @@ class Linear:
         raise NotImplementedError
 
     def fit(self, problem: Problem) -> Fitted:
-        return best_on_val(self._fits(problem, self.options["C"]), problem)
+        costs = self.options["C"]
+        # The highest costs take most of the time. A user's own are all tried.
+        stop_early = tuple(costs) == LOGISTIC_C and self._whitens(problem)
+        return best_on_val(self._fits(problem, costs), problem, stop_early)
 
     def refit(self, problem: Problem, settings: Settings) -> Fitted:
         return next(self._fits(problem, [settings["C"]]))
 
+    def _whitens(self, problem: Problem) -> bool:
+        """Whether our own solver is used. Small problems of classes go to scikit-learn's."""
+        vectors = problem.train.vectors
+        large = vectors.size * max(1, problem.classes // FEW_CLASSES) > self.large
+        return problem.target.task != "classes" or (large and min(vectors.shape) <= MAX_WHITENED)
+
     def _fits(self, problem: Problem, costs: Sequence[float]) -> Iterator[Fitted]:
         train = problem.train
-        large = train.vectors.size > self.large and min(train.vectors.shape) <= MAX_WHITENED
-        whitened = Whitened(train.vectors, self.loss(problem)) if large or problem.target.task != "classes" else None
+        whitened = Whitened(train.vectors, self.loss(problem)) if self._whitens(problem) else None
         for c in costs:
             solution = whitened.solve(c, self.max_iter) if whitened else self._solve(train, c)
             yield self._fitted(problem, c, *solution)

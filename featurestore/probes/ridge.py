@@ -9,8 +9,9 @@ import numpy as np
 from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Problem, Settings, Weights, best_on_val
 from featurestore.probes.layers import linear_probabilities
-from featurestore.probes.solvers.calibration import platt_scaling, softmax_scale
+from featurestore.probes.solvers.calibration import softmax_scale
 from featurestore.probes.solvers.ridge_path import RidgePath
+from featurestore.scores.targets.platt import platt_scaling
 from featurestore.util.matrices import by_blocks
 
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from scipy.special import logit
+from scipy.special import expit, logit
 from scipy.stats import spearmanr
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
@@ -110,23 +110,43 @@ def test_the_linear_solver_finds_scikit_learns_optimum(tasks, monkeypatch, name,
     np.testing.assert_allclose(found, reference.fit(vectors, truth).decision_function(vectors), atol=0.03)
 
 
-def test_a_setup_too_large_to_whiten_has_the_same_optimum(tasks, monkeypatch):
+@pytest.mark.parametrize("limit", ["MAX_EIGEN", "MAX_WHITENED"])
+def test_wider_setups_have_the_same_optimum(tasks, monkeypatch, limit):
     (expected,) = featurestore.logistic(tasks.store, SETUP, target="tags", c=0.1)
-    monkeypatch.setattr(whitened, "MAX_WHITENED", 0)
+    monkeypatch.setattr(whitened, limit, 0)
     (run,) = featurestore.logistic(tasks.store, SETUP, target="tags", c=0.1)
     np.testing.assert_allclose(run.predictions.probabilities, expected.predictions.probabilities, atol=2e-3)
 
 
-def test_thresholds_are_the_best_on_val_and_are_applied_to_test(tasks):
+def test_thresholds_are_saved_and_give_the_scores_on_val_and_test(tasks):
     (run,) = featurestore.logistic(tasks.store, SETUP, target="tags")
     saved = featurestore.SavedClassifier(tasks.store, run.id)
     vectors, truth = tasks.arrays("tags", "val")
-    assert run.val_score == pytest.approx(np.mean(list(map(best_f1, truth.T, saved(vectors).T))))
+    assert run.val_score == pytest.approx(f1_score(truth, saved(vectors) > list(run.thresholds.values()), average="macro"))
     vectors, truth = tasks.arrays("tags", "test")
     assert np.array_equal(sets(run), saved(vectors) > list(run.thresholds.values()))
     assert saved.predict(vectors).tolist() == list(map(json.loads, run.predictions.predicted))
     assert list(run.f1.values()) == pytest.approx(f1_score(truth, sets(run), average=None))
     assert run.scores["micro_f1"] == pytest.approx(f1_score(truth, sets(run), average="micro"))
+
+
+def test_thresholds_do_better_on_new_rows_than_those_of_the_best_f1_on_val():
+    random = np.random.default_rng(0)
+    logits = random.normal(-4, 1.5, (3400, 100))
+    truth = random.random(logits.shape) < expit(logits)
+    probabilities = expit(logits / 2 - 1)
+    best = []
+    for labels, given in zip(truth[:400].T, probabilities[:400].T, strict=True):
+        precision, recall, cuts = precision_recall_curve(labels, given)
+        best.append(cuts[np.argmax(precision * recall / np.maximum(precision + recall, 1e-12))])
+    chosen = choose_thresholds(truth[:400], probabilities[:400], "macro_f1")
+    ours, theirs = (f1_score(truth[400:], probabilities[400:] > each, average="macro") for each in (chosen, best))
+    assert ours > theirs + 0.01
+
+
+def test_a_label_that_val_separates_is_cut_in_the_gap():
+    probabilities = np.array([[*np.linspace(0.01, 0.2, 90), 0.21, *np.linspace(0.9, 0.99, 9)]]).T
+    assert choose_thresholds(probabilities > 0.205, probabilities, "macro_f1") == pytest.approx([0.205])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 Solution = tuple[np.ndarray, np.ndarray, bool]  # coefficients, intercepts, and whether the solver converged
 
 MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes for each pair
-MAX_GROUPED = 2048  # columns, up to which outputs of unlike curvature get a Cholesky factor each
+MAX_EIGEN = 1024  # columns, up to which an eigendecomposition pays: it serves every C and each output's own curvature
 BLOCK_BYTES = 2**20  # a block of rows stays in the cache between its two products
 LEAST_ROWS = 512  # in a block, unless the outputs are fewer: shorter products are slow
 QUIET_SECONDS = 15
@@ -68,21 +68,10 @@ class Whitened:
         self.last_note = time.monotonic()
 
     def solve(self, c: float, max_iter: int) -> Solution:
-        curvatures = self.loss.curvatures
-        if len(self.mean) <= MAX_GROUPED:
-            curvatures = 2 ** np.round(np.log2(curvatures))
-        else:
-            curvatures = np.full(len(curvatures), np.median(curvatures))
-        inverses = {each: self._inverse_hessian(c, each) for each in np.unique(curvatures).tolist()}
+        inverse = self._inverse_hessian(c)
 
         def precondition(points: np.ndarray, problems: np.ndarray) -> np.ndarray:
-            lines = points.reshape(-1, len(self.shrunk))
-            result = np.empty_like(lines)
-            own = curvatures[self._outputs(problems)]
-            for curvature, inverse in inverses.items():
-                if (chosen := own == curvature).any():
-                    result[chosen] = inverse(lines[chosen].T).T / curvature
-            return result.reshape(points.shape)
+            return inverse(points.reshape(-1, len(self.shrunk)), self._outputs(problems)).reshape(points.shape)
 
         start = self.weights if self.loss.separable else self.weights.reshape(1, -1)
         with one_scipy_thread():
@@ -96,18 +85,34 @@ class Whitened:
     def _outputs(self, problems: np.ndarray) -> np.ndarray:
         return problems if self.loss.separable else np.arange(self.loss.outputs)
 
-    def _inverse_hessian(self, c: float, curvature: float) -> Callable[[np.ndarray], np.ndarray]:
-        """What multiplies columns by the inverse Hessian, were the loss's second derivative the same in every row."""
-        offset = np.append(self.mean, 1.0) * np.sqrt(len(self.vectors))
-        squares = np.append(self.squares, 0)
-        penalty = self.shrunk / (c * curvature)
+    def _inverse_hessian(self, c: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """What multiplies some outputs' lines by the inverse Hessian, were the loss's curvature alike in all rows."""
+        curvatures = self.loss.curvatures
         if self.scatter.ndim == 1:
-            return lambda columns: columns / (squares + np.square(offset) + penalty)[:, None]
-        hessian = np.outer(offset, offset)
-        hessian[:-1, :-1] += self.scatter
-        hessian[np.diag_indices(len(hessian))] += penalty + 1e-4 * squares  # this outweighs the scatter's float32 error
-        factor = linalg.cho_factor(hessian.T, lower=True, overwrite_a=True, check_finite=False)
-        return partial(linalg.cho_solve, factor, check_finite=False)
+            diagonal = np.append(self.squares + len(self.vectors) * np.square(self.mean), len(self.vectors))
+            return lambda lines, outputs: lines / (np.outer(curvatures[outputs], diagonal) + self.shrunk / c)
+        if len(self.mean) <= MAX_EIGEN:
+            shares, basis = self._eigen
+            values = np.outer(curvatures, 1 - shares) + shares / c
+            return lambda lines, outputs: (lines @ basis / values[outputs]) @ basis.T
+        curvature = np.median(curvatures)
+        factor = linalg.cho_factor(self._gram(1 / (c * curvature)).T, lower=True, overwrite_a=True, check_finite=False)
+        return lambda lines, _: linalg.cho_solve(factor, lines.T, check_finite=False).T / curvature
+
+    @cached_property
+    def _eigen(self) -> tuple[np.ndarray, np.ndarray]:
+        """A basis in which the Gram matrix and the penalty are diagonal and sum to 1, with the penalty's shares."""
+        shares, basis = linalg.eigh(np.diag(self.shrunk), self._gram(1), check_finite=False)
+        return shares.clip(0, 1), basis
+
+    def _gram(self, penalty: float) -> np.ndarray:
+        """That of the rows with a 1 appended, plus the penalty on the weights that are shrunk."""
+        offset = np.append(self.mean, 1.0) * np.sqrt(len(self.vectors))
+        gram = np.outer(offset, offset)
+        gram[:-1, :-1] += self.scatter
+        rounding = 1e-4 * np.append(self.squares, 0)  # outweighs the scatter's float32 error
+        gram[np.diag_indices(len(gram))] += penalty * self.shrunk + rounding
+        return gram
 
     def _evaluate(self, c: float, points: np.ndarray, problems: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The objective divided by C, and its gradient, in one pass over the rows."""

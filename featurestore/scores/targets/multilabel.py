@@ -9,6 +9,7 @@ from featurestore.datasets.tasks import as_sets, join_set
 from featurestore.errors import InputError
 from featurestore.scores.answers import Answers
 from featurestore.scores.metrics import count_labels, log_losses
+from featurestore.scores.targets.platt import sigmoid
 from featurestore.scores.targets.target import Outputs, Target, widened
 from featurestore.scores.targets.thresholds import EVEN, choose_thresholds
 from featurestore.util.joins import positions_of
@@ -42,8 +43,7 @@ class MultiLabel(Target):
         return truth[:, :width]
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
-        odds = np.exp(-np.abs(logits))
-        return np.where(logits > 0, 1, odds) / (1 + odds)
+        return sigmoid(logits)
 
     def thresholds(self, truth: np.ndarray, probabilities: np.ndarray, score: str) -> np.ndarray:
         return choose_thresholds(truth[:, : probabilities.shape[1]], probabilities, score)

@@ -2,33 +2,58 @@
 
 import numpy as np
 
+from featurestore.scores.targets.platt import logit, platt_scaling, sigmoid
+
 EVEN = 0.5
+CLEAR_GAIN = 1.5  # standard errors of F1
 
 
 def choose_thresholds(truth: np.ndarray, probabilities: np.ndarray, score: str) -> np.ndarray:
-    """A threshold for each label: its own, for its best F1, or one for all where the score pools the labels."""
+    """A threshold for each label: its own, for its F1, or one for all where the score pools the labels."""
     if score == "accuracy":
         return np.full(truth.shape[1], _for_whole_rows(truth, probabilities))
     thresholds = np.empty(truth.shape[1])
     own = truth.any(axis=0) & (score != "micro_f1")
     if not own.all():
-        thresholds[:] = _for_f1(truth.ravel(), probabilities.ravel())
-    for label in np.flatnonzero(own):
-        thresholds[label] = _for_f1(truth[:, label], probabilities[:, label])
+        pooled = _Cuts(probabilities.ravel())
+        thresholds[:] = pooled.threshold(pooled.f1(truth.ravel()).argmax()) if truth.any() else EVEN
+    if own.any():
+        logits = logit(probabilities[:, own])
+        scale, shift = platt_scaling(logits, truth[:, own])
+        for label, chances in zip(np.flatnonzero(own), sigmoid(logits * scale + shift).T, strict=True):
+            thresholds[label] = _for_one_label(truth[:, label], probabilities[:, label], chances)
     return thresholds
 
 
-def _for_f1(truth: np.ndarray, probabilities: np.ndarray) -> float:
-    """Midway between the last true row that is worth taking and the next lower probability."""
-    positives = np.sort(probabilities[truth & (probabilities > 0)])
-    if not len(positives):
-        return EVEN
-    ordered = np.sort(probabilities)
-    below = np.searchsorted(ordered, positives)
-    hits = len(positives) - np.searchsorted(positives, positives)
-    best = np.argmax(hits / (len(ordered) - below + truth.sum()))
-    lower = ordered[below[best] - 1] if below[best] else 0.0
-    return _between(lower, positives[best])
+def _for_one_label(truth: np.ndarray, probabilities: np.ndarray, chances: np.ndarray) -> float:
+    """The cut with the best F1 that calibrated chances expect, unless the true labels clearly favour another.
+
+    The cut with the best observed F1 follows the luck of a few rows, and does worse on new ones.
+    """
+    cuts = _Cuts(probabilities)
+    observed = cuts.f1(truth)
+    expected = cuts.f1(chances).argmax()
+    best = observed.max()
+    error = np.sqrt(best * (1 - best) / truth.sum())
+    return cuts.threshold(observed.argmax() if best - observed[expected] > CLEAR_GAIN * error else expected)
+
+
+class _Cuts:
+    """The ways to divide rows by their probabilities, from the fewest rows given the label to all of them."""
+
+    def __init__(self, probabilities: np.ndarray) -> None:
+        self.order = np.argsort(-probabilities)
+        self.sorted = np.append(probabilities[self.order], 0)
+        self.lasts = np.flatnonzero(self.sorted[:-1] > self.sorted[1:])  # a probability of 0 is never enough
+
+    def f1(self, truth: np.ndarray) -> np.ndarray:
+        hits = np.cumsum(truth[self.order])
+        return 2 * hits[self.lasts] / (self.lasts + 1 + hits[-1]) if len(self.lasts) else np.zeros(1)
+
+    def threshold(self, cut: int | np.integer) -> float:
+        if not len(self.lasts):
+            return EVEN
+        return _between(self.sorted[self.lasts[cut] + 1], self.sorted[self.lasts[cut]])
 
 
 def _for_whole_rows(truth: np.ndarray, probabilities: np.ndarray) -> float:
