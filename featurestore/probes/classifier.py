@@ -54,7 +54,7 @@ class Fitted:
     curves: dict[str, list[float]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     val_probabilities: np.ndarray | None = None  # given by `fit`
-    calibration: Weights | None = None  # what val fitted besides the settings; it is folded into the weights
+    calibration: Weights | None = None  # what val fitted besides the settings; it stands among the weights too
 
 
 class Classifier(Protocol):
@@ -73,7 +73,7 @@ class Classifier(Protocol):
 def best_on_val(tried: Iterable[Fitted], problem: Problem, stop_early: bool = False) -> Fitted:
     """The fit with the best val score, and among equals the lowest loss. Only that one is kept in memory.
 
-    With `stop_early`, the fits are ever less smooth, and none is made after one is worse than the best in both.
+    With `stop_early`, the fits are ever less smooth, and they end when one is below the best and its loss has risen.
     """
     best = None
     best_standing = (-np.inf, -np.inf)
@@ -89,7 +89,7 @@ def best_on_val(tried: Iterable[Fitted], problem: Problem, stop_early: bool = Fa
         if best is None or standing > best_standing:
             best_standing = standing
             best = replace(fitted, val_score=value, val_probabilities=probabilities)
-        elif stop_early and standing[0] < best_standing[0] and standing[1] < best_standing[1]:
+        elif stop_early and standing[0] < best_standing[0] and loss > candidates[-2]["val_loss"]:
             break
     assert best is not None
     return replace(best, candidates=candidates)

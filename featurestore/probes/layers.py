@@ -14,7 +14,12 @@ UNITS = "target_units"  # among a network's weights: the mean and deviation of t
 
 
 def linear_probabilities(weights: Weights, vectors: np.ndarray, target: Target = CLASSES) -> np.ndarray:
-    return by_blocks(vectors, lambda block: target.activate(block @ weights["weight"].T + weights["bias"]))
+    return target.activate(linear_scores(weights, vectors) * weights.get("scale", 1) + weights.get("shift", 0))
+
+
+def linear_scores(weights: Weights, vectors: np.ndarray) -> np.ndarray:
+    """Before any calibration."""
+    return by_blocks(vectors, lambda block: block @ weights["weight"].T + weights["bias"])
 
 
 def mlp_probabilities(weights: Weights, vectors: np.ndarray, target: Target = CLASSES) -> np.ndarray:

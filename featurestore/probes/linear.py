@@ -12,6 +12,7 @@ from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, LabelledVectors, Problem, Settings, best_on_val
 from featurestore.probes.grid import LOGISTIC_C
 from featurestore.probes.layers import linear_probabilities
+from featurestore.probes.solvers.calibration import calibrate
 from featurestore.probes.solvers.losses import (
     BinaryCrossEntropy,
     CrossEntropy,
@@ -31,6 +32,7 @@ class Linear:
     name: str
     kind: str
     large: int  # numbers in train, from which whitening beats scikit-learn's solver for classes
+    needs_calibration = False
     stops_on_val = False
 
     def __init__(self, c: Sequence[float], max_iter: int, class_weight: str | None = None) -> None:
@@ -100,9 +102,11 @@ class Linear:
             weight = np.vstack([-weight, weight]) / 2
             bias = bias * [-0.5, 0.5]
         weights = {"weight": weight.astype(np.float64), "bias": bias.astype(np.float64)}
+        calibration = calibrate(problem, weights) if self.needs_calibration else {}
+        weights.update(calibration)
         warning = f"The {self.name} solver did not converge at C = {c:g}. Raise --max-iter, or lower --c."
         predictor = partial(linear_probabilities, weights, target=problem.target)
-        return Fitted(predictor, {"C": c}, weights, warnings=() if converged else (warning,))
+        return Fitted(predictor, {"C": c}, weights, warnings=() if converged else (warning,), calibration=calibration)
 
 
 class Logistic(Linear):
@@ -128,6 +132,7 @@ class Svm(Linear):
     name = "svm"
     kind = "svm"
     large = 2**20
+    needs_calibration = True
 
     def estimator(self, c: float) -> Any:
         from sklearn.svm import LinearSVC

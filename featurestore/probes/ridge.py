@@ -4,15 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
 from featurestore.errors import InputError
-from featurestore.probes.classifier import Fitted, Problem, Settings, Weights, best_on_val
+from featurestore.probes.classifier import Fitted, Problem, Settings, best_on_val
 from featurestore.probes.layers import linear_probabilities
-from featurestore.probes.solvers.calibration import softmax_scale
+from featurestore.probes.solvers.calibration import calibrate
 from featurestore.probes.solvers.ridge_path import RidgePath
-from featurestore.scores.targets.platt import platt_scaling
-from featurestore.util.matrices import by_blocks
 
 
 class Ridge:
@@ -37,21 +33,8 @@ class Ridge:
         path = RidgePath(problem.train.vectors, problem.target.as_matrix(problem.train.labels, problem.classes))
         for alpha in alphas:
             weight, bias = path.solve(alpha)
-            calibration = problem.calibration or _calibration(problem, weight, bias)
-            scale = calibration["scale"]
-            weights = {"weight": weight * scale[:, None], "bias": bias * scale + calibration["shift"]}
+            weights = {"weight": weight, "bias": bias}
+            calibration = calibrate(problem, weights)
+            weights.update(calibration)
             predictor = partial(linear_probabilities, weights, target=problem.target)
             yield Fitted(predictor, {"alpha": alpha}, weights, calibration=calibration)
-
-
-def _calibration(problem: Problem, weight: np.ndarray, bias: np.ndarray) -> Weights:
-    """The scale and shift of each output that make it a logit."""
-    scale = np.ones(len(bias))
-    shift = np.zeros(len(bias))
-    if problem.target.task != "regression":
-        scores = by_blocks(problem.val.vectors, lambda block: block @ weight.T + bias)
-        if problem.target.task == "classes":
-            scale *= softmax_scale(scores, problem.val.labels)
-        else:
-            scale, shift = platt_scaling(scores, problem.val.labels[:, : problem.classes])
-    return {"scale": scale, "shift": shift}

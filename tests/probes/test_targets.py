@@ -74,9 +74,11 @@ def test_ridge_chooses_its_penalty_on_val_and_scores_numbers(tasks):
     assert (found["task"], found["target"], found["score"], found["macro_f1"]) == ("regression", "amount", "rmse", None)
 
 
-def test_ridge_gives_scikit_learns_classes_at_the_temperature_that_suits_val(tasks):
-    (run,) = featurestore.ridge(tasks.store, SETUP, alpha=10, standardize=False)
-    reference = RidgeClassifier(10).fit(*tasks.arrays("label", "train"))
+@pytest.mark.parametrize(("name", "reference"), [("ridge", RidgeClassifier()), ("svm", LinearSVC(dual=False))])
+def test_margins_give_scikit_learns_classes_at_the_temperature_that_suits_val(tasks, name, reference):
+    options = {"alpha": 1, "standardize": False} if name == "ridge" else {}
+    (run,) = getattr(featurestore, name)(tasks.store, SETUP, **options)
+    reference.fit(*tasks.arrays("label", "train"))
     assert run.predictions.predicted.tolist() == reference.predict(tasks.arrays("label", "test")[0]).tolist()
     vectors, truth = tasks.arrays("label", "val")
     given = featurestore.SavedClassifier(tasks.store, run)(vectors)
@@ -122,7 +124,9 @@ def test_thresholds_are_saved_and_give_the_scores_on_val_and_test(tasks):
     (run,) = featurestore.logistic(tasks.store, SETUP, target="tags")
     saved = featurestore.SavedClassifier(tasks.store, run.id)
     vectors, truth = tasks.arrays("tags", "val")
-    assert run.val_score == pytest.approx(f1_score(truth, saved(vectors) > list(run.thresholds.values()), average="macro"))
+    assert run.val_score == pytest.approx(
+        f1_score(truth, saved(vectors) > list(run.thresholds.values()), average="macro")
+    )
     vectors, truth = tasks.arrays("tags", "test")
     assert np.array_equal(sets(run), saved(vectors) > list(run.thresholds.values()))
     assert saved.predict(vectors).tolist() == list(map(json.loads, run.predictions.predicted))

@@ -1,10 +1,30 @@
-"""Turning classes' scores into probabilities by one temperature, which keeps their order."""
+"""Turning scores that only rank into probabilities, by a fit on val that keeps their order."""
 
 import numpy as np
 from scipy import optimize
 
+from featurestore.probes.classifier import Problem
+from featurestore.probes.layers import Weights, linear_scores
+from featurestore.scores.targets.platt import platt_scaling
+
 MOST_CELLS = 2**20  # more rows would not move one temperature
 SHARPNESS = (-6.0, 6.0)  # limits of the logarithm of a scale, for scores of deviation 1
+
+
+def calibrate(problem: Problem, weights: Weights) -> Weights:
+    """The scale and shift that make a logit of each output of a linear layer. Numbers need none."""
+    if problem.target.task == "regression":
+        return {}
+    if problem.calibration:
+        return problem.calibration
+    scores = linear_scores(weights, problem.val.vectors)
+    if problem.target.task == "multilabel":
+        scale, shift = platt_scaling(scores, problem.val.labels[:, : problem.classes])
+        return {"scale": scale, "shift": shift}
+    return {
+        "scale": np.full(problem.classes, softmax_scale(scores, problem.val.labels)),
+        "shift": np.zeros(problem.classes),
+    }
 
 
 def softmax_scale(scores: np.ndarray, truth: np.ndarray) -> float:

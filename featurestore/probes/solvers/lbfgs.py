@@ -19,9 +19,12 @@ Precondition = Callable[[np.ndarray, np.ndarray], np.ndarray]  # multiplies by a
 
 
 def minimize(
-    evaluate: Evaluate, precondition: Precondition, start: np.ndarray, max_iter: int
+    evaluate: Evaluate, precondition: Precondition, start: np.ndarray, max_iter: int, least_value: float
 ) -> tuple[np.ndarray, bool]:
-    """The minimum of each convex problem, from a line of `start` each, and whether all were reached."""
+    """The minimum of each convex problem, from a line of `start` each, and whether all were reached.
+
+    A value below `least_value` is held to the same precision as that.
+    """
     solution = start.copy()
     active = np.arange(len(start))
     values, gradients = evaluate(start, active)
@@ -30,7 +33,7 @@ def minimize(
     for _ in range(max_iter):
         directions = -curvature.solve(gradients, active)
         slopes = _dot(gradients, directions)
-        going = (-slopes > TOLERANCE * np.maximum(values, 1)) & (lengths > SHORTEST_STEP)
+        going = (-slopes > TOLERANCE * np.maximum(values, least_value)) & (lengths > SHORTEST_STEP)
         if not going.any():
             return solution, True
         if not going.all():

@@ -20,11 +20,15 @@ class Loss(ABC):
     outputs: int
     separable = True
     shrinks_intercept = False
-    curvatures: np.ndarray  # about the mean second derivative, for each output
+    curvatures: np.ndarray  # about the mean second derivative at the start, for each output
 
     @abstractmethod
     def __call__(self, scores: np.ndarray, outputs: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """Each problem's loss summed over the rows, and its slope at each score. It may overwrite `scores`."""
+
+    def bends(self, slopes: np.ndarray) -> np.ndarray:
+        """About each output's second derivative, summed over the rows. Where errors are small, it equals the slope."""
+        return np.abs(slopes).sum(axis=1) / 2
 
     def intercepts(self) -> np.ndarray:
         """Where the search starts."""
@@ -83,6 +87,9 @@ class SquaredHinge(_YesOrNo):
     def intercepts(self) -> np.ndarray:
         return (self.masses[1] - self.masses[0]) / self.masses.sum(axis=0)
 
+    def bends(self, slopes: np.ndarray) -> np.ndarray:
+        return 2 * (slopes != 0).sum(axis=1)
+
     def _of_errors(self, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         errors += 1
         np.maximum(errors, 0, out=errors)
@@ -128,3 +135,6 @@ class SquaredEpsilonInsensitive(Loss):
         scores -= self.truth[rows]
         scores -= scores.clip(-EPSILON, EPSILON)
         return np.square(scores).sum(axis=1), 2 * scores
+
+    def bends(self, slopes: np.ndarray) -> np.ndarray:
+        return 2 * (slopes != 0).sum(axis=1)

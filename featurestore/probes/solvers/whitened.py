@@ -25,6 +25,7 @@ MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes 
 MAX_EIGEN = 1024  # columns, up to which an eigendecomposition pays: it serves every C and each output's own curvature
 BLOCK_BYTES = 2**20  # a block of rows stays in the cache between its two products
 LEAST_ROWS = 512  # in a block, unless the outputs are fewer: shorter products are slow
+LEAST_BEND = 1e-3
 QUIET_SECONDS = 15
 
 
@@ -64,6 +65,7 @@ class Whitened:
         self.squares = self.scatter.diagonal() if whitens else self.scatter
         self.has_offset = bool((len(vectors) * np.square(self.mean) > self.squares + 1).any())
         self.weights = np.column_stack([np.zeros((loss.outputs, width)), loss.intercepts()])
+        self.curvatures = loss.curvatures.copy()  # they fall as the fit sharpens
         self.passes = 0
         self.last_note = time.monotonic()
 
@@ -74,8 +76,10 @@ class Whitened:
             return inverse(points.reshape(-1, len(self.shrunk)), self._outputs(problems)).reshape(points.shape)
 
         start = self.weights if self.loss.separable else self.weights.reshape(1, -1)
+        # Where classes nearly separate, the softmax's loss is tiny, and its last digits take hundreds of passes.
+        least_value = 1 if self.loss.separable else len(self.vectors) + start.size
         with one_scipy_thread():
-            found, converged = minimize(partial(self._evaluate, c), precondition, start, max_iter)
+            found, converged = minimize(partial(self._evaluate, c), precondition, start, max_iter, least_value)
         self.weights = found.reshape(self.weights.shape)
         slopes = self.weights[:, :-1]
         if self.basis is not None:
@@ -87,14 +91,15 @@ class Whitened:
 
     def _inverse_hessian(self, c: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """What multiplies some outputs' lines by the inverse Hessian, were the loss's curvature alike in all rows."""
-        curvatures = self.loss.curvatures
+        curvatures = self.curvatures
         if self.scatter.ndim == 1:
             diagonal = np.append(self.squares + len(self.vectors) * np.square(self.mean), len(self.vectors))
             return lambda lines, outputs: lines / (np.outer(curvatures[outputs], diagonal) + self.shrunk / c)
         if len(self.mean) <= MAX_EIGEN:
             shares, basis = self._eigen
-            values = np.outer(curvatures, 1 - shares) + shares / c
-            return lambda lines, outputs: (lines @ basis / values[outputs]) @ basis.T
+            return lambda lines, outputs: (
+                (lines @ basis / (np.outer(curvatures[outputs], 1 - shares) + shares / c)) @ basis.T
+            )
         curvature = np.median(curvatures)
         factor = linalg.cho_factor(self._gram(1 / (c * curvature)).T, lower=True, overwrite_a=True, check_finite=False)
         return lambda lines, _: linalg.cho_solve(factor, lines.T, check_finite=False).T / curvature
@@ -125,6 +130,7 @@ class Whitened:
         gradient = weights * self.shrunk / c
         values = (weights * gradient).reshape(points.shape).sum(axis=1) / 2
         pulls = np.zeros(len(outputs))
+        bends = np.full(len(outputs), LEAST_BEND)
         step = max(BLOCK_BYTES // (4 * len(centre)), min(LEAST_ROWS, 16 * len(outputs)))
         for start in range(0, len(self.vectors), step):
             rows = slice(start, start + step)
@@ -135,6 +141,8 @@ class Whitened:
             values += losses
             gradient[:, :-1] += errors @ centred
             pulls += errors.sum(axis=1)
+            bends += self.loss.bends(errors)
+        self.curvatures[outputs] = (bends if self.loss.separable else bends.mean()) / len(self.vectors)
         gradient += np.outer(pulls, np.append(centre, 1.0))
         return values, gradient.reshape(points.shape)
 

@@ -1,6 +1,7 @@
 """Any number of labels a row."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,8 @@ class MultiLabel(Target):
         return Answers(truth, np.pad(self.decide(probabilities, thresholds), unknown), np.pad(probabilities, unknown))
 
     def outputs(self, probabilities: np.ndarray, classes: np.ndarray, thresholds: np.ndarray | None = None) -> Outputs:
-        predicted = as_objects(join_set(classes[row]) for row in self.decide(probabilities, thresholds))
+        label_of = cache(lambda row: join_set(classes[np.frombuffer(row, bool)]))  # few sets occur
+        predicted = as_objects(label_of(row.tobytes()) for row in self.decide(probabilities, thresholds))
         return Outputs(predicted, probabilities, classes)
 
     def losses(self, truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
