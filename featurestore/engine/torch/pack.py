@@ -26,7 +26,7 @@ class Pack:
     pictures: list[Picture]
     slots: np.ndarray  # the indices in `ids` that image features fill
     slot_sources: np.ndarray  # and where those lie in the pictures' joined features
-    prompts: Sequence[Prompt]
+    prompts: Sequence[Prompt] = ()
 
 
 def batches(model: PackedModel, prompts: Sequence[Prompt], budget: int) -> Iterator[list[Prompt]]:
