@@ -307,7 +307,7 @@ class Dataset:
 
     def with_inputs(self, defined: Mapping[str, Sequence[str]]) -> "Dataset":
         """This dataset with more inputs, each a list of its text and image columns."""
-        more = {name: inputs.checked(name, columns, self.roles.content) for name, columns in defined.items()}
+        more = {name: inputs.checked(name, columns, self.roles) for name, columns in defined.items()}
         return self if more.items() <= self.inputs.items() else self._remade(self.table, self.inputs | more)
 
     def with_fresh_images(self, rehash: bool = False, inputs: Sequence[str] | None = None) -> "Dataset":
@@ -381,15 +381,15 @@ class Dataset:
         return self._split(split)["inputs"][input]
 
     def _known(self, column: str) -> str:
-        if column not in self.roles.content:
+        if column not in self.roles.showable:
             hint = suggest(column, self.roles.content)
             raise NotFoundError(f"The dataset {self.name!r} has no text or image column {column!r}. {hint}")
         return column
 
     def _cells(self, column: str, split: str, positions: Positions) -> list[Any]:
         rows = self.table_positions(split)[np.asarray(positions, np.int64)]
-        if column in self.text_columns:
-            return self.table.take(f"text:{column}", rows)
+        if column not in self.image_columns:
+            return [cell or None for cell in self.table.take(self._stored_as[column], rows)]
         found = digests.as_bytes(self.table.digests(column)[rows])
         paths, embedded = (self.table.take(f"{part}:{column}", rows) for part in ("path", "bytes"))
         return [
@@ -399,7 +399,7 @@ class Dataset:
 
     def _why_missing(self, column: str, split: str, positions: np.ndarray) -> list[str]:
         empty = f"{column} is empty"
-        if column in self.text_columns:
+        if column not in self.image_columns:
             return [empty] * len(positions)
         paths = self.table.take(f"path:{column}", self.table_positions(split)[positions])
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from featurestore.datasets.roles import Roles
 from featurestore.errors import InputError, suggest
 from featurestore.util.names import check_name, slug
 
@@ -20,21 +21,22 @@ def built_in(columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
     return {**inputs, **joined}
 
 
-def checked(name: str, typed: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
+def checked(name: str, typed: Sequence[str], roles: Roles) -> tuple[str, ...]:
     """The columns of an input that a user defines."""
     parts = tuple(slug(column) for column in typed)
     if not parts:
         raise InputError(f"The input {name!r} names no column. Write it as {name}=COLUMN,COLUMN.")
     for part in parts:
-        if part not in columns:
-            raise InputError(f"The dataset has no text or image column {part!r}. {suggest(part, columns)}")
-    if (fixed := built_in(columns).get(check_name("input", name), parts)) != parts:
+        if part not in roles.showable:
+            raise InputError(f"The dataset has no text or image column {part!r}. {suggest(part, roles.showable)}")
+    if (fixed := built_in(roles.content).get(check_name("input", name), parts)) != parts:
         raise InputError(f"The input {name!r} already stands for {', '.join(fixed)}. Give yours another name.")
     return parts
 
 
-def still_possible(inputs: Mapping[str, Sequence[str]], columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
+def still_possible(inputs: Mapping[str, Sequence[str]], roles: Roles) -> dict[str, tuple[str, ...]]:
     """The built-in inputs, and those of an earlier version whose columns remain."""
-    fixed = built_in(columns)
+    fixed = built_in(roles.content)
+    columns = roles.showable
     kept = {name: tuple(parts) for name, parts in inputs.items() if name not in fixed and set(parts) <= set(columns)}
     return fixed | kept

@@ -28,7 +28,7 @@ class Roles:
     image: tuple[str, ...] = ()
     format: str | None = None
     indicators: tuple[str, ...] = ()  # 0/1 columns in place of `label`; they are among the kept
-    kept: tuple[str, ...] = field(default=(), compare=False)  # stored as text, and never an input
+    kept: tuple[str, ...] = field(default=(), compare=False)  # stored as text, and no input by themselves
     dropped: tuple[str, ...] = ()  # not stored, at the user's wish
     task: Task | None = None  # None is classes, where nobody said so
     label_case: Literal["keep", "merge"] | None = None
@@ -49,6 +49,11 @@ class Roles:
     @property
     def content(self) -> tuple[str, ...]:
         return self.text + self.image
+
+    @property
+    def showable(self) -> tuple[str, ...]:
+        """The columns that an input may have: a kept one only where a user names it, and never a label's."""
+        return self.content + tuple(column for column in self.kept if column not in self.indicators)
 
     @property
     def label_columns(self) -> tuple[str, ...]:

@@ -64,6 +64,8 @@ class Table:
         return np.array(values, dtype=object)[codes]
 
     def digests(self, column: str) -> np.ndarray:
+        if f"column:{column}" in self.names:  # a kept column stores none
+            return self.kept_digests([column])
         values = self.column(f"digest:{column}")
         return np.frombuffer(values.buffers()[1] or b"", "S16", len(values), values.offset * digests.SIZE)
 

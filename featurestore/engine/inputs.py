@@ -50,12 +50,12 @@ def _parsed(asked: AskedInputs) -> tuple[list[str], dict[str, Sequence[str]]]:
 
 def _check_columns(dataset: Dataset, template: str) -> None:
     for column in columns_of(template):
-        if column == dataset.roles.label:
+        if column in dataset.roles.label_columns:
             raise InputError(f"The prompt names {column!r}, which would show the model each row's label. Remove it.")
         if column in dataset.image_columns:
             raise InputError(f"A prompt can't name an image column. Write {{image}}, and give --input '{column}'.")
-        if column not in dataset.text_columns:
-            raise InputError(f"The dataset has no column {column!r}. {suggest(column, dataset.text_columns)}")
+        if dataset.column_name(column) not in dataset.roles.showable:
+            raise InputError(f"The prompt names {column!r}, which holds ids, splits or groups. Add it with --text too.")
 
 
 def _usual(dataset: Dataset, settings: ModelSettings) -> dict[str, tuple[str, ...]]:

@@ -51,7 +51,7 @@ def model_settings(
 def marked_prompt(store: Store, dataset: str, prompt: str) -> str:
     """A prompt as a recipe holds it. The label counts among the columns here, so that naming it can be refused."""
     with suppress(NotFoundError):
-        return with_columns_marked(prompt, [*store.dataset(dataset).roles.content, "label"])
+        return with_columns_marked(prompt, store.dataset(dataset).column_names)
     return prompt
 
 

@@ -48,6 +48,26 @@ def test_other_prompts_and_other_cells_share_no_vector(tmp_path):
     assert materialize(store, "one").computed == 1
 
 
+def test_a_kept_column_can_be_named_and_predicted_from(tmp_path):
+    rows = [
+        {"id": f"r{n}", "split": "train", "claim": f"the river {n}", "year": str(2000 + n % 3), "label": "xy"[n % 2]}
+        for n in range(12)
+    ]
+    rows[4]["year"] = ""
+    store = tables.add(tmp_path, rows)
+    assert store.dataset().text_columns == ("claim",)
+    assert job(store, "In {year}: {claim}").skipped == 1
+    want = reference.Text(checkpoint("llama"), 256)([], "In 2001: the river 1")["mean"]
+    assert tables.relative_error(tables.vectors(store, "llama:year_claim")["r1"], want) < 1e-4
+    rows[1]["year"] = "1999"
+    tables.add(tmp_path, rows, store=store)
+    assert materialize(store, "llama").computed == 1
+    with pytest.warns(FstoreWarning):
+        [run] = featurestore.knn(store, "llama:year_claim", k=1)
+        predicted = featurestore.predict(store, run, tmp_path / "claims.csv").predicted
+    assert predicted.tolist() == [row["label"] if row["year"] else "" for row in rows]
+
+
 def test_a_long_cell_is_cut_and_the_others_stay_text():
     from featurestore.models.prompts.columns import row_prompts
 
@@ -83,7 +103,7 @@ def test_other_words_in_braces_stay_text(store):
     ],
 )
 def test_bad_prompts_are_refused(store, prompt, inputs, said):
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(featurestore.FstoreError, match=said):
         job(store, prompt, inputs=inputs)
     assert not store.features()
 

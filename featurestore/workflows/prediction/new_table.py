@@ -26,7 +26,9 @@ def read_new_table(
 
     `columns` are shown to a model, and `cells` are read as they are, as in `table:COL`.
     """
-    texts = [column for column in columns if column in like.text_columns] if columns else cells  # a table needs some
+    texts = (
+        [column for column in columns if column not in like.image_columns] if columns else cells
+    )  # a table needs some
     roles: dict[str, Any] = {
         "text": texts or "",
         "image": [column for column in columns if column in like.image_columns] or "",
