@@ -25,6 +25,7 @@ from featurestore.scores.targets import TARGETS
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.tokens import is_token_view
 
 log = logging.getLogger(__name__)
 
@@ -94,11 +95,11 @@ def audit(
 
 
 def _stored_features(store: Store, table: Dataset) -> Iterator[Setup]:
-    """Each feature that is current, and doesn't show the target."""
+    """Each feature that is current and pooled, and doesn't show the target."""
     for feature in store.features(table):
         if feature.stale:
             warn(f"Skipped {feature.name}. {feature.stale}")
-        elif table.target not in table.inputs.get(feature.input, ()):
+        elif not is_token_view(feature.default_view) and table.target not in table.inputs.get(feature.input, ()):
             yield Setup(store, feature.name, table)
 
 

@@ -128,7 +128,9 @@ def ridge(**options: Any) -> None:
     "--patience", type=int, help="Stop after this many epochs with no lower val loss.  [default: 5, or 100 steps]"
 )
 @click.option("--seeds", default=1, show_default=True, help="Train the winner this many times, and give the spread.")
-@click.option("--classifier", metavar="FILE.py:NAME", help="Your own scikit-learn estimator or torch module.")
+@click.option(
+    "--classifier", metavar="FILE.py:NAME", help="Your own estimator or torch module, or 'attention' for token views."
+)
 @device_option
 def probe(grid: str | None, setups: tuple[str, ...], **options: Any) -> None:
     """Score setups with a small neural network, or a classifier of your own."""

@@ -9,6 +9,7 @@ from featurestore.engine.onnx.support import check_exportable, in_precision
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.models.views import depth_for
+from featurestore.util.tokens import is_token_view
 
 if TYPE_CHECKING:
     import torch
@@ -83,11 +84,14 @@ def make_runner(
     from featurestore.engine.torch.check_rows import check_cases
     from featurestore.engine.torch.checked_runner import CheckedRunner
 
+    views = [view for _, wanted in samples.values() for view in wanted]
     if machine.backend in ("onnx", "tensorrt") or settings.recipe.quantization == INT8_SCHEME:
         from featurestore.engine.onnx.lookup import exported_runner
 
+        if any(map(is_token_view, views)):
+            raise InputError("An export gives pooled views only. For tokens, use --backend torch.")
         return exported_runner(model, settings, samples, machine.backend, machine.device, machine.trust_remote_code)
-    depth = depth_for(view for _, views in samples.values() for view in views)
+    depth = depth_for(views)
     if machine.backend is None and depth is None and cache.has_any(settings.recipe):
         from featurestore.engine.onnx.lookup import faster_runner
 

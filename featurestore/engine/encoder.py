@@ -31,6 +31,7 @@ from featurestore.models.views import View
 from featurestore.util.batching import within_memory
 from featurestore.util.devices import choose_device, device_name, float32_products, without_cudnn_attention
 from featurestore.util.host import usable_cores
+from featurestore.util.tokens import finite_rows
 
 log = logging.getLogger(__name__)
 
@@ -183,7 +184,7 @@ class Encoder:
         return Encoded(window, places, vectors, [prompt.truncated for prompt in prompts], {})
 
     def _check_finite(self, vectors: Vectors, window: Window, places: list[int]) -> None:
-        finite = np.all([np.isfinite(values).all(1) for values in vectors.values()], axis=0)
+        finite = np.all([finite_rows(values) for values in vectors.values()], axis=0)
         if not finite.all():
             fix = "Use --precision bf16 or fp32" if self.model.dtype == torch.float16 else "Check the model's weights"
             row = window.names[places[finite.argmin()]]

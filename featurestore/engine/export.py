@@ -23,6 +23,7 @@ from featurestore.models.views import views_for
 from featurestore.store import Key, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.tokens import is_token_view
 
 
 @public
@@ -111,7 +112,8 @@ def export_model(
 def _stored_views(store: Store, data: Dataset, settings: ModelSettings, inputs: Sequence[str]) -> list[str]:
     """The views that the features have. A job keeps them, so an export without them would be of no use to it."""
     keys = (Key(data.name, settings.name, name, split) for name in inputs for split in data.splits)
-    return [view for key in keys if (version := store.latest(key)) and version.fingerprint for view in version.views]
+    views = [view for key in keys if (version := store.latest(key)) and version.fingerprint for view in version.views]
+    return [view for view in views if not is_token_view(view)]
 
 
 def _some_rows(data: Dataset, inputs: Sequence[str]) -> list[tuple[Cell, ...]]:

@@ -1,5 +1,6 @@
 """Pooling the windows of a long text, which may run in different batches, into its row's vectors."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from featurestore.engine.windows import Vectors
 from featurestore.models.base import Prompt
+from featurestore.util.tokens import end_to_end, is_token_view
 
 UNIT_VIEWS = ("sentence",)  # often normalized, so their length must not tell how many windows a row has
 
@@ -29,7 +31,7 @@ class WindowPooler:
         finished = {}
         for index, prompt in enumerate(prompts):
             # Copies, so that a window that waits doesn't keep its whole batch.
-            self._done[prompt] = {view: values[index : index + 1].copy() for view, values in vectors.items()}
+            self._done[prompt] = {view: copy.deepcopy(values[index : index + 1]) for view, values in vectors.items()}
             windows = self._windows.get(self._places[prompt], [prompt])
             if all(window in self._done for window in windows):
                 finished[prompt] = _pooled(windows, [self._done.pop(window) for window in windows])
@@ -40,13 +42,17 @@ class WindowPooler:
 
 
 def _pooled(windows: Sequence[Prompt], vectors: Sequence[Vectors]) -> Vectors:
-    """The mean of the windows' vectors, each weighted by the tokens that count in it."""
+    """The mean of the windows' vectors, each weighted by the tokens that count in it. Token views are joined."""
     if len(windows) == 1:
         return vectors[0]
     weights = [stop - first for first, stop in filter(None, (window.counted for window in windows))]
     pooled = {}
     for view in vectors[0]:
         stacked = np.concatenate([each[view] for each in vectors])
+        if is_token_view(view):
+            pooled[view] = np.full((1, 1), None)
+            pooled[view][0, 0] = end_to_end(stacked)
+            continue
         mean = np.average(stacked, axis=0, weights=weights)
         if view in UNIT_VIEWS and mean.any():
             mean *= np.average(np.linalg.norm(stacked, axis=1), weights=weights) / np.linalg.norm(mean)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Backend, Machine
-from featurestore.engine.estimate import Estimate, estimate
+from featurestore.engine.estimate import Estimate, check_room, estimate
 from featurestore.engine.inputs import with_inputs
 from featurestore.engine.job import Job
 from featurestore.engine.missing_images import report_missing, skip_missing
@@ -132,6 +132,7 @@ def materialize(
         layers: Layers to store views of. 0 is the embeddings, and -1 the last. `"all"` is every layer.
         views: Exactly these views, such as `"mean-l12"`, in place of the default one, `pooling` and `layers`.
             The model stops after the deepest layer that they read. Views that are stored already are kept.
+            `"tokens"` and `"tokens-l12"` store a vector for each token.
         name: The name to store the model under.
         prompt: A template such as `"query: {text}"`, or `"chat"` for the model's chat format. One that names
             columns, as in `"{speaker} said: {claim}"`, makes an input of them, here `speaker_claim`.
@@ -192,6 +193,7 @@ def materialize(
         job.computed = sum(map(len, works))
         cost = estimate(settings, machine, data, pending, works)
     else:
+        check_room(store, settings, machine, pending)
         job.run(pending, force)
 
     features = [_stored(target, new=any(target is other for other in pending)) for target in targets]

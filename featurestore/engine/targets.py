@@ -14,6 +14,7 @@ from featurestore.models.traits import Traits
 from featurestore.models.views import Layer, named_views, views_for
 from featurestore.store import Key, Store, Version
 from featurestore.store.features.faults import zero_rows
+from featurestore.util.tokens import is_token_view
 
 Pooling = Literal["mean", "cls", "last", "patches", "projected", "sentence"]
 
@@ -89,9 +90,9 @@ def find_targets(
             kept = [view for source in sources if source.fingerprint for view in source.views]
             views = list(dict.fromkeys(asked + kept))
             done = version and _holds(version, settings, dataset.signature(name, split), views)
-            # Without the model's own default, a read goes on taking the view that it took before.
-            defaults = [traits.default_view, *(source.default_view for source in sources), views[0]]
-            default_view = next(view for view in defaults if view in views)
+            # Without the model's own default, a read goes on taking the view that it took before. Tokens come last.
+            defaults = [traits.default_view, *(source.default_view for source in sources)]
+            default_view = min((view for view in [*defaults, *views] if view in views), key=is_token_view)
             targets.append(Target(keys[split], dataset, tower, views, version if done else None, default_view))
     return targets
 

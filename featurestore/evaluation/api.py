@@ -320,7 +320,8 @@ def probe(
         epochs: The most epochs to train. By default 20, or enough for 1,000 steps if that is more.
         patience: Stop after this many epochs with no lower val loss. By default 5, or enough for 100 steps.
         seeds: Train the winner this many times, and give the spread.
-        classifier: A scikit-learn estimator, a torch module, or "FILE.py:NAME".
+        classifier: A scikit-learn estimator, a torch module, or "FILE.py:NAME". "attention" trains on token views:
+            the first feature's tokens attend to the others', as in MOCHEG's verifier, or a learned query pools one.
         device: "cpu", "mps", "cuda" or "cuda:N". By default it is the best here.
         standardize: Scale each number by train's mean and deviation. By default, all but a scikit-learn estimator do.
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
@@ -350,6 +351,12 @@ def probe(
 
     named = {"lr": lr, "batch_size": batch_size, "hidden": hidden, "dropout": dropout}
     axes = read_grid(grid or halving) | {name: _several(value) for name, value in named.items() if value is not None}
+    if isinstance(classifier, str) and classifier == "attention":
+        from featurestore.probes.mlp.attention import AttentionProbe
+
+        attention = AttentionProbe(standardize is not False, axes, halving, epochs, patience, device)
+        standardize = False  # it scales its tokens by itself
+        return evaluate(store, setups, attention, Options.among(locals()))
     chosen = load_classifier(classifier, axes, halving, epochs, patience, device)
     if not (classifier is None or isinstance(classifier, str)):
         reuse = False  # there is no telling whether an object's code has changed

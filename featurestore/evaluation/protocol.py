@@ -76,6 +76,8 @@ class PlannedRun:
     def __init__(self, setup: Setup, method: Method) -> None:
         self.setup = setup
         self.method = method
+        self.reads_tokens = method.classifier.kind == "attention"
+        setup.check_views(self.reads_tokens)
         self.rows = setup_rows(setup, method.target, method.seed, method.question)
         self.folds = self.rows.folds
         self.splits = [split for rows in self.rows.used for split in parts_of(rows.split)]
@@ -98,9 +100,9 @@ class PlannedRun:
 
     def run(self) -> Run:
         method = self.method
-        val = _read(self.rows.val) if self.rows.val else None
-        test = _read(self.rows.test) if self.rows.test else None
-        data = _Data(_read(self.rows.train), val, test)
+        val = self._read(self.rows.val) if self.rows.val else None
+        test = self._read(self.rows.test) if self.rows.test else None
+        data = _Data(self._read(self.rows.train), val, test)
         outcomes = self._each_draw(data)
         checks: dict[str, Any] = {"baseline": self._cosine_baseline(data.test or data.train)}
         if method.seeds > 1:
@@ -109,6 +111,9 @@ class PlannedRun:
             checks["control"] = self._control(data)
         final = outcomes[0].last if data.test else self._fit(data, method.seed)
         return self._save(outcomes, final, checks)
+
+    def _read(self, rows: Joined) -> Labelled:
+        return Labelled(rows.tokens() if self.reads_tokens else rows.vectors(), as_objects(rows.labels), rows.cells)
 
     def _each_draw(self, data: _Data) -> list[Outcome]:
         """An outcome for each few-shot draw, or else a single one."""
@@ -282,7 +287,7 @@ class PlannedRun:
         counts = [(rows, count_truncated(rows.selections)) for rows in used]
         truncated = ", ".join(f"{count:,} of {len(rows):,} {rows.split} rows" for rows, count in counts if count)
         if truncated:
-            yield f"Text was truncated to fit the model in {truncated}. See `fstore materialize --max-tokens`."
+            yield f"Text was truncated to fit the model in {truncated}. See `fstore materialize --long windows`."
         question = self.method.question
         if question.shots and (note := shots.shortage(self.method.target.task, used[0].labels, question.shots)):
             yield note
@@ -294,10 +299,6 @@ class PlannedRun:
                 yield f"Train has no row labelled {missing}, so such {rows.split} rows are always missed."
         if missing := _missing(self.classes, classes_of(self.scored.labels)):
             yield f"No {self.scored.split} row is labelled {missing}. Its F1 counts as 0 if it is predicted."
-
-
-def _read(rows: Joined) -> Labelled:
-    return Labelled(rows.vectors(), as_objects(rows.labels), rows.cells)
 
 
 def _thresholds(model: Model) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """A setup as a torch Dataset, for training loops of your own."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -31,11 +33,12 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int | torch.Tens
     """
 
     def __init__(self, setup: Setup, split: str) -> None:
+        setup.check_views(setup.has_tokens)
         rows = setup.join(split, labelled=False)
         transform = _fitted_on_train(setup, split)
         self.ids = for_caller(rows.ids)
         self.labels = TARGETS[setup.dataset.task].values(rows.labels)
-        self.vectors = transform(rows.vectors(), rows.cells)
+        self.vectors = rows.tokens() if setup.has_tokens else transform(rows.vectors(), rows.cells)
         self.widths = transform.widths
         self.classes = sorted(setup.dataset.classes)
         self.targets = _targets(setup.dataset.task, rows.labels, self.classes)
@@ -43,9 +46,17 @@ class SetupDataset(torch.utils.data.Dataset[tuple[torch.Tensor, int | torch.Tens
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int | torch.Tensor]:
+    def __getitem__(self, index: int) -> tuple[Any, int | torch.Tensor]:
         target = self.targets[index]
-        return torch.tensor(self.vectors[index]), int(target) if target.dtype.kind == "i" else torch.tensor(target)
+        return _tensors(self.vectors[index]), int(target) if target.dtype.kind == "i" else torch.tensor(target)
+
+
+def _tensors(row: np.ndarray) -> torch.Tensor | tuple[torch.Tensor, ...]:
+    """A joined vector; or a matrix of tokens, in a tuple if there are several features."""
+    if row.dtype != object:
+        return torch.tensor(row)
+    matrices = tuple(torch.tensor(tokens.vectors) for tokens in row)
+    return matrices if len(matrices) > 1 else matrices[0]
 
 
 def _fitted_on_train(setup: Setup, split: str) -> Transform:
@@ -86,7 +97,8 @@ def torch_dataset(
         task: How to read the labels, if not as `add_dataset` found.
 
     Returns:
-        Pairs of a joined vector and a target.
+        Pairs of a joined vector and a target. For token views, each feature's (tokens, width) matrix takes the
+        vector's place, in a tuple if there are several.
 
     Example:
         ```python

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from featurestore.errors import InputError, suggest
 
+TOKENS = "tokens"  # no pooling: a vector for each token
 TOKEN_POOLINGS = ("mean", "cls", "last")
 LAYER_POOLINGS = (*TOKEN_POOLINGS, "patches")  # those that any layer has
 POOLINGS = (*LAYER_POOLINGS, "projected", "sentence")
@@ -44,11 +45,12 @@ def views_for(poolings: Sequence[str], layers: Sequence[Layer], offered: Sequenc
 
 def named_views(names: Sequence[str], offered: Sequence[str], depth: int) -> list[str]:
     """The views that a user named, under the names that they are stored by: `mean-l12` of 12 layers is `mean`."""
+    offered = [*offered, TOKENS] if "mean" in offered else offered
     views = []
     for pooling, layer in map(View.parse, names):
         if pooling not in offered:
             raise InputError(f"This model has no {pooling!r} view. {suggest(pooling, offered)}")
-        if layer is not None and not (depth and pooling in LAYER_POOLINGS):
+        if layer is not None and not (depth and pooling in (*LAYER_POOLINGS, TOKENS)):
             raise InputError(f"This model has no {pooling!r} view of a numbered layer. Write {pooling!r} alone.")
         views.append(View(pooling, None if layer is None else _numbered(layer, depth)))
     return list(dict.fromkeys(map(str, views)))

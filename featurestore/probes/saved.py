@@ -1,4 +1,4 @@
-"""A saved run as a function of vectors, from its JSON facts and its arrays. It needs only NumPy, or FAISS for knn."""
+"""A saved run as a function of vectors, from its JSON facts and its arrays. Most kinds need only NumPy."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -49,6 +49,8 @@ class Restored:
 
     def probabilities(self, vectors: np.ndarray, cells: Cells | None = None) -> np.ndarray:
         """A column for each class, or one with the predicted numbers."""
+        if self.facts["kind"] == "attention":
+            return self._from_tokens(np.asarray(vectors))
         vectors = np.asarray(vectors, np.float32)
         if vectors.ndim != 2 or vectors.shape[1] != sum(self.widths):
             raise InputError(f"The run takes rows of {sum(self.widths)} numbers, not {vectors.shape}.")
@@ -58,6 +60,11 @@ class Restored:
         if not len(vectors):
             return np.empty((0, self.target.width(self.classes)))
         return self._predictor(self.transform(vectors, cells))
+
+    def _from_tokens(self, rows: np.ndarray) -> np.ndarray:
+        if rows.dtype != object or rows.shape[1:] != (len(self.widths),):
+            raise InputError(f"The run takes the tokens of {len(self.widths)} features. Give it a read of each.")
+        return self._predictor(rows) if len(rows) else np.empty((0, self.target.width(self.classes)))
 
     def outputs(self, probabilities: np.ndarray) -> Outputs:
         return self.target.outputs(probabilities, self.classes, self.thresholds)
@@ -82,6 +89,13 @@ def _mlp(run: Restored, device: str | None) -> Predictor:
     return partial(mlp_probabilities, run.named("model"), target=run.target)
 
 
+def _attention(run: Restored, device: str | None) -> Predictor:
+    from featurestore.probes.mlp.attention import attention_predictor
+    from featurestore.util.devices import choose_device
+
+    return attention_predictor(run.widths, run.named("model"), run.target, choose_device(device))
+
+
 def _knn(run: Restored, device: str | None) -> Predictor:
     from featurestore.probes.knn import Knn
 
@@ -100,4 +114,5 @@ RESTORERS: dict[str, Restorer] = {
     "logistic": _linear,
     "ridge": _linear,
     "probe": _mlp,
+    "attention": _attention,
 }

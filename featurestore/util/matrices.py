@@ -61,6 +61,8 @@ def scattered(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def subset(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    if vectors.dtype == object:  # tokens, which stay where they are
+        return vectors[positions]
     return build(len(positions), vectors.shape[1], lambda block: vectors[positions[block]])
 
 

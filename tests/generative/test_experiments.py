@@ -47,10 +47,13 @@ def test_three_kinds_of_run_are_ranked_together(cli, store, prompt, tmp_path):
 def test_the_paper_s_tables_run_on_tiny_stand_ins(cli, tmp_path, rows, table):
     tables.add(tmp_path, rows[:2] + rows[5:7] + rows[10:13], name="mocheg")
     plan = read_experiment(table)
-    assert all(step.options["generate"] for step in plan.steps)
-    names = {name for step in plan.steps for name in step.setups}
+    asking = [step for step in plan.steps if step.kind.asks_models]
+    assert all(step.options["generate"] for step in asking)
+    names = {name for step in asking for name in step.setups}
     entries = "".join(f"\n[models.{name}]\nweights = '{checkpoint(name)}'\n" for name in names)
-    (tmp_path / "tiny.toml").write_text(plan.path.read_text() + entries)
+    text = plan.path.read_text().replace("[models.clip]", f"[models.clip]\nweights = '{tiny.checkpoint('clip')}'")
+    text = text.replace('classifier = "attention"', 'classifier = "attention"\nepochs = 2')
+    (tmp_path / "tiny.toml").write_text(text + entries)
     runs = cli("run", "tiny.toml", "--precision", "fp32", "--json")["runs"]
     assert len(runs) == sum(len(step.setups) for step in plan.steps)
     assert all(run["published"] for run in runs)

@@ -16,6 +16,7 @@ from featurestore.engine.windows import Encoded
 from featurestore.models.recipe import Recipe
 from featurestore.models.settings import ModelSettings
 from featurestore.models.traits import Tower, Traits
+from featurestore.util.tokens import Tokens
 
 WIDTH = 8
 BATCH_ROWS = 16
@@ -31,6 +32,20 @@ def vector(text, recipe="a", view="mean", width=WIDTH):
 
 def vectors(texts, recipe="a", view="mean", width=WIDTH):
     return np.array([vector(text, recipe, view, width) for text in texts], np.float32).reshape(-1, width)
+
+
+def tokens(text, recipe="a", width=WIDTH):
+    """The fake model's tokens for a text: from one to five."""
+    ids = np.frombuffer(hashlib.shake_128(text.encode()).digest(5), np.uint8).astype(np.int32)
+    ids = ids[: 1 + ids[0] % 5]
+    return Tokens(vectors([f"{text}/{place}" for place in range(len(ids))], recipe, "tokens", width), ids)
+
+
+def assert_tokens(read, texts, recipe="a"):
+    want = [tokens(text, recipe) for text in texts]
+    assert np.diff(read.offsets).tolist() == [len(row) for row in want]
+    assert read.vectors.tolist() == [vector.tolist() for row in want for vector in row.vectors]
+    assert read.token_ids.tolist() == [token for row in want for token in row.ids]
 
 
 def make_rows(count=12, splits=SPLITS):
@@ -93,6 +108,10 @@ class FakeEncoder:
         places = [place for place in batch if place not in unreadable]
         texts = [batch[place] for place in places]
         made = {view: vectors(texts, self.settings.recipe.weights, view, self.width) for view in views}
+        if "tokens" in views:
+            made["tokens"] = np.empty((len(texts), 1), object)
+            for row, text in enumerate(texts):
+                made["tokens"][row, 0] = tokens(text, self.settings.recipe.weights, self.width)
         return Encoded(window, places, made, ["long" in text for text in texts], unreadable)
 
 
@@ -105,9 +124,10 @@ def embed(
     encoder = FakeEncoder(settings, width, on_batch)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(materialize, "model_settings", lambda *_, **__: settings)
+        patch.setattr(materialize, "check_room", lambda *_: None)  # which would tokenize
         # The whole module, since importing the real one would load torch.
         patch.setitem(sys.modules, "featurestore.engine.encoder", SimpleNamespace(Encoder=lambda *_: encoder))
         featurestore.materialize(
-            store, model, dataset=dataset, splits=splits, inputs="claim", pooling=views, device="cpu", force=force
+            store, model, dataset=dataset, splits=splits, inputs="claim", views=views, device="cpu", force=force
         )
     return encoder.computed

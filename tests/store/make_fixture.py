@@ -31,13 +31,13 @@ def main():
         embed(store)
         store.tag("first")
         add_rows(store, SECOND, folder)
-        embed(store, views=("mean", "cls"))
+        embed(store, views=("mean", "cls", "tokens"))
         store.save_model_settings("news", "fake", {"weights": "a"})
         np.save(Path(folder) / "made.npy", vectors(claims_of(SECOND), "elsewhere"))
         store.import_vectors("imported:claim", Path(folder) / "made.npy", table_order=True)
         featurestore.knn(store, "fake:claim")
         with suppress(KeyboardInterrupt):
-            embed(store, "unfinished", recipe="b", on_batch=interrupt)
+            embed(store, "unfinished", recipe="b", views=("mean", "tokens"), on_batch=interrupt)
 
 
 if __name__ == "__main__":

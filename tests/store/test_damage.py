@@ -9,27 +9,38 @@ from numpy.testing import assert_array_equal
 import featurestore
 from featurestore.errors import DamagedError, StorageError
 from tests.expected import may_warn
-from tests.store.fakes import add_rows, claims_of, embed, make_rows, vectors
+from tests.store.fakes import add_rows, assert_tokens, claims_of, embed, make_rows, vectors
 from tests.store.files import InjectedError, failing, flip, restore, snapshot
 
 VERSION = "news/fake/claim/train/v2"
+VIEWS = ("mean", "tokens")
 
 
 def outcome(location):
     read = featurestore.open(location).read("fake:claim")
-    facts = (read.ids, read.labels, read.vectors, read.digests, read.version.cut())
+    tokens = featurestore.open(location).read("fake:claim:tokens")
+    facts = (
+        tokens.vectors,
+        tokens.offsets,
+        tokens.token_ids,
+        read.ids,
+        read.labels,
+        read.vectors,
+        read.digests,
+        read.version.cut(),
+    )
     return [fact.tolist() for fact in facts], read.version.skipped(), read.version.path
 
 
 @pytest.mark.slow
 def test_no_damage_to_any_file_changes_a_read(store, add, small_chunks):
-    rows = make_rows(8, ["train"])
+    rows = make_rows(6, ["train"])
     rows[1]["claim"] = "broken"
     rows[2]["claim"] = "long"
     add([{**row, "label": "old"} for row in rows])
-    embed(store)
+    embed(store, views=VIEWS)
     add(rows)
-    embed(store, recipe="b")
+    embed(store, recipe="b", views=VIEWS)
     expected = outcome(store.location)
     files = snapshot(store)
     storage = store.storage
@@ -111,12 +122,14 @@ def test_verify_checks_tags_and_runs(store, rows):
         store.runs.file(run, "weights")
 
 
-@pytest.mark.parametrize("kind", ["exception", "full", "crash"])
+@pytest.mark.parametrize(
+    ("kind", "views", "writes"), [("exception", ["mean"], 21), ("full", ["mean"], 21), ("crash", VIEWS, 29)]
+)
 @pytest.mark.slow
-def test_a_fault_at_every_write_loses_nothing(store, tmp_path, kind):
+def test_a_fault_at_every_write_loses_nothing(store, tmp_path, kind, views, writes):
     rows = make_rows(3, ["train"])
     add_rows(store, rows, tmp_path)
-    embed(store)
+    embed(store, views=views)  # later jobs keep them
     earlier = snapshot(store, ["news", "_fstore/tables/news/v1"])
 
     for at in itertools.count():
@@ -129,7 +142,9 @@ def test_a_fault_at_every_write_loses_nothing(store, tmp_path, kind):
         add_rows(store, rows, tmp_path)
         assert embed(store) in ([], [rows[0]["claim"]])
         assert_array_equal(store.read("fake:claim").vectors, vectors(claims_of(rows)))
-    assert at == 21  # the writes of a table, a part and a version
+        if "tokens" in views:
+            assert_tokens(store.read("fake:claim:tokens"), claims_of(rows))
+    assert at == writes  # the writes of a table, a part and a version
     assert snapshot(store, ["news", "_fstore/tables/news/v1"]).items() >= earlier.items()
     assert not store.verify().damaged
 

@@ -120,8 +120,7 @@ def test_rows_that_a_read_leaves_out_are_a_warning(store, add):
 
 def test_all_splits_share_one_default_view(store, rows):
     embed(store, views=("cls", "mean"), splits=["train"])
-    with pytest.raises(NotFoundError, match="no view 'cls'"):
-        store.read("fake:claim", "test")
+    assert [store.read("fake:claim", split).view for split in ("train", "test")] == ["mean", "mean"]
 
 
 def test_an_open_store_sees_what_another_publishes(store, rows):

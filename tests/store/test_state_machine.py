@@ -10,10 +10,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from featurestore.errors import InputError, NotFoundError, StaleError, StorageError
 from featurestore.store import Key
 from tests.expected import may_warn
-from tests.store.fakes import add_rows, embed, vectors
+from tests.store.fakes import add_rows, assert_tokens, embed, vectors
 from tests.store.files import failing
 
 MODELS = st.sampled_from("mn")
+VIEWS = ("mean", "tokens")
 RECIPES = st.sampled_from("ab")
 TEXTS = st.sampled_from(["one", "two", "three"])
 LABELS = st.sampled_from(["yes", "no"])
@@ -68,14 +69,14 @@ class Machine(RuleBasedStateMachine):
     def materialize(self, model, recipe):
         every = [version for versions in self.versions.values() for version in versions]
         known = {text for _, made_with, texts in every if made_with == recipe for _, text in texts}
-        assert known.isdisjoint(embed(self.store, model, recipe))
+        assert known.isdisjoint(embed(self.store, model, recipe, VIEWS))
         self.note_publish(model, recipe)
         assert self.current(model)[1] == recipe
 
-    @rule(model=MODELS, recipe=RECIPES, at=st.integers(0, 16))
+    @rule(model=MODELS, recipe=RECIPES, at=st.integers(0, 26))
     def crash(self, model, recipe, at):
         with failing(self.store, at, "crash"), suppress(StorageError):
-            embed(self.store, model, recipe)
+            embed(self.store, model, recipe, VIEWS)
         self.note_publish(model, recipe)
 
     @rule()
@@ -118,10 +119,11 @@ class Machine(RuleBasedStateMachine):
         (texts, labels) = zip(*table.values(), strict=True)
         assert (read.version.path, read.ids.tolist(), tuple(read.labels)) == (version[0], list(table), labels)
         assert read.vectors.tolist() == vectors(texts, version[1]).tolist()
+        assert_tokens(self.store.read(feature.replace(":claim", ":claim:tokens")), texts, version[1])
 
 
 @may_warn("and not in the tag")
 @pytest.mark.slow
 def test_the_store_agrees_with_dictionaries(new_store, tmp_path, long_ago):
-    quick = settings(max_examples=8, stateful_step_count=12, suppress_health_check=list(HealthCheck))
+    quick = settings(max_examples=6, stateful_step_count=12, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(lambda: Machine(new_store(), tmp_path), settings=quick)

@@ -10,7 +10,7 @@ from featurestore.engine.rejection import accepted_prompts
 from featurestore.engine.windows import Samples
 from featurestore.models.base import Model, Picture, Prompt, Shown
 from featurestore.models.traits import Traits
-from featurestore.models.views import View
+from featurestore.models.views import TOKENS, View
 
 # Characters in the longest row. On a card it spans several of flash attention's tiles; on a CPU it must be quick.
 CARD_LENGTH = 1600
@@ -40,7 +40,8 @@ def check_cases(model: Model, traits: Traits, samples: Samples) -> list[Case]:
 def checked_views(traits: Traits, views: Sequence[str], depth: int | None = None) -> list[View]:
     """A job's views, and the deepest mean, which meets every token and tells a fault from rounding best."""
     telling = [str(View("mean", depth))] if "mean" in traits.poolings else []
-    return [View.parse(view) for view in sorted({*views, *telling})]
+    pooled = [view.replace(TOKENS, "mean") for view in views]
+    return [View.parse(view) for view in sorted({*pooled, *telling})]
 
 
 def _rows(model: Model, tower: str, own: Sequence[Sequence[Cell]], pictures: list[Picture]) -> list[Shown]:

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from featurestore.engine.torch.pending import PendingVectors
+from featurestore.engine.torch.pending import PendingVectors, TokenLayout
 from featurestore.errors import InputError
 from featurestore.models.base import Model, Prompt, States
-from featurestore.models.views import View
+from featurestore.models.views import TOKENS, View
 from featurestore.util.devices import to_device
+from featurestore.util.tokens import LEADING, PATCH, offsets_of
 
 
 def pool(
@@ -41,6 +42,8 @@ def pool(
         flat = states.layers[view.layer].flatten(0, 1)
         if view.pooling == "mean":
             vectors[str(view)] = F.embedding_bag(counted, flat.float(), counted_starts, mode="mean")
+        elif view.pooling == TOKENS:
+            vectors[str(view)] = flat[counted]
         elif view.pooling == "patches":
             vectors[str(view)] = _mean_after(model.leading_tokens, flat, tokens, lengths)
         elif view.pooling == "sentence":
@@ -49,7 +52,21 @@ def pool(
             vectors[str(view)] = model.sentence_head(padded, (spots < ends[:, None]).long())
         else:
             vectors[str(view)] = flat[indices[starts if view.pooling == "cls" else ends - 1]]
-    return PendingVectors(vectors)
+    has_tokens = any(view.pooling == TOKENS for view in views)
+    return PendingVectors(vectors, _token_layout(model, lengths, prompts) if has_tokens else None)
+
+
+def _token_layout(model: Model, lengths: np.ndarray, prompts: Sequence[Prompt]) -> TokenLayout:
+    rows = []
+    for prompt, length in zip(prompts, lengths.tolist(), strict=True):
+        # The ids are known only where the network has a state for each, padding aside.
+        ids = prompt.ids[: prompt.extras.get("length")]
+        if len(ids) != length:
+            ids = np.full(length, PATCH)
+            ids[: 0 if len(prompt.ids) else model.leading_tokens] = LEADING
+        rows.append(ids[slice(*prompt.counted)] if prompt.counted else ids)
+    offsets = offsets_of([len(row) for row in rows])
+    return TokenLayout(np.concatenate(rows).astype(np.int32), offsets, halved=model.dtype != torch.float32)
 
 
 def _mean_after(skipped: int, flat: torch.Tensor, tokens: np.ndarray, lengths: np.ndarray) -> torch.Tensor:

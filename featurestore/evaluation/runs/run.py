@@ -29,7 +29,18 @@ if TYPE_CHECKING:
 
 Location = Store | str | PathLike[str]
 Kind = Literal[
-    "knn", "svm", "logistic", "ridge", "probe", "estimator", "module", "auto", "zero-shot", "finetune", "predictions"
+    "knn",
+    "svm",
+    "logistic",
+    "ridge",
+    "probe",
+    "attention",
+    "estimator",
+    "module",
+    "auto",
+    "zero-shot",
+    "finetune",
+    "predictions",
 ]
 GENERATIVE = ("zero-shot", "finetune")
 

@@ -17,13 +17,14 @@ from featurestore.probes.inputs.blocks import Cells
 from featurestore.probes.inputs.transform import Transform
 from featurestore.probes.saved import TRAIN_VECTORS, Restored
 from featurestore.scores.targets import Outputs
-from featurestore.store import FeatureName, Selection
+from featurestore.store import FeatureName, Features, Selection
 from featurestore.store import open as open_store
 from featurestore.store.features.selection import select_pooled
 from featurestore.util.arguments import public
 from featurestore.util.joins import positions_of
 from featurestore.util.names import POOLED, parts_of, slug
 from featurestore.util.strings import as_objects
+from featurestore.util.tokens import as_column
 
 Columns = Mapping[str, Iterable[Any]]  # or a DataFrame
 
@@ -33,7 +34,7 @@ class SavedClassifier:
 
     It gives probabilities, with a column for each of `run.classes`, or for regression a number for each row.
     `predict` gives the answers, with a multi-label run's thresholds applied. A setup with `table:COL` also needs
-    `cells={COL: values}`, or a DataFrame.
+    `cells={COL: values}`, or a DataFrame. What `Store.read` gives can stand for a matrix, and must for a token view.
 
     Args:
         store: A store, or its path.
@@ -64,19 +65,19 @@ class SavedClassifier:
         self.restored = Restored(run.to_record(), arrays_to_predict(self.store, run), device, own)
         self.widths = self.restored.widths
 
-    def __call__(self, *vectors: np.ndarray, cells: Columns | None = None) -> np.ndarray:
+    def __call__(self, *vectors: np.ndarray | Features, cells: Columns | None = None) -> np.ndarray:
         probabilities = self.restored.probabilities(*self._inputs(vectors, cells))
         return probabilities[:, 0] if self.run.task == "regression" else probabilities
 
-    def predict(self, *vectors: np.ndarray, cells: Columns | None = None) -> np.ndarray:
+    def predict(self, *vectors: np.ndarray | Features, cells: Columns | None = None) -> np.ndarray:
         """For each row, a label, a list of labels, or a number."""
         return self.run.target.values(self.outputs(*vectors, cells=cells).predicted)
 
-    def outputs(self, *vectors: np.ndarray, cells: Columns | None = None) -> Outputs:
+    def outputs(self, *vectors: np.ndarray | Features, cells: Columns | None = None) -> Outputs:
         """The answers as a table holds them, with their probabilities."""
         return self.restored(*self._inputs(vectors, cells))
 
-    def _inputs(self, vectors: Sequence[np.ndarray], cells: Columns | None) -> tuple[np.ndarray, Cells]:
+    def _inputs(self, vectors: Sequence[np.ndarray | Features], cells: Columns | None) -> tuple[np.ndarray, Cells]:
         """The joined vectors, and the cells as `add_dataset` would store them."""
         texts = {}
         for name, values in () if cells is None else cells.items():
@@ -84,7 +85,8 @@ class SavedClassifier:
                 texts[slug(str(name))] = as_objects(map(as_text, values))
         if not vectors:
             return np.empty((max(map(len, texts.values()), default=0), 0)), texts
-        return vectors[0] if len(vectors) == 1 else np.hstack(vectors), texts
+        matrices = [_matrix(each) for each in vectors]
+        return matrices[0] if len(matrices) == 1 else np.hstack(matrices), texts
 
     def _restore_custom(self, source: Any, restored: Restored, device: str | None) -> Predictor:
         from featurestore.probes.custom import load_classifier
@@ -102,6 +104,14 @@ class SavedClassifier:
                 restored.transform.widths, width, Point(**run.settings), restored.named("model"), run.target
             )
         return restored.refit(classifier)
+
+
+def _matrix(given: np.ndarray | Features) -> np.ndarray:
+    if not isinstance(given, Features):
+        return given
+    if given.offsets is None or given.token_ids is None:
+        return given.vectors
+    return as_column(given.vectors, given.token_ids, given.offsets)
 
 
 def arrays_to_predict(store: Location, run: Run) -> Weights:

@@ -20,6 +20,7 @@ from featurestore.store.keys import version_number
 from featurestore.util.joins import positions_of
 from featurestore.util.matrices import allocate, fill
 from featurestore.util.names import POOLED, parts_of
+from featurestore.util.tokens import as_column, is_token_view
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,11 @@ class Joined:
     def vectors(self) -> np.ndarray:
         """The stored features, end to end."""
         return side_by_side(self.selections, len(self))
+
+    def tokens(self) -> np.ndarray:
+        """Each row's `Tokens` for each feature. Those that outgrow memory are read from a temporary file."""
+        stored = [selection.tokens() for selection in self.selections]
+        return np.hstack([as_column(*each.whole(spill=True), each.offsets) for each in stored])
 
     def where(self, chosen: np.ndarray) -> "Joined":
         selections = [each.subset(chosen) for each in self.selections]
@@ -76,7 +82,27 @@ class Setup:
         """The cells that its features show. An imported feature of an unknown input may show any."""
         content = self.dataset.roles.content
         shown = [column for each in self.features for column in self.dataset.inputs.get(each.input, content)]
-        return list(dict.fromkeys(shown))
+        # A kept column that a prompt names, such as a speaker, is no content that links rows.
+        return [column for column in dict.fromkeys(shown) if column in content]
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(is_token_view(self._select(feature, self.splits[0]).view) for feature in self.features)
+
+    def check_views(self, tokens: bool) -> None:
+        """Refuse token views where pooled ones are needed. With `tokens`, refuse all else."""
+        selections = [self._select(feature, self.splits[0]) for feature in self.features]
+        for selection in selections:
+            key = selection.version.key
+            if not tokens:
+                selection.check_pooled()
+            elif not is_token_view(selection.view):
+                raise InputError(
+                    f"Attention needs token views, so name {key.feature}:tokens, which `fstore materialize "
+                    f"--model {key.model} --input {key.input} --view tokens` stores."
+                )
+        if tokens and (self.pairs or self.table_columns):
+            raise InputError(f"Token views are joined with + alone, so {self.name} can't be read. Leave out the rest.")
 
     def layout(self, split: str) -> Layout:
         """The blocks of the classifier's matrix, with the widths that the features have on a split."""

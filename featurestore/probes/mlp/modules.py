@@ -43,7 +43,7 @@ class ModuleProbe(MlpProbe):
         for point in chosen:
             with self._seeded(problem.seed):
                 module = self._build(problem.widths, problem.classes, point)
-                yield [_Single(self.name, module, point, problem.classes, problem.target.task)]
+                yield [OneModule(self.name, module, point, problem.classes, problem.target.task)]
 
     def room_to_pause(self, problem: Problem) -> int:
         return 0  # it would lose its place in the global generator
@@ -56,7 +56,7 @@ class ModuleProbe(MlpProbe):
         self, widths: Sequence[int], classes: int, point: Point, weights: Weights, target: Target
     ) -> Predictor:
         with self._seeded(0), blamed_on(self.name):
-            network = _Single(self.name, self._build(widths, classes, point), point, classes, target.task)
+            network = OneModule(self.name, self._build(widths, classes, point), point, classes, target.task)
             state = {name: torch.from_numpy(each) for name, each in weights.items() if name != UNITS}
             network.module.load_state_dict(state)
 
@@ -88,7 +88,7 @@ class ModuleProbe(MlpProbe):
         return module.to(self.device)
 
 
-class _Single:
+class OneModule:
     """One module as a `Network`."""
 
     def __init__(self, name: str, module: nn.Module, point: Point, classes: int, task: str) -> None:

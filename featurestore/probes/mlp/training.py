@@ -87,7 +87,7 @@ class _Rows:
         self.vectors = rows.vectors
         in_file = isinstance(rows.vectors, np.memmap)
         fits = not in_file if device.type == "cpu" else rows.vectors.nbytes < free_memory(device) // 3
-        self.on_device = torch.from_numpy(rows.vectors).to(device) if fits else None
+        self.on_device = torch.from_numpy(rows.vectors).to(device) if fits and rows.vectors.dtype != object else None
         self.targets = None  # classes need no matrix
         if problem.target.task == "classes":
             known = np.minimum(rows.labels, self.classes - 1)
@@ -116,6 +116,9 @@ class _Rows:
     def _vectors(self, order: Tensor, size: int) -> Iterator[Tensor]:
         if self.on_device is not None:
             yield from (self.on_device.index_select(0, rows) for rows in order.to(self.device).split(size))
+            return
+        if self.vectors.dtype == object:  # rows of tokens, which their network pads and moves by itself
+            yield from (self.vectors[rows.numpy()] for rows in order.split(size))
             return
         for batches in blocks(math.ceil(len(order) / size), size * self.vectors.shape[1]):
             rows = order[batches.start * size : batches.stop * size].numpy()

@@ -40,7 +40,7 @@ def resolve(
         if view not in version.views:
             raise NotFoundError(
                 f"{version.path} has no view {view!r}. {suggest(view, version.views)} "
-                "Views are added by `fstore materialize` with --pooling or --layer."
+                "Views are added by `fstore materialize` with --view, --pooling or --layer."
             )
     return select(dataset, versions, view)
 

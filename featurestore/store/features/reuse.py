@@ -16,6 +16,7 @@ from featurestore.store.io.publishing import again_if_removed
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
 from featurestore.util.names import check_name
+from featurestore.util.tokens import is_token_view
 
 if TYPE_CHECKING:
     from featurestore.datasets import Contents, Dataset
@@ -82,6 +83,8 @@ class ReusableVectors:
     def blocks(self, digests: np.ndarray, view: str) -> Iterator[np.ndarray]:
         """The vectors of readable contents, in order. A caller starts over if one is removed meanwhile."""
         search = self._search(digests, [view])
+        if is_token_view(view):
+            return search.tokens(self._storage, view, np.arange(len(digests))).columns()
         placed = fetch(self._storage, search.pieces(view, np.arange(len(digests))))
         return reorder(placed, len(digests), search.width(view))
 
@@ -121,6 +124,10 @@ class ReusableVectors:
                 for source in search.used():
                     source.set_damage_aside()
                 raise
+
+    def part_bytes(self) -> int:
+        """The size of what has been saved and not yet published."""
+        return sum(entry.size for entry in self._storage.walk(self._folder))
 
     def release(self) -> None:
         """Drop the parts that are no longer needed."""
@@ -163,9 +170,11 @@ class ReusableVectors:
             name = contents.digests[index : index + 1].tobytes().hex()
             unreadable[name] = search.reason(index)
             skipped[str(contents.ids[index])] = unreadable[name]
-        vectors = {view: (search.width(view), fetch(self._storage, search.pieces(view, chosen))) for view in views}
+        pooled = [view for view in views if not is_token_view(view)]
+        vectors = {view: (search.width(view), fetch(self._storage, search.pieces(view, chosen))) for view in pooled}
+        tokens = {view: search.tokens(self._storage, view, chosen) for view in views if view not in pooled}
         truncated = np.flatnonzero(search.truncated()[chosen]).tolist()
-        return NewRows(contents.ids[chosen], contents.digests[chosen], vectors, skipped, unreadable, truncated)
+        return NewRows(contents.ids[chosen], contents.digests[chosen], vectors, skipped, unreadable, truncated, tokens)
 
     def _sources(self) -> list[Source]:
         # Parts are listed first: one that is released meanwhile then shows up as a version.

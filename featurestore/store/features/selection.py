@@ -10,12 +10,15 @@ import numpy as np
 from featurestore.datasets.dataset import Dataset, Positions
 from featurestore.datasets.tasks import Task, as_numbers, as_values
 from featurestore.errors import InputError, NotFoundError
+from featurestore.store.features.sources import Published
+from featurestore.store.features.tokens import StoredTokens
 from featurestore.store.features.versions import Version
 from featurestore.store.io.arrays import Array
 from featurestore.store.io.blocks import block_rows, fetch, grouped, rebatch, reorder
 from featurestore.util.frames import data_frame
 from featurestore.util.joins import examples, positions_of
 from featurestore.util.strings import as_objects, for_caller
+from featurestore.util.tokens import is_token_view
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +55,9 @@ class Features(_Rows):
     """Vectors with their rows' ids and labels, as `Store.read` returns them.
 
     Attributes:
-        vectors: A float32 array of shape (rows, width).
+        vectors: A float32 array of shape (rows, width). For a token view, all the rows' tokens end to end.
+        offsets: For a token view, where each row starts in `vectors`, and then where the last ends. Else None.
+        token_ids: For a token view, each token's id: -1 for an image's patch, and -2 for its class token. Else None.
         ids: Each row's id.
         labels: Each row's class, or "" if it has none. For a regression, floats with NaN for none. For multi-label
             data, a list of labels for each row, or None if it is unlabelled.
@@ -68,6 +73,8 @@ class Features(_Rows):
     vectors: np.ndarray
     digests: np.ndarray = field(repr=False)
     columns: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    offsets: np.ndarray | None = field(default=None, repr=False)
+    token_ids: np.ndarray | None = field(default=None, repr=False)
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each vector: `id`, `split`, `label`, any `group`, the columns that were read, and `vector`.
@@ -82,7 +89,8 @@ class Features(_Rows):
                 cells[name] = column
             elif getattr(self.dataset.roles, name, None) != name:
                 cells[f"table:{name}"] = column
-        return data_frame(cells | {"vector": list(self.vectors)})
+        by_row = self.vectors if self.offsets is None else np.split(self.vectors, self.offsets[1:])[:-1]
+        return data_frame(cells | {"vector": list(by_row)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +137,20 @@ class Selection(_Rows):
             array.read_rows(rows, vectors, places)
         return vectors
 
+    def tokens(self) -> StoredTokens:
+        """The rows' tokens, if this is a token view."""
+        sources = [Published(version) for version in self.versions]
+        storage = self.version.reservation.storage
+        return StoredTokens(storage, self.view, self.width, sources, self._owners, self._positions)
+
+    def check_pooled(self) -> None:
+        """Refuse a token view, for what needs one vector for each row."""
+        if is_token_view(self.view):
+            raise InputError(
+                f"{self.version.key.feature}:{self.view} has a vector for each token, so name a pooled view such as "
+                "'mean', or train on it with `fstore probe --classifier attention`."
+            )
+
     def column(self, name: str) -> np.ndarray:
         """Each row's cell in a column of the table, as a string with "" for a blank."""
         self.dataset.column_name(name)
@@ -142,7 +164,11 @@ class Selection(_Rows):
     def read(self, columns: str | Sequence[str] = ()) -> Features:
         """Load all the vectors, and some columns of the table."""
         cells = self._cells(columns)
-        return self._features(slice(None), self.take(slice(None)), cells)
+        if not is_token_view(self.view):
+            return self._features(slice(None), self.take(slice(None)), cells)
+        tokens = self.tokens()
+        vectors, ids = tokens.whole()
+        return replace(self._features(slice(None), vectors, cells), offsets=tokens.offsets, token_ids=ids)
 
     def batches(self, rows: int | None = None, columns: str | Sequence[str] = ()) -> Iterator[Features]:
         """The rows in order, a bounded number at a time."""
@@ -150,6 +176,10 @@ class Selection(_Rows):
             raise InputError(f"A batch needs at least one row, not {rows}.")
         size = rows or block_rows(self.width)
         cells = self._cells(columns)
+        if is_token_view(self.view):
+            for span, vectors, ids, offsets in self.tokens().batches(rows):
+                yield replace(self._features(span, vectors, cells), offsets=offsets, token_ids=ids)
+            return
         for number, vectors in enumerate(rebatch(self.blocks(size), size)):
             yield self._features(slice(number * size, (number + 1) * size), vectors, cells)
 
@@ -181,6 +211,7 @@ class Selection(_Rows):
         return self.subset(found)
 
     def _by_array(self, chosen: Positions | slice) -> Iterator[tuple[Array, np.ndarray, np.ndarray]]:
+        self.check_pooled()
         rows = self._positions[chosen]
         for owner, places in grouped(self._owners[chosen]):
             yield self.versions[owner].arrays[self.view], rows[places], places

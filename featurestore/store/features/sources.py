@@ -10,10 +10,14 @@ import numpy as np
 from featurestore.errors import DamagedError
 from featurestore.store.features.faults import zero_rows
 from featurestore.store.features.parts import Part, digests_from_hex
+from featurestore.store.features.tokens import StoredTokens, ids_name, offsets_name
 from featurestore.store.features.versions import Version
+from featurestore.store.io.arrays import HOW_TO_REPAIR
 from featurestore.store.io.blocks import Piece, grouped
-from featurestore.store.io.documents import well_formed
+from featurestore.store.io.documents import DamagedFileError, well_formed
+from featurestore.store.io.storage import Storage
 from featurestore.util.joins import KeyIndex
+from featurestore.util.tokens import is_token_view
 
 log = logging.getLogger(__name__)
 
@@ -45,17 +49,39 @@ class Published:
             return {}
 
     def usable(self, view: str) -> np.ndarray:
-        array = self.version.arrays[view]
-        intact = [array.chunk_file(index) not in self._damaged_files for index in range(array.chunk_count)]
-        usable = np.repeat(np.array(intact, bool), array.chunk_rows)[: self.version.rows]
+        usable = np.ones(self.version.rows, bool)
+        if not is_token_view(view):
+            for start, stop in self._damaged_spans(view):
+                usable[start:stop] = False
+        elif self._damaged_spans(offsets_name(view)):
+            usable[:] = False
+        elif spans := self._damaged_spans(view) + self._damaged_spans(ids_name(view)):
+            offsets = self.offsets(view)
+            for start, stop in spans:
+                usable[np.searchsorted(offsets, start, "right") - 1 : np.searchsorted(offsets, stop)] = False
         usable[zero_rows(self.version)] = False
         return usable
 
-    def pieces(self, view: str, positions: np.ndarray, places: np.ndarray) -> Iterable[Piece]:
-        return self.version.arrays[view].pieces(positions, places)
+    def pieces(self, name: str, positions: np.ndarray, places: np.ndarray) -> Iterable[Piece]:
+        return self.version.arrays[name].pieces(positions, places)
+
+    def offsets(self, view: str) -> np.ndarray:
+        offsets = self.version.arrays[offsets_name(view)].read()
+        if offsets[0] != 0 or offsets[-1] != self.version.arrays[view].shape[0] or (np.diff(offsets) < 1).any():
+            raise DamagedFileError(f"{self.path}/{offsets_name(view)}", HOW_TO_REPAIR)
+        return offsets
+
+    def data_type(self, view: str) -> str:
+        return self.version.arrays[view].data_type
 
     def set_damage_aside(self) -> None:
         self.version.record_damage(self.version.find_damage())
+
+    def _damaged_spans(self, name: str) -> list[tuple[int, int]]:
+        """Where each of an array's damaged chunks starts and stops."""
+        array = self.version.arrays[name]
+        damaged = [index for index in range(array.chunk_count) if array.chunk_file(index) in self._damaged_files]
+        return [(index * array.chunk_rows, (index + 1) * array.chunk_rows) for index in damaged]
 
     @cached_property
     def _damaged_files(self) -> set[str]:
@@ -134,6 +160,12 @@ class Search:
         distinct = self._inverse[chosen]
         for number, places in grouped(self._owners[view][distinct]):
             yield from self.sources[number].pieces(view, self._positions[view][distinct[places]], places)
+
+    def tokens(self, storage: Storage, view: str, chosen: np.ndarray) -> StoredTokens:
+        """The tokens of the chosen digests, in the order of choice."""
+        distinct = self._inverse[chosen]
+        rows = (self._owners[view][distinct], self._positions[view][distinct])
+        return StoredTokens(storage, view, self.width(view), self.sources, *rows)
 
     def used(self) -> list[Source]:
         numbers = np.unique(np.concatenate(list(self._owners.values())))

@@ -8,12 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from featurestore.errors import DamagedError, InputError
+from featurestore.store.features.tokens import ids_name, offsets_name
 from featurestore.store.io.arrays import HOW_TO_REPAIR, Array
 from featurestore.store.io.documents import DamagedFileError, Document, digest, read_document, seal, well_formed
 from featurestore.store.io.publishing import MANIFEST, Reservation, list_reservations
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
 from featurestore.util.names import check_name
+from featurestore.util.tokens import is_token_view
 
 IDS = "ids"
 DIGESTS = "digests"
@@ -106,7 +108,7 @@ class Version:
     @property
     def bytes(self) -> int:
         """The size of the vectors."""
-        return 4 * self.rows * sum(self.views.values())
+        return sum(self.arrays[view].shape[0] * self.arrays[view].row_bytes for view in self.views)
 
     def ids(self) -> np.ndarray:
         return self.arrays[IDS].read()
@@ -213,8 +215,17 @@ def _parse(reservation: Reservation, manifest: Document) -> Version:
     arrays = {name: Array.described(reservation, name, entry) for name, entry in manifest["arrays"].items()}
     fields = {name: manifest[name] for name in MANIFEST_FIELDS}
     version = Version(reservation, arrays=arrays, files=dict(manifest["files"]), **fields)
-    expected = {check_name("view", view): ("float32", (version.rows, width)) for view, width in version.views.items()}
-    expected |= {IDS: ("string", (version.rows,)), DIGESTS: ("uint8", (version.rows, 16))}  # type: ignore[dict-item]
+    expected: dict[str, tuple[str, tuple[int, ...]]] = {
+        IDS: ("string", (version.rows,)),
+        DIGESTS: ("uint8", (version.rows, 16)),
+    }
+    for view, width in version.views.items():
+        expected[check_name("view", view)] = ("float32", (version.rows, width))
+        if is_token_view(view):
+            tokens = arrays[view].shape[0]
+            expected[view] = ("float16" if arrays[view].data_type == "float16" else "float32", (tokens, width))
+            expected[ids_name(view)] = ("int32", (tokens,))
+            expected[offsets_name(view)] = ("int64", (version.rows + 1,))
     found = {name: (array.data_type, array.shape) for name, array in arrays.items()}
     if found != expected or version.default_view not in version.views:
         raise ValueError("the arrays don't fit the views")

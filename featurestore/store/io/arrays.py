@@ -16,8 +16,8 @@ from featurestore.store.io.storage import Data
 CHUNK_BYTES = 1 << 20
 STRING_BYTES = 32  # a guess, only used to size the chunks of ids
 HOW_TO_REPAIR = "Run `fstore verify`, then `fstore materialize` or `fstore import` to repair it."
-_NUMPY_TYPES = {"float32": "<f4", "uint8": "u1", "string": "O"}
-_FILL_VALUES = {"float32": "NaN", "uint8": 0, "string": ""}
+_NUMPY_TYPES = {"float32": "<f4", "float16": "<f2", "int32": "<i4", "int64": "<i8", "uint8": "u1", "string": "O"}
+_FILL_VALUES = {"float32": "NaN", "float16": "NaN", "int32": 0, "int64": 0, "uint8": 0, "string": ""}
 
 
 @dataclass

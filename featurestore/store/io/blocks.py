@@ -71,7 +71,7 @@ def fetch(storage: Storage, pieces: Iterable[Piece]) -> Iterator[Placed]:
     ordered = sorted(pieces, key=lambda piece: piece.places[0])
     loaded = storage.map(lambda piece: piece.load(piece.name), ordered, READ_AHEAD_THREADS)
     for piece, vectors in zip(ordered, loaded, strict=True):
-        step = block_rows(vectors.shape[1])  # one stored row may serve any number of places
+        step = block_rows(vectors[0].size)  # one stored row may serve any number of places
         for start in range(0, len(piece.rows), step):
             yield piece.places[start : start + step], vectors[piece.rows[start : start + step]]
 

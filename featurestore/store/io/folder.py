@@ -107,6 +107,10 @@ class Folder(Storage):
         with self._explained("write to"):
             return tempfile.TemporaryFile(dir=self.root)
 
+    def free_bytes(self) -> int:
+        with self._explained("read"):
+            return shutil.disk_usage(self.root).free
+
     def map_small(self, read: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:
         return map(read, items)
 

@@ -61,6 +61,10 @@ class Storage(ABC):
     def scratch(self) -> BinaryIO:
         """A nameless file for data on its way into the store."""
 
+    def free_bytes(self) -> int | None:
+        """How much more fits, where that has a limit."""
+        return None
+
     def touch(self, path: str, spare: str) -> None:
         """Make sure that a file exists, whatever it holds. A full disk may rename the file `spare` to it."""
         self.write(path, b"")

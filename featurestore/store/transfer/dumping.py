@@ -1,11 +1,12 @@
 """Writing a feature to a file that other tools read, a block at a time."""
 
 import zipfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,6 +16,7 @@ from featurestore.errors import InputError
 from featurestore.store.features.selection import Selection
 from featurestore.store.io.blocks import BLOCK_BYTES, with_progress
 from featurestore.util.files import output_file
+from featurestore.util.tokens import end_to_end, is_token_view, offsets_of
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Dumped:
     Attributes:
         out: The file of vectors.
         ids: The file of ids, if they have one of their own.
-        rows: How many vectors were written.
-        width: The length of each.
+        rows: How many rows were written.
+        width: The length of each vector.
         versions: The paths of the versions that were read.
     """
 
@@ -46,6 +48,10 @@ def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
     with ExitStack() as files:
         if ids:
             _write_ids(selection, files.enter_context(output_file(ids)), as_npy=ids.suffix.lower() == ".npy")
+        if suffix == ".npy" and is_token_view(selection.view):
+            npy.write_array(
+                files.enter_context(output_file(out.with_suffix(".offsets.npy"))), selection.tokens().offsets
+            )
         writers[suffix](selection, files.enter_context(output_file(out)))
     return Dumped(out, ids, len(selection), selection.width, [version.path for version in selection.versions])
 
@@ -73,10 +79,19 @@ def _write_strings(strings: np.ndarray, file: IO[bytes]) -> None:
 
 
 def _write_npy(selection: Selection, file: IO[bytes]) -> None:
-    npy.write_array_header_1_0(
-        file, {"descr": "<f4", "fortran_order": False, "shape": (len(selection), selection.width)}
-    )
-    for block in with_progress("Writing", selection.blocks(), len(selection)):
+    if is_token_view(selection.view):
+        tokens = selection.tokens()
+        _write_blocks(
+            "<f4", (tokens.count, tokens.width), with_progress("Writing", tokens.vectors(), tokens.count), file
+        )
+    else:
+        blocks = with_progress("Writing", selection.blocks(), len(selection))
+        _write_blocks("<f4", (len(selection), selection.width), blocks, file)
+
+
+def _write_blocks(data_type: str, shape: tuple[int, ...], blocks: Iterable[np.ndarray], file: IO[bytes]) -> None:
+    npy.write_array_header_1_0(file, {"descr": data_type, "fortran_order": False, "shape": shape})
+    for block in blocks:
         file.write(block.data.cast("B"))
 
 
@@ -90,6 +105,10 @@ def _write_npz(selection: Selection, file: IO[bytes]) -> None:
         }
         if selection.dataset.task == "multilabel":
             writers["classes"] = partial(_write_strings, np.array(selection.dataset.classes, object))
+        if is_token_view(selection.view):
+            tokens = selection.tokens()
+            writers["offsets"] = partial(_write_blocks, "<i8", tokens.offsets.shape, [tokens.offsets])
+            writers["token_ids"] = partial(_write_blocks, "<i4", (tokens.count,), tokens.ids())
         for name, write in writers.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 write(member)
@@ -118,14 +137,28 @@ def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
     task = selection.dataset.task
     label_type = {"classes": pa.string(), "regression": pa.float64(), "multilabel": pa.list_(pa.string())}[task]
     vector_type = pa.list_(pa.float32(), selection.width)
-    schema = pa.schema({"ids": pa.string(), "labels": label_type, "splits": pa.string(), "vectors": vector_type})
+    types = {"ids": pa.string(), "labels": label_type, "splits": pa.string(), "vectors": vector_type}
+    if is_token_view(selection.view):
+        types |= {"vectors": pa.list_(vector_type), "token_ids": pa.list_(pa.int32())}
+    schema = pa.schema(types)
     splits = selection.splits
     # Vectors neither repeat nor compress.
     with pq.ParquetWriter(file, schema, use_dictionary=["labels", "splits"], compression="none") as writer:
         end = 0
-        for block in with_progress("Writing", selection.blocks(), len(selection)):
+        blocks = selection.tokens().columns() if is_token_view(selection.view) else selection.blocks()
+        for block in with_progress("Writing", blocks, len(selection)):
             rows = slice(end, end + len(block))
             end = rows.stop
-            vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), selection.width)
             columns = [selection.ids[rows].tolist(), as_values(task, selection.labels[rows]), splits[rows].tolist()]
-            writer.write_table(pa.table([*columns, vectors], schema=schema))
+            writer.write_table(pa.table([*columns, *_in_arrow(block, selection.width)], schema=schema))
+
+
+def _in_arrow(block: np.ndarray, width: int) -> list[Any]:
+    """Some rows' vectors as an Arrow array. For a token view, their tokens' vectors and then their ids."""
+    import pyarrow as pa
+
+    if block.dtype != object:
+        return [pa.FixedSizeListArray.from_arrays(block.ravel(), width)]
+    tokens = end_to_end(block)
+    offsets = offsets_of([len(row) for row in block[:, 0]]).astype(np.int32)
+    return [pa.ListArray.from_arrays(offsets, each) for each in (*_in_arrow(tokens.vectors, width), tokens.ids)]

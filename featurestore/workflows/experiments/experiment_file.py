@@ -10,6 +10,7 @@ from typing import Any
 
 from featurestore.datasets.tasks import Task
 from featurestore.errors import InputError, suggest
+from featurestore.models.recipe import Long
 from featurestore.scores.catalog import SCORES
 from featurestore.util.names import check_name
 from featurestore.util.schema import located, parse
@@ -30,6 +31,7 @@ class _Model:
     precision: str | None = None
     prompt: str | None = None
     max_tokens: int | None = None
+    long: Long | None = None
 
 
 @dataclass
@@ -148,7 +150,7 @@ def _step(place: str, entry: dict[str, Any], document: _Document, folder: Path) 
             raise InputError(f"{problem}. {suggest(own.kind, KINDS)}")
         KINDS[own.kind].check(options)
         for key in {"classifier", "grid", "prompt"} & options.keys():
-            if isinstance(options[key], str):
+            if isinstance(options[key], str) and (key, options[key]) != ("classifier", "attention"):
                 options[key] = str(folder.absolute() / Path(options[key]).expanduser())
         setups = dict(_setup(each) for each in (document.setups if own.setups is None else own.setups))
         if not setups:

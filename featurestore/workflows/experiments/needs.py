@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
-from featurestore.engine.materialize import Materialized, Pooling, materialize
+from featurestore.engine.materialize import Materialized, materialize
 from featurestore.engine.naming import model_settings
-from featurestore.engine.targets import towers_by_input
+from featurestore.engine.targets import AskedViews, towers_by_input
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions
-from featurestore.models.views import View, views_for
 from featurestore.store import FeatureName, Store
 
 
@@ -23,31 +22,28 @@ class Need:
     name: str
     source: str
     inputs: list[str]
-    views: list[View]
+    views: list[str]
     options: dict[str, Any]  # fields of ModelOptions
 
-    def check(self, store: Store, table: Dataset, machine: Machine) -> None:
+    def check(self, store: Store, table: Dataset, machine: Machine) -> list[str]:
+        """Refuse what the model can't give. Returns the views to store: its default one, and those named."""
         asked = ModelOptions(**self.options, trust_remote_code=machine.trust_remote_code)
         settings = model_settings(store, table.name, self.source, asked, self.name, machine.device)
         for tower in towers_by_input(table, settings, self.inputs).values():
             for view in self.views:
-                layers = [] if view.layer is None else [view.layer]
-                stored_as = views_for(
-                    [view.pooling], layers, settings.traits.poolings_of(tower), settings.traits.towers[tower].depth
-                )
-                if str(view) not in stored_as:
-                    raise InputError(f"The view {str(view)!r} of {self.name} is called {stored_as[0]!r}. Write that.")
+                [stored_as] = AskedViews([view]).of(settings.traits, tower)
+                if view != stored_as:
+                    raise InputError(f"The view {view!r} of {self.name} is called {stored_as!r}. Write that.")
+        return [settings.traits.default_view, *self.views]
 
-    def materialize(self, store: Store, table: Dataset, machine: Machine) -> Materialized:
-        layers = {view.layer for view in self.views}
+    def materialize(self, store: Store, table: Dataset, machine: Machine, views: list[str]) -> Materialized:
         return materialize(
             store,
             self.source,
             name=self.name,
             dataset=table.name,
             inputs={name: table.inputs[name] for name in self.inputs},
-            pooling=[cast(Pooling, view.pooling) for view in self.views],
-            layers=sorted(-1 if layer is None else layer for layer in layers) if layers - {None} else (),
+            views=views,
             device=machine.device,
             trust_remote_code=machine.trust_remote_code,
             **self.options,
@@ -63,13 +59,6 @@ def needs(features: Iterable[FeatureName], models: dict[str, dict[str, Any]], pr
     for name, own in by_model.items():
         options = {"precision": precision, **models.get(name, {})}
         inputs = list(dict.fromkeys(feature.input for feature in own))
-        views = list(dict.fromkeys(_view(feature.view) for feature in own if feature.view))
+        views = list(dict.fromkeys(feature.view for feature in own if feature.view))
         found.append(Need(name, options.pop("source", name), inputs, views, options))
     return found
-
-
-def _view(name: str) -> View:
-    try:
-        return View.parse(name)
-    except ValueError:
-        raise InputError(f"{name!r} is not a view. Write one such as cls, projected or mean-l12.") from None

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+FOR_EMBEDDING = ("prompt", "max_tokens", "long")
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -127,14 +129,13 @@ def run(
     steps, features = _checked(store, table, plan, given)
     wanted = needs(features, plan.models, plan.precision)
     with located(str(plan.path)):
-        for need in wanted:
-            need.check(store, table, machine)
+        views = [need.check(store, table, machine) for need in wanted]
         for step in steps:
             _check_model(store, table, step, given)
 
     made = []
-    for need in wanted:
-        made.append(need.materialize(store, table, machine))
+    for need, own_views in zip(wanted, views, strict=True):
+        made.append(need.materialize(store, table, machine, own_views))
         log.info("%s: %d computed, %d reused.", need.name, made[-1].computed, made[-1].reused)
     evaluation, published = _evaluated(store, table, steps, given)
     title = plan.title or plan.path.stem
@@ -184,12 +185,12 @@ def _with_stored_names(store: Store, table: Dataset, plan: ExperimentFile) -> Ex
 
 
 def _by_model(step: Step, models: dict[str, dict[str, Any]], precision: str | None) -> Iterator[Step]:
-    """A step that asks models becomes one for each. An entry's prompt and max_tokens are for embedding alone."""
+    """A step that asks models becomes one for each. Some of an entry's options are for embedding alone."""
     if not step.kind.asks_models:
         yield step
         return
     for name, figures in step.setups.items():
-        entry = {key: value for key, value in models.get(name, {}).items() if key not in ("prompt", "max_tokens")}
+        entry = {key: value for key, value in models.get(name, {}).items() if key not in FOR_EMBEDDING}
         source = entry.pop("source", name)
         options = entry | step.options | ({"name": name} if source != name else {})
         yield replace(step, setups={source: figures}, options=options | ({"precision": precision} if precision else {}))

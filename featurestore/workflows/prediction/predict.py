@@ -35,6 +35,7 @@ from featurestore.workflows.prediction.new_table import read_new_table
 from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
 
 File = str | os.PathLike[str]
+TOKENS_PER_ROW = 512  # a guess that only sizes batches
 NAMED_ROWS = 10
 
 
@@ -215,6 +216,8 @@ def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: 
 @again_if_removed
 def _probabilities(saved: SavedClassifier, features: list[Embedded], cells: Cells, positions: np.ndarray) -> np.ndarray:
     width = sum(saved.restored.transform.widths) + 8 * len(saved.run.classes)  # scores need room too
+    if saved.run.kind == "attention":
+        width *= TOKENS_PER_ROW
     spans = list(blocks(len(positions), width))
     streams = [recut(feature.blocks(positions), spans[0].stop) for feature in features]
     found = []
