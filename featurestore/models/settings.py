@@ -45,7 +45,7 @@ class ModelSettings:
     adapter: str | None = None  # the folder of a LoRA adapter over `source`
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"recipe": self.recipe.to_json()}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ModelSettings":
