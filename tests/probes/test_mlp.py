@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.grid import PlainMlp, as_tensors, simulated, train_plain
 from featurestore.errors import InputError
+from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.grid import Point, points, read_grid
 from featurestore.probes.mlp import search as neural
 from featurestore.probes.mlp.search import MlpProbe
@@ -143,3 +144,17 @@ def test_a_bad_grid_file_is_explained(tmp_path, text, message):
     (tmp_path / "grid.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         points(read_grid(tmp_path / "grid.toml"))
+
+
+def test_by_default_few_rows_get_enough_steps():
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((20, 24))
+    classes = np.arange(260) % 20
+    vectors = (centres[classes] + 0.5 * random.standard_normal((260, 24))).astype(np.float32)
+    task = Problem(LabelledVectors(vectors[:60], classes[:60]), LabelledVectors(vectors[60:], classes[60:]), (24,), 20)
+    assert MlpProbe({}, False, 20, None, "cpu").fit(task).val_score < 0.7
+    fitted = MlpProbe({}, False, None, None, "cpu").fit(task)
+    assert fitted.val_score > 0.9
+    assert not fitted.warnings
+    [warning] = MlpProbe({"lr": [1e-5], "batch_size": [1]}, False, None, None, "cpu").fit(task).warnings
+    assert "still improving" in warning

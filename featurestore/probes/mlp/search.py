@@ -22,6 +22,7 @@ EPOCHS = 20  # the paper's, as is the patience
 PATIENCE = 5
 LEAST_STEPS = 1000
 PATIENT_STEPS = 100
+STILL_RISING = 0.05  # of the val score
 HALVING = (0.1, 0.2, 0.4)  # at these shares of the epochs, the worse half of the points is pruned
 CPU_WEIGHTS = 2**22  # side by side on a CPU: enough to share a step's overhead, and more would only take memory
 BYTES_PER_WEIGHT = 48  # up to 28 in training (with gradient, moments and copies), and 16 in a paused batch
@@ -95,6 +96,7 @@ class MlpProbe:
             winner.val_score,
             candidates,
             winner.curves,
+            () if self.epochs else _undertrained(winner),
             val_probabilities=predictor(problem.val.vectors),
         )
 
@@ -131,6 +133,15 @@ class MlpProbe:
             for batch in paused:
                 batch.keep(going)
         return trials
+
+
+def _undertrained(trial: Trial) -> tuple[str, ...]:
+    """A warning, if the last epoch was the best and the second half of training still raised the val score."""
+    halfway = trial.curves[f"val_{trial.score.name}"][trial.epochs // 2]
+    gain = trial.score.merit(trial.val_score) - trial.score.merit(halfway)
+    if trial.best_epoch < trial.epochs or gain <= STILL_RISING * abs(trial.val_score):
+        return ()
+    return (f"The probe was still improving at its last epoch, {trial.epochs}. Raise --epochs or --lr.",)
 
 
 def _free_weights(trials: Collection[Trial], paused: Sequence[ProbeBatch]) -> None:
