@@ -4,7 +4,19 @@ import argparse
 import subprocess
 import sys
 
-NAMES = ["embedding", "onnx", "zero_shot", "knn", "grid", "store_read", "scale", "tables", "commands", "streaming"]
+NAMES = [
+    "embedding",
+    "onnx",
+    "zero_shot",
+    "knn",
+    "multilabel",
+    "grid",
+    "store_read",
+    "scale",
+    "tables",
+    "commands",
+    "streaming",
+]
 NAMES += ["workers", "coverage"]
 
 parser = argparse.ArgumentParser(description=__doc__)
