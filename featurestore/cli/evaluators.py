@@ -70,7 +70,7 @@ class_weight_option = click.option(
 
 
 @evaluator()
-@_repeated("k", int, "How many neighbours vote.", "7")
+@_repeated("k", int, "How many neighbours vote.", "7; with --shots, 1 to 7")
 @click.option("--metric", type=click.Choice(["euclidean", "cosine"]), default="euclidean", show_default=True)
 @click.option(
     "--weights",

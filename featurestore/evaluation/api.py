@@ -15,6 +15,8 @@ from featurestore.probes.classifier import Classifier
 from featurestore.probes.grid import Grid, read_grid
 from featurestore.util.arguments import public
 
+K = 7
+FEW_SHOT_K = (1, 3, 5, 7)  # a class with few rows can't win a larger vote
 LOGISTIC_C = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 RIDGE_ALPHA = (0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5, 1e6)
 
@@ -23,7 +25,7 @@ RIDGE_ALPHA = (0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4
 def knn(
     store: Location,
     *setups: str,
-    k: int | Sequence[int] = 7,
+    k: int | Sequence[int] | None = None,
     metric: Literal["euclidean", "cosine"] = "euclidean",
     weights: Literal["uniform", "distance"] = "uniform",
     device: str | None = None,
@@ -48,7 +50,7 @@ def knn(
     Args:
         store: A store, or its path.
         *setups: Features, pairs `A~B` and columns `table:COL`, joined by `+`. With none, each stored feature is one.
-        k: How many neighbours vote. Among several values, val chooses.
+        k: How many neighbours vote. Among several values, val chooses. By default 7, or with `shots` 1 to 7.
         metric: The distance.
         weights: Equal votes, or votes weighted by 1/distance.
         device: "cpu", "cuda" or "cuda:N". By default a GPU is used for large searches.
@@ -78,7 +80,10 @@ def knn(
     """
     from featurestore.probes.knn import Knn
 
-    return evaluate(store, setups, Knn(_several(k), metric, weights, device), Options.among(locals()))
+    options = Options.among(locals())
+    if k is None:
+        k = FEW_SHOT_K if options.questions[0].shots else K
+    return evaluate(store, setups, Knn(_several(k), metric, weights, device), options)
 
 
 @public

@@ -33,7 +33,11 @@ class SplitPlan:
 
 
 def plan_splits(
-    dataset: Dataset, columns: Sequence[str], usable: Mapping[str, np.ndarray], train_split: str = "train"
+    dataset: Dataset,
+    columns: Sequence[str],
+    usable: Mapping[str, np.ndarray],
+    train_split: str = "train",
+    where: Sequence[str] = (),
 ) -> SplitPlan:
     """Choose val and test. `usable` has the positions of the labelled rows of each split that has any."""
     train = (train_split, usable[train_split])
@@ -47,8 +51,8 @@ def plan_splits(
         notes = [copies_note(copied)] if copied.any() else []
         return SplitPlan(train, ("val", val[1][~copied]) if enough_without(copied) else None, test, notes)
     if test:
-        return SplitPlan(train, None, test, [f"{_why_missing(dataset, 'val')}, so {held_out}."])
-    no_test = _why_missing(dataset, "test")
+        return SplitPlan(train, None, test, [f"{_why_missing(dataset, 'val', where)}, so {held_out}."])
+    no_test = _why_missing(dataset, "test", where)
     if val:
         return SplitPlan(train, None, val, [f"{no_test}, so val is scored as the test, and {held_out}."])
     note = f"{no_test}, so {train_split} is cross-validated in {FOLDS} folds, with groups kept whole."
@@ -143,9 +147,11 @@ def _spare_fold(strata: np.ndarray, folds: np.ndarray, after: int) -> np.ndarray
     raise InputError("Train has too few rows or groups to hold any out. Add rows, or a val and a test split.")
 
 
-def _why_missing(dataset: Dataset, split: str) -> str:
+def _why_missing(dataset: Dataset, split: str, where: Sequence[str] = ()) -> str:
     if split not in dataset.splits:
         return f"There is no {split} split"
     if not any(dataset.label_counts(split)):
         return f"The {split} rows have no labels"
+    if not dataset.matches(where, split).any():
+        return f"No {split} row has {' and '.join(where)}"
     return f"No labelled {split} row has vectors"

@@ -52,7 +52,7 @@ def setup_rows(setup: Setup, target: Target, seed: int, question: Question = PLA
     if question.shots:
         plan = plan_few_shot(dataset, usable, train)
     else:
-        plan = plan_splits(dataset, setup.columns, usable, train)
+        plan = plan_splits(dataset, setup.columns, usable, train, question.where)
 
     def with_vectors(rows: Rows | None) -> Joined | None:
         if rows is None:

@@ -16,6 +16,7 @@ from featurestore.engine.stored_recipe import embed_rows
 from featurestore.engine.windows import ImageSource, as_image
 from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.evaluation.runs.run import Location
+from featurestore.evaluation.setups.spaces import SHARED_VIEWS
 from featurestore.models.settings import ModelSettings
 from featurestore.retrieval.nearest import Metric, Neighbour, RowName, Where, matching, nearest_in, row_queries
 from featurestore.store import Selection, Store
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-SHARED_VIEWS = ("projected", "sentence")  # trained for cosine, in one space for all of a model's towers
 _NO_ROWS: dict[str, list[Any]] = {"distance": [], "id": [], "split": [], "label": []}
 
 

@@ -32,7 +32,7 @@ def allocate(rows: int, width: int) -> np.ndarray:
 
 def blocks(rows: int, width: int, size: int | None = None) -> Iterator[slice]:
     """Slices of rows that each hold about `size` bytes of float32."""
-    step = max(1, (size or BLOCK_BYTES) // (4 * width))
+    step = max(1, (size or BLOCK_BYTES) // (4 * max(width, 1)))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 

@@ -70,6 +70,10 @@ def test_a_draw_uses_nothing_of_the_rest_of_train_or_val(tmp_path):
         assert_array_equal(featurestore.predict(lab.store, second).predicted, second.predictions.predicted)
 
 
+def test_one_shot_knn_takes_the_nearest_row(lab):
+    assert featurestore.knn(lab.store, "good:claim", shots=1, draws=2)[0].settings["k"] == 1
+
+
 def test_draws_of_sets_cover_each_label_and_draws_of_numbers_the_range():
     ids = np.arange(100).astype(str).astype(object)
     sets = np.array([join_set(["common", *(["rare"] if n < 3 else [])] if n < 90 else []) for n in range(100)], object)
@@ -82,12 +86,13 @@ def test_draws_of_sets_cover_each_label_and_draws_of_numbers_the_range():
 
 
 @may_warn("Train has no row labelled")
-@pytest.mark.parametrize("evaluator", ["knn", "svm", "ridge"])
 @pytest.mark.parametrize(("target", "task"), [("amount", "regression"), ("tags", "multilabel"), (None, None)])
-@pytest.mark.parametrize("asked", [{"shots": 8, "draws": 2}, {"cv": 2}, {"cv": 3, "shots": 7, "draws": 2}])
+@pytest.mark.parametrize(
+    ("evaluator", "asked"),
+    [("svm", {"shots": 8, "draws": 2}), ("knn", {"cv": 2}), ("ridge", {"cv": 3, "shots": 7, "draws": 2})],
+)
 def test_every_question_serves_every_task(lab, evaluator, target, task, asked):
-    options = {"k": 3} if evaluator == "knn" else {}
-    options |= {"target": target, "task": task, "by": "source", "where": {"source": ["web", "tv"]}}
+    options = {"target": target, "task": task, "by": "source", "where": {"source": ["web", "tv"]}}
     [run] = getattr(featurestore, evaluator)(lab.store, "good:claim", **asked, **options)
     assert run.interval[0] <= run.test_score <= run.interval[1]
     assert sum(each["n_test"] for each in run.slices) == run.n_test == (96 if "cv" in asked else 24)

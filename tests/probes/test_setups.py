@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 import featurestore
 from featurestore.errors import InputError, NotFoundError
-from featurestore.probes.inputs.blocks import MOST_CATEGORIES, TableColumn
+from featurestore.probes.inputs.blocks import MOST_CATEGORIES, TableColumn, pair_blocks
 from featurestore.probes.inputs.transform import Layout, Transform
+from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows
 
 WIDTH = 60
@@ -62,6 +63,11 @@ def test_a_narrow_block_is_not_drowned_and_the_saved_run_agrees(pairs, evaluator
     assert_array_equal(saved.predict(*vectors, cells=cells), run.predictions.predicted)
 
 
+@may_warn("Test is left untouched")
+def test_columns_alone_are_cross_validated_and_drawn(pairs):
+    assert featurestore.ridge(pairs.store, "table:party", cv=2, shots=20, draws=2)[0].accuracy == 1
+
+
 def test_pair_regression_has_the_untrained_cosine_as_a_baseline(pairs):
     from scipy.stats import spearmanr
 
@@ -108,9 +114,18 @@ def test_a_blank_is_a_category_and_rare_and_unseen_ones_share_a_column():
     assert column(["007", "007", "012", "012"], ["007"]).tolist() == [[1, 0, 0]]
 
 
-@pytest.mark.parametrize("numbers", [["500", "1500.5"], ["500", "1,500.5"], ["500", "1500,5"], ["5e2", "1.500,5"]])
+@pytest.mark.parametrize(
+    "numbers", [["500", "1500.5"], ["500", "1,500.5"], ["500", "1500,5"], ["5e2", "1.500,5"], ["$5", "$15"]]
+)
 def test_numbers_are_scaled_by_train_however_they_are_spelt(numbers):
     assert_allclose(column([*numbers, "", ""], [*numbers, "", "n/a"]), [[-1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
+
+
+def test_a_block_that_varies_by_rounding_alone_is_not_blown_up():
+    """Two rows lie on opposite sides of their mean, so their differences and products are equal."""
+    vectors = np.random.default_rng(0).standard_normal((50, 128), np.float32)
+    transform = Layout((64, 64), tuple(pair_blocks("pair", 0, 1)[1:])).fit(vectors[:2], {}, standardize=True)
+    assert np.abs(transform(vectors)).max() < 1
 
 
 def test_a_transform_is_restored_from_plain_arrays_with_numpy_alone():

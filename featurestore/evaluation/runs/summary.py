@@ -97,7 +97,8 @@ def all_scores(runs: Sequence[Run]) -> Table:
         [name, *(number(run.scores.get(score.name)) for score in scores)]
         for name, run in zip(names(runs), runs, strict=True)
     ]
-    return ["on test", *(score.title for score in scores)], rows
+    scored = "cross-validated" if runs[0].protocol == "cross-validation" else "on test"
+    return [scored, *(score.title for score in scores)], rows
 
 
 def names(runs: Sequence[Run]) -> list[str]:

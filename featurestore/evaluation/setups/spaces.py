@@ -2,10 +2,11 @@
 
 from featurestore.errors import InputError
 from featurestore.evaluation.setups.terms import Pair
+from featurestore.models.traits import Traits
 from featurestore.store import Selection
 
 PROJECTED = "projected"
-SHARED_VIEWS = (PROJECTED, "sentence")  # those in which a dual encoder's towers meet
+SHARED_VIEWS = (PROJECTED, "sentence")  # trained for cosine, in one space for all of a model's towers
 
 
 def check_one_space(pair: Pair, first: Selection, second: Selection) -> None:
@@ -29,11 +30,7 @@ def _why_apart(pair: Pair, first: Selection, second: Selection) -> str | None:
     return None
 
 
-def _tower(selection: Selection) -> str:
+def _tower(selection: Selection) -> str | None:
     """Which of its model's networks computed a feature."""
-    towers = selection.version.settings.get("traits", {}).get("towers", {})
-    kinds = selection.dataset.kinds(selection.version.key.input)
-    own = "text"
-    if "image" in kinds:
-        own = "image" if len(kinds) == 1 else "joint"
-    return own if own in towers else "joint"
+    traits = selection.version.settings.get("traits")
+    return Traits.from_json(traits).tower_for(selection.dataset.kinds(selection.version.key.input)) if traits else None

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from featurestore.datasets.labels.numbers import Mark, parse
 from featurestore.util.matrices import blocks as row_slices
 
 Vectors = Sequence[np.ndarray]  # a matrix for each stored feature
@@ -15,8 +16,7 @@ Cells = Mapping[str, np.ndarray]  # the strings of each table column, with "" fo
 
 MOST_CATEGORIES = 1000
 LARGEST = 1e30  # beyond it, a number would overflow float32 once it is scaled
-_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_SWAP_MARKS = str.maketrans(",.", ".,")
+_CODE = re.compile(r"0[0-9]+")  # such as 007, which is no number
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,12 +185,13 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _numbers(texts: Iterable[str], decimal_comma: bool) -> dict[str, float]:
-    """The texts that spell a number, such as -1,250.5, with its value. One with a leading zero, as 007, is a code."""
+    """The texts that spell a number, such as -1,250.5 or 35%, with its value."""
+    mark: Mark = "comma" if decimal_comma else "point"
     found = {}
     for text in texts:
-        spelt = text.translate(_SWAP_MARKS) if decimal_comma else text
-        if _NUMBER.fullmatch(spelt) and abs(number := float(spelt.replace(",", ""))) < LARGEST:
-            found[text] = number
+        number = None if _CODE.fullmatch(text) else parse(text)
+        if number and mark in number.marks and abs(value := number.value(mark)) < LARGEST:
+            found[text] = value
     return found
 
 

@@ -26,6 +26,8 @@ DESCRIPTION = "blocks.description"  # the name of the array that holds the block
 KINDS: dict[str, type[Block]] = {
     each.kind: each for each in (Stored, SideBySide, Cosine, Difference, Product, TableColumn, Words, Length)
 }
+ROUNDING = 1e-5  # a block that varies by less than this share of its size is constant
+LEAST_SCALE = 0.05  # of a block's usual deviation. Among few rows, some derived number hardly varies by luck.
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,12 +150,16 @@ def _scaler(block: Block, numbers: np.ndarray, standardize: bool, variance: floa
     if stored and not standardize and variance is None:
         return Scaler(np.zeros(width), np.ones(width))
     scaler = Scaler.fit(numbers)
-    # One-hot columns share a scale, since their own would blow up the rare categories.
-    shared = isinstance(block, TableColumn) or (stored and not standardize)
-    scale = np.ones(width) if shared else scaler.scale
+    raw = _total_variance(numbers, 1)
+    if raw <= ROUNDING**2 * np.square(scaler.mean, dtype=float).sum():
+        return Scaler(scaler.mean, np.ones(width))  # constant, but for rounding
+    if isinstance(block, TableColumn) or (stored and not standardize):
+        scale = np.ones(width)  # their own scales would blow up the rare categories
+    elif stored:
+        scale = scaler.scale
+    else:
+        scale = np.maximum(scaler.scale, LEAST_SCALE * np.sqrt(raw / width))
     total = _total_variance(numbers, scale)
-    if total < np.finfo(np.float32).eps ** 2 * np.square(scaler.mean / scale).sum() or not total:
-        return Scaler(scaler.mean, scale)  # constant, but for rounding
     wanted = width if variance is None else variance * block.share
     return Scaler(scaler.mean, scale * np.sqrt(total / wanted))
 
