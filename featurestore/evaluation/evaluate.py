@@ -97,7 +97,7 @@ def evaluate(
 
 def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:
     """The names of the stored features that pass the filters."""
-    features = store.features(table)
+    features = list(store.features(table))
     if not features:
         raise NotFoundError(f"The dataset {table.name!r} has no vectors. Run `fstore materialize --model MODEL` first.")
     for kind, names in (("model", models), ("input", inputs)):

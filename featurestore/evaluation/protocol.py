@@ -142,9 +142,8 @@ class PlannedRun:
         if data.val:
             return Fit(self.learner.fit(train, data.val, seed, settings), rows, np.arange(len(data.val.labels)))
         held = self.folds.held_out(train.labels, rows, -1 if fold is None else fold)
-        return Fit(
-            self.learner.fit(train if fold is None else train.take(rows), held, seed, settings), rows, rows[held]
-        )
+        rest = train if fold is None else train.take(rows)
+        return Fit(self.learner.fit(rest, held, seed, settings), rows, rows[held])
 
     def _fit_on_draw(self, train: Labelled, among: np.ndarray, draw: int) -> Fit:
         """Fit on a few rows. Their scaling and settings come from those rows alone."""

@@ -1,8 +1,7 @@
 """Scores by slice: on the test rows that share a cell, or a range of numbers, in some column."""
 
-import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -37,15 +36,15 @@ def slice_scores(
     records = []
     for column, strings in cells.items():
         names = slice_names(strings)
-        own = []
+        own: list[dict[str, Any]] = []
         for name in sorted(set(names.tolist())):
             rows = names == name
             answers = [each.where(rows) for each in draws]
             scores = mean_scores(answers, target)
             bounds = mean_interval(score, answers, None if groups is None else groups[rows])
             interval = list(bounds) if score.name in scores and all(map(math.isfinite, bounds)) else None
-            own.append({"column": column, "value": name, "n_test": int(rows.sum()), "scores": scores})
-            own[-1]["interval"] = interval
+            size = int(rows.sum())
+            own.append({"column": column, "value": name, "n_test": size, "scores": scores, "interval": interval})
         records += sorted(own, key=lambda each: (each["interval"] is None, score.merit(each["scores"].get(score.name))))
     return records
 
@@ -67,8 +66,10 @@ def slice_names(cells: np.ndarray) -> np.ndarray:
 def _ranges(numbers: Mapping[str, float], values: list[float]) -> dict[str, str]:
     """For each number's text, its range, such as "10 to 25". The ranges hold about as many rows each."""
     ends = np.quantile(values, np.arange(1, RANGES) / RANGES, method="lower")
-    ranges = {}
-    for _, members in itertools.groupby(sorted(numbers, key=numbers.__getitem__), lambda t: (ends < numbers[t]).sum()):
-        texts = list(members)
+    members = defaultdict(list)
+    for text in sorted(numbers, key=lambda text: (numbers[text], text)):
+        members[int(np.searchsorted(ends, numbers[text]))].append(text)
+    ranges: dict[str, str] = {}
+    for texts in members.values():
         ranges |= dict.fromkeys(texts, f"{texts[0]} to {texts[-1]}" if len(texts) > 1 else texts[0])
     return ranges

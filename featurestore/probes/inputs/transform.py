@@ -132,7 +132,7 @@ class Transform:
         for place, entry in enumerate(described):
             prefix = f"blocks.{place}."
             own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-            blocks.append(KINDS[entry["kind"]](**entry["fields"], **own))
+            blocks.append(KINDS[entry["kind"]](**(entry["fields"] | own)))
         widths = tuple(entry["width"] for entry in described)
         return cls(Layout(tuple(feature_widths), tuple(blocks)), widths, scaler)
 
@@ -166,5 +166,6 @@ def _scaler(block: Block, numbers: np.ndarray, standardize: bool, variance: floa
 
 def _total_variance(numbers: np.ndarray, scale: np.ndarray | float) -> float:
     mean = numbers.mean(axis=0, dtype=np.float64)
-    squares = (np.square((numbers[rows] - mean) / scale).sum() for rows in row_slices(*numbers.shape, 2**22))
+    spans = row_slices(len(numbers), len(mean), 2**22)
+    squares = (np.square((numbers[rows] - mean) / scale).sum() for rows in spans)
     return float(sum(squares)) / len(numbers)
