@@ -7,6 +7,7 @@ import click
 import featurestore
 from featurestore.cli.common import dataset_option, emit, json_option, store_option
 from featurestore.cli.root import fstore
+from featurestore.datasets.tasks import TASKS
 
 
 @fstore.command()
@@ -17,6 +18,12 @@ from featurestore.cli.root import fstore
 @click.option("--score", metavar="NAME", help="The score to rank and test by.  [default: the runs' own]")
 @click.option("--title", metavar="TEXT", help="[default: Results on DATASET]")
 @click.option("--note", "notes", multiple=True, metavar="TEXT", help="A line to stand under the ranked table.")
+@click.option(
+    "--rows/--no-rows", default=True, help="Whether the page holds rows' ids, text and pictures.  [default: rows]"
+)
+@click.option("--labels", is_flag=True, help="Also show the likeliest label mistakes, as `audit --labels` finds them.")
+@click.option("--target", metavar="COL", help="Take the newest runs that predict this column.  [default: the label]")
+@click.option("--task", type=click.Choice(TASKS), help="Take the newest runs of this task.")
 @dataset_option
 @store_option
 @json_option

@@ -5,20 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from featurestore.datasets.changes import compare
+from featurestore.datasets.tasks import Task
 from featurestore.errors import DamagedError, InputError, NotFoundError, warn
 from featurestore.evaluation.runs.ranking import rank
 from featurestore.evaluation.runs.run import Location, Run, list_runs, resolve_run
 from featurestore.reports.contents import Report
 from featurestore.reports.latex import to_latex
 from featurestore.reports.markdown import to_markdown
+from featurestore.reports.page.webpage import to_html
 from featurestore.reports.spreadsheet import to_csv
-from featurestore.reports.webpage import to_html
+from featurestore.reports.tables import method
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 from featurestore.util.files import output_file
+
+if TYPE_CHECKING:
+    from featurestore.auditing.suspects import Suspect
 
 FORMATS = {".html": to_html, ".md": to_markdown, ".tex": to_latex, ".csv": to_csv}
 
@@ -29,10 +35,14 @@ def report(
     *runs: str | Run | Iterable[str | Run],
     out: str | os.PathLike[str],
     dataset: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
     score: str | None = None,
     title: str | None = None,
     published: Mapping[str, float] | None = None,
     notes: Sequence[str] = (),
+    labels: bool = False,
+    rows: bool = True,
 ) -> Path:
     """Write saved runs as one web page, or as Markdown, LaTeX or CSV tables.
 
@@ -41,10 +51,14 @@ def report(
         *runs: Runs, their ids, or evaluations. With none, the newest run of each setup and classifier.
         out: The file to write, ending in .html, .md, .tex or .csv.
         dataset: Whose newest runs to take, when the store holds several.
-        score: The score to rank and test by. By default it is the runs' own, or macro-F1 if theirs differ.
+        target: Take the newest runs that predict this column, and not the label.
+        task: Take the newest runs of this task, when one column was read in several ways.
+        score: The score to rank and test by. By default it is the runs' own, or the task's default if theirs differ.
         title: The heading.
         published: By run id, a value of that score to show beside the run's own.
         notes: Lines to stand under the ranked table.
+        labels: Whether to look for label mistakes, as `audit` does, and show the likeliest.
+        rows: Whether the file may hold single rows: their ids, text and pictures.
 
     Returns:
         The file's path.
@@ -60,14 +74,20 @@ def report(
     named = [run for each in runs for run in ([each] if isinstance(each, str | Run) else each)]
     if runs and not named:
         raise InputError("The list of runs is empty. Name some, or give no list for the newest.")
-    ranked = rank(_named(store, named, dataset) if runs else _newest(store, dataset), score=score)
+    if runs and (target or task):
+        raise InputError("--target and --task choose among the newest runs. Leave them out, or name no runs.")
+    if labels and not rows:
+        raise InputError("--labels shows single rows, which --no-rows leaves out. Give one of the two.")
+    ranked = rank(_named(store, named, dataset) if runs else _newest(store, dataset, target, task), score=score)
     contents = Report(
         store,
         ranked.runs,
-        title or f"Results on {', '.join(dict.fromkeys(run.dataset for run in ranked))}",
+        title or _title(ranked.runs),
         _figures(published or {}, ranked.runs),
         [*ranked.notes, *_outdated(store, ranked.runs)],
         [notes] if isinstance(notes, str) else list(notes),
+        _suspects(store, ranked[0]) if labels else None,
+        rows,
     )
     text = write(contents)
     with output_file(path) as file:
@@ -90,15 +110,38 @@ def _named(store: Store, named: Sequence[str | Run], dataset: str | None) -> lis
     return runs
 
 
-def _newest(store: Store, dataset: str | None) -> list[Run]:
-    name = store.dataset(dataset).name
-    runs = list_runs(store, name)
-    newest = {(run.setup, run.classifier, run.settings.get("question")): run for run in runs}
-    if not newest:
-        raise NotFoundError(f"The dataset {name!r} has no runs to report. Make some, as with `fstore logistic`.")
+def _newest(store: Store, dataset: str | None, target: str | None, task: Task | None) -> list[Run]:
+    """Of one target and task. Unless they are given, those are the label's if it has runs, and else the last run's."""
+    table = store.dataset(dataset)
+    every = list_runs(store, table.name)
+    runs = [run for run in every if task in (None, run.task)]
+    column = table.with_target(target, task).target if target else None
+    if target or any(run.target_column is None for run in runs):
+        runs = [run for run in runs if run.target_column == column]
+    if not runs:
+        which = "such runs" if every else "runs"
+        raise NotFoundError(f"The dataset {table.name!r} has no {which} to report. Make some, as with `fstore ridge`.")
+    last = runs[-1]
+    runs = [run for run in runs if (run.target_column, run.task) == (last.target_column, last.task)]
+    if len(runs) < len(every) and not (target or task):
+        warn(
+            f"Skipped {len(every) - len(runs):,} runs of other targets or tasks. Choose those with --target or --task."
+        )
+    newest = {(run.setup, method(run), run.settings.get("question")): run for run in runs}
     if older := len(runs) - len(newest):
         warn(f"Skipped {older:,} older runs of the same setups and classifiers. `fstore ls --runs` lists them.")
     return list(newest.values())
+
+
+def _suspects(store: Store, run: Run) -> Sequence["Suspect"]:
+    from featurestore.auditing.audit import audit
+
+    return audit(store, run.dataset, labels=True, target=run.target_column, task=run.task).suspects
+
+
+def _title(runs: Sequence[Run]) -> str:
+    title = f"Results on {', '.join(dict.fromkeys(run.dataset for run in runs))}"
+    return f"{title}: {runs[0].target_column}" if runs[0].target_column else title
 
 
 def _outdated(store: Store, runs: Sequence[Run]) -> Iterator[str]:

@@ -3,42 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featurestore.evaluation.runs.run import Run
-from featurestore.evaluation.runs.summary import describe_settings, number, summary
+from featurestore.evaluation.runs.summary import MAX_CLASS_COLUMNS, baselines, describe_settings, number, summary
 from featurestore.probes.grid import Point
+from featurestore.reports.failures import Failures, slices
+from featurestore.reports.tables import Row, Table, naming, setting
+from featurestore.scores.catalog import scores_for
 from featurestore.scores.score import Score
 from featurestore.store import Store
-from featurestore.util.plain_text import printable
 
-SETTING_LETTERS = 80
-_WORDS = {"setup", "classifier", "precision", "settings", "run", "table", "feature", "recipe", "versions", "read by"}
+if TYPE_CHECKING:
+    from featurestore.auditing.suspects import Suspect
 
-Row = dict[str, str]
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table of text, with a dictionary for each row."""
-
-    title: str
-    caption: str
-    rows: list[Row]
-
-    @property
-    def headers(self) -> list[str]:
-        """The first row's, without those of empty columns."""
-        return [header for header in self.rows[0] if any(row.get(header) for row in self.rows)]
-
-    @property
-    def cells(self) -> list[list[str]]:
-        headers = self.headers
-        return [[row.get(header, "") for header in headers] for row in self.rows]
-
-    @property
-    def numeric(self) -> list[bool]:
-        return [header not in _WORDS for header in self.headers]
+MAX_SUSPECTS = 30
+SLICED_RUNS = 3  # whose slices a format of tables shows
 
 
 @dataclass(frozen=True)
@@ -51,6 +31,8 @@ class Report:
     published: list[float | None]  # one for each run
     warnings: list[str]
     notes: list[str]
+    suspects: Sequence["Suspect"] | None = None  # if they were looked for
+    rows: bool = True  # whether it may show single rows
 
     @property
     def score(self) -> Score:
@@ -58,8 +40,22 @@ class Report:
         return self.runs[0].scorer
 
     @property
+    def reference(self) -> str:
+        """What the runs are tested against."""
+        mixed = len({run.shots for run in self.runs}) > 1
+        return "the first run of as many shots" if mixed else "run 1"
+
+    @property
     def tables(self) -> list[Table]:
-        return [table for table in (self.results, self.settings, self.versions) if table.rows]
+        """For a format that has nothing but tables."""
+        tables = [self.results, self.scores]
+        if len(self.runs[0].f1) > MAX_CLASS_COLUMNS:
+            failures = Failures(self.runs[0])
+            tables += [failures.weakest(" in run 1"), failures.confused(" in run 1")]
+        sliced = (slices(run, f", in run {place}") for place, run in enumerate(self.runs, 1))
+        for each in list(filter(None, sliced))[:SLICED_RUNS]:
+            tables += each
+        return [table for table in (*tables, self.suspected, self.settings, self.versions) if table.rows]
 
     @property
     def results(self) -> Table:
@@ -69,10 +65,15 @@ class Report:
         rows = [dict(zip(headers, row, strict=True)) for row in cells]
         for index, (run, figure) in enumerate(zip(self.runs, self.published, strict=True)):
             scores = {f"{title} if answered": number(run.answered_scores.get(run.score)), "published": number(figure)}
-            rows[index] = _naming(index, run) | _inserted(rows[index], "95% interval", scores)
+            rows[index] = _inserted(rows[index], "95% interval", scores)
+            rows[index] = _renamed(rows[index], index + 1, run)
         caption = f"Ranked by val {title}. The other scores are on the test rows, with 95% intervals."
+        if not self.score.higher_is_better:
+            caption += " Lower is better."
         if any(run.difference for run in self.runs):
-            caption += " Differences are paired with run 1, and p-values have Holm's correction."
+            caption += f" Differences are paired with {self.reference}, and p-values have Holm's correction."
+        if any(run.draws for run in self.runs):
+            caption += " A few-shot score is the mean over draws, and all that is said of rows is of the first draw."
         if any(run.n_answered < run.n_test for run in self.runs):
             caption += " A row with no answer counts as a miss."
         if any(run.n_cut for run in self.runs):
@@ -82,9 +83,41 @@ class Report:
         return Table("Results", caption, rows)
 
     @property
+    def scores(self) -> Table:
+        """Every score of the task."""
+        scores = scores_for(self.runs[0].target).values()
+
+        def cells(values: dict[str, Any]) -> Row:
+            return {score.title: number(values.get(score.name)) for score in scores}
+
+        rows = [naming(place, run) | cells(run.scores) for place, run in enumerate(self.runs, 1)]
+        rows += [{"setup": name} | cells(values) for name, values in baselines(self.runs[0]).items()]
+        lower = " and ".join(score.title for score in scores if not score.higher_is_better)
+        return Table("All scores", f"On the test rows. Lower is better for {lower}.", rows)
+
+    @property
+    def suspected(self) -> Table:
+        """The rows whose labels are likeliest to be wrong."""
+        doubted = [each for each in self.suspects or () if each.suggested != each.label]
+        rows = [
+            {"id": each.id, "split": each.split, "label": _said(each.label), "suggested": _said(each.suggested)}
+            for each in doubted[:MAX_SUSPECTS]
+        ]
+        caption = "A classifier that had not seen the row agrees with every label."
+        if rows:
+            caption = (
+                f"The {len(rows):,} likeliest mistakes, of {len(doubted):,} rows for which a classifier that had not "
+                "seen the row suggests another label. The suggestion may itself be wrong."
+            )
+        return Table("Suspected label mistakes", caption, rows)
+
+    @property
     def settings(self) -> Table:
-        rows = [_naming(index, run) | _settings(run) for index, run in enumerate(self.runs)]
-        return Table("Winning settings", "Where several settings were tried, val chose among them.", rows)
+        rows = [naming(place, run) | _settings(run) for place, run in enumerate(self.runs, 1)]
+        caption = "Where several settings were tried, val chose among them."
+        if any(row["best epoch"] for row in rows):
+            caption += " The best epoch is the one with the lowest val loss, whose weights were kept."
+        return Table("Winning settings", caption, rows)
 
     @property
     def versions(self) -> Table:
@@ -97,16 +130,10 @@ class Report:
         return Table("Versions read", "A recipe's fingerprint covers weights, prompt, precision and length.", rows)
 
 
-def clipped(text: str, letters: int) -> str:
-    return text if len(text) <= letters else text[: letters - 1] + "…"
-
-
-def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
-
-
-def setting(value: object) -> str:
-    return clipped(f"{value:g}" if isinstance(value, float) else str(value), SETTING_LETTERS)
+def _said(label: str | list[str] | float) -> str:
+    if isinstance(label, list):
+        return ", ".join(label) or "no label"
+    return label if isinstance(label, str) else f"{label:.4g}"
 
 
 def winner(run: Run) -> dict[str, Any]:
@@ -114,8 +141,10 @@ def winner(run: Run) -> dict[str, Any]:
     return next((each for each in run.candidates if each["settings"] == run.settings), {})
 
 
-def _naming(index: int, run: Run) -> Row:
-    return {"#": str(index + 1), "setup": run.setup, "classifier": run.classifier}
+def _renamed(row: Row, place: int, run: Run) -> Row:
+    """A row that starts with the report's names for its run."""
+    names = naming(place, run)
+    return names | {header: cell for header, cell in row.items() if header not in (*names, "shots")}
 
 
 def _inserted(row: Row, after: str, more: Row) -> Row:

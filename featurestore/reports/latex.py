@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from featurestore.reports.contents import Report, Row, Table, one_line
+from featurestore.reports.contents import Report
+from featurestore.reports.tables import Row, Table, one_line
 
 LINE_LETTERS = 40  # a longer cell wraps
 
@@ -18,6 +19,7 @@ _ESCAPES = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
+        "²": r"\textsuperscript{2}",
         '"': r"\texttt{\char34}",
     }
 )

@@ -4,7 +4,9 @@ import re
 
 from tabulate import tabulate
 
-from featurestore.reports.contents import Report, Table, one_line
+from featurestore.reports.contents import Report
+from featurestore.reports.lead import lead
+from featurestore.reports.tables import Table, one_line
 
 # Brackets and underscores are escaped only where they could be markup, so that the source stays readable.
 _MARKUP = re.compile(r"[\\`*<|&~$]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])|(?<!\S)#")
@@ -14,7 +16,8 @@ _BLOCK_START = re.compile(r"^(\d*)([-+.)>\[])")
 def to_markdown(report: Report) -> str:
     results, *others = map(_table, report.tables)
     notes = ["- " + _BLOCK_START.sub(r"\1\\\2", _text(note)) for note in (*report.warnings, *report.notes)]
-    blocks = [f"# {_text(report.title)}", results, "\n".join(notes), *others]
+    opening = _text("".join(text for text, _ in lead(report.runs)))
+    blocks = [f"# {_text(report.title)}", opening, results, "\n".join(notes), *others]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -26,7 +29,7 @@ def _table(table: Table) -> str:
         colalign=["right" if numeric else "left" for numeric in table.numeric],
         disable_numparse=True,
     )
-    return f"## {table.title}\n\n{table.caption}\n\n{grid}"
+    return f"## {_text(table.title)}\n\n{table.caption}\n\n{grid}"
 
 
 def _text(text: str) -> str:

@@ -20,9 +20,11 @@ def to_csv(report: Report) -> str:
         {"rank": place} | _row(run, labels, figure)
         for place, (run, figure) in enumerate(zip(report.runs, report.published, strict=True), 1)
     ]
+    headers = list(dict.fromkeys(header for row in rows for header in row))
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([list(rows[0]), *([never_a_formula(cell) for cell in row.values()] for row in rows)])
+    writer.writerow(headers)
+    writer.writerows([never_a_formula(row.get(header)) for header in headers] for row in rows)
     return file.getvalue()
 
 
@@ -65,4 +67,22 @@ def _row(run: Run, labels: list[str], published: float | None) -> dict[str, Any]
         "n_cut": run.n_cut,
         "n_copies": run.n_copies,
         f"{name}_without_copies": run.without_copies and run.without_copies.get(name),
+        "task": run.task,
+        "target": run.target_column,
+        "shots": run.shots,
+        "cv": run.options.get("cv"),
+        "where": " ".join(run.options.get("where") or ()),
+        **_slices(run),
     }
+
+
+def _slices(run: Run) -> dict[str, float | None]:
+    cells = {}
+    for each in run.slices:
+        which = f"[{each['column']}={each['value']}]"
+        low, high = each["interval"] or (None, None)
+        cells[f"n_test{which}"] = each["n_test"]
+        cells[f"{run.score}{which}"] = each["scores"].get(run.score)
+        cells[f"{run.score}_low{which}"] = low
+        cells[f"{run.score}_high{which}"] = high
+    return cells

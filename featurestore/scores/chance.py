@@ -7,8 +7,6 @@ from featurestore.scores.metrics import LEAST_PROBABILITY
 
 def label_shares(truth: np.ndarray) -> np.ndarray:
     """The share of rows that has each class or label, of those that occur."""
-    if truth.dtype.kind == "f":  # shares already, as Run.guessing gives them
-        return truth
     shares = truth.mean(axis=0) if truth.ndim == 2 else np.bincount(truth) / len(truth)
     return shares[shares > 0]
 

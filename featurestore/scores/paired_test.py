@@ -7,6 +7,7 @@ import numpy as np
 
 from featurestore.scores.intervals import group_sums, in_blocks
 
+SIGNIFICANT = 0.05
 SWAPS = 10_000
 MAX_KINDS = 1000
 _CELLS_AT_ONCE = 2**22
@@ -47,6 +48,11 @@ def _kinds(changes: Any, group: np.ndarray, random: np.random.Generator) -> tupl
     if len(examples) <= MAX_KINDS:
         return sums[examples], sizes
     return group_sums(changes, in_blocks(group, MAX_KINDS)), np.ones(MAX_KINDS, np.int64)
+
+
+def is_clear(p_value: float, interval: Sequence[float]) -> bool:
+    """Whether the test and the interval both say that there is a difference."""
+    return p_value < SIGNIFICANT and not interval[0] <= 0 <= interval[1]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -56,8 +56,8 @@ def test_a_score_of_probabilities_needs_only_its_entry_in_the_catalog(lab, tmp_p
     assert worse.difference.p_value < 0.05
     for suffix in ("md", "tex", "html"):
         text = featurestore.report(lab.store, out=tmp_path / f"report.{suffix}").read_text()
-        assert "mean surprise" in text and f"{best.test_score:.3f}" in text and "macro-F1" not in text
-    assert "ahead of 1 of the" in text
+        assert "mean surprise" in text and f"{best.test_score:.3f}" in text and "val macro-F1" not in text
+    assert "<b>beats</b> run 2" in text
     with featurestore.report(lab.store, out=tmp_path / "report.csv").open() as file:
         assert float(next(csv.DictReader(file))["surprise_low"]) == best.interval[0]
     with pytest.raises(InputError, match="no probabilities"):

@@ -36,7 +36,11 @@ def browser():
 @pytest.fixture
 def visit(browser, tmp_path):
     """Write a report and open it. The test fails if the page logs an error or asks for anything."""
-    page, faults, out = browser.new_page(viewport={"width": 1280, "height": 800}), [], tmp_path / "report.html"
+    page, faults, out = (
+        browser.new_page(viewport={"width": 1280, "height": 800}, has_touch=True),
+        [],
+        tmp_path / "report.html",
+    )
     page.on("pageerror", faults.append)
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: request.url.startswith(("data:", out.as_uri())) or faults.append(request.url))

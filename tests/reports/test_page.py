@@ -3,22 +3,25 @@
 import base64
 import io
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, f1_score
 from sklearn.preprocessing import minmax_scale
 
 import featurestore
 from featurestore.probes.grid import combinations
-from featurestore.reports import outcomes, thumbnails
+from featurestore.reports.page import outcomes, thumbnails
 from tests.expected import may_warn
 from tests.reports.stores import LABELS, MARKUP, add_table, add_vectors, colour, guess, make_rows, make_store, verdicts
 
 pytestmark = pytest.mark.slow
+
+CURVES = ("val_loss", "train_loss", "val_macro_f1")
 
 
 def texts(page, selector):
@@ -27,6 +30,15 @@ def texts(page, selector):
 
 def ids(page, part):
     return [text.removeprefix("id ") for text in texts(page, f"{part} .id")]
+
+
+def marks(page):
+    """The map's marks by their rows' ids: each one's place in the window, and whether it is hollow."""
+    page.locator("#map").scroll_into_view_if_needed()
+    return page.evaluate("""() => Object.fromEntries([...document.querySelectorAll('#map path')].map(mark => [
+        data.ids[mark.dataset.row],
+        {x: mark.getScreenCTM().e, y: mark.getScreenCTM().f, hollow: mark.getAttribute('fill') === '#fff'},
+    ]))""")
 
 
 def only_right(first, second):
@@ -68,9 +80,11 @@ def test_a_probes_grid_curves_and_versions(visit, store, runs):
     page = visit(store, run.id)
     assert texts(page, ".grid td[style]") == [f"{each['val_macro_f1']:.3f}" for each in run.candidates]
     assert texts(page, ".grid .winner") == [f"{run.val_macro_f1:.3f}"]
-    for line, values in zip(page.locator("polyline").all(), run.curves.values(), strict=True):
+    for line, values in zip(page.locator("polyline").all(), map(run.curves.get, CURVES), strict=True):
         heights = [-float(point.split(",")[1]) for point in line.get_attribute("points").split()][:-1]
         assert heights - np.min(heights) == pytest.approx(np.ptp(heights) * minmax_scale(values), abs=0.2)
+    assert texts(page, "#curves .title") == ["epoch", "loss", "epoch", "val macro-F1"]
+    assert "lowest val loss" in page.inner_text("#curves .caption")
     assert all(path in page.text_content("#versions") for path in run.versions)
     assert page.is_hidden("#compare")
 
@@ -102,10 +116,7 @@ def test_the_most_confident_mistakes_have_their_own_text_and_picture(visit, stor
 
 def test_the_map_is_a_pca_in_which_each_feature_counts_alike(visit, store, runs):
     page = visit(store, next(run for run in runs if run.setup == "good:claim+weak:claim"))
-    points = page.evaluate("""() => Object.fromEntries([...document.querySelectorAll('#map path')].map(mark => {
-        mark.dispatchEvent(new Event('pointerenter'));
-        return [document.querySelector('#pointed .id').textContent.slice(3), [mark.getCTM().e, mark.getCTM().f]];
-    }))""")
+    points = {row: (mark["x"], mark["y"]) for row, mark in marks(page).items()}
     parts = [store.read(name, "test", ids=list(points)).vectors.astype(float) for name in ("good:claim", "weak:claim")]
     expected = PCA(2).fit_transform(np.hstack([part / np.sqrt(part.var(axis=0).sum()) for part in parts]))
     assert len(points) == 60
@@ -126,7 +137,12 @@ def test_it_fits_a_laptop_a_phone_and_paper(visit, store, runs):
     spills = "[document.documentElement, ...document.querySelectorAll(parts)].some(e => e.scrollWidth > e.clientWidth)"
     assert not page.evaluate(f"parts => {spills}", ".scroll")
     page.set_viewport_size({"width": 390, "height": 800})
-    assert not page.evaluate(f"parts => {spills}", "body")
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert not page.evaluate(f"parts => {spills}", "body, .scroll")
+    for run, score in zip(runs[:4], page.locator(".ranked [data-name=macro-F1] b").all(), strict=False):
+        box = score.bounding_box()
+        assert score.inner_text() == f"{run.macro_f1:.3f}"
+        assert box["x"] + box["width"] < 390 and box["height"] > 14
     page.set_viewport_size({"width": 688, "height": 1000})  # A4 within its margins
     page.emulate_media(media="print")
     assert not page.evaluate(f"parts => {spills}", ".scroll")
@@ -167,7 +183,7 @@ def test_each_run_shows_the_table_that_it_read(visit, tmp_path):
 def test_past_its_limits_the_page_holds_a_sample_and_exact_counts(visit, store, runs, monkeypatch):
     for name in ("MAX_ROWS", "MAP_ROWS", "MISTAKES", "PER_PAIR"):
         monkeypatch.setattr(outcomes, name, 1)
-    monkeypatch.setattr("featurestore.reports.examples.MAP_ROWS", 1)
+    monkeypatch.setattr("featurestore.reports.page.examples.MAP_ROWS", 1)
     monkeypatch.setattr(thumbnails, "MAX_THUMBNAILS", 2)
     page = visit(store)
     assert page.evaluate("data.ids.length") < 30
@@ -180,13 +196,21 @@ def test_past_its_limits_the_page_holds_a_sample_and_exact_counts(visit, store, 
 
 
 @may_warn("news has no train split")
-def test_many_classes_and_a_huge_grid_are_folded(visit, tmp_path):
+def test_many_classes_show_their_weakest_and_a_huge_grid_is_folded(visit, tmp_path):
     rows = [dict(id=f"r{n}", split="test", label=f"c{n % 40}", claim=f"claim {n}") for n in range(400)]
     store, points = make_store(tmp_path, rows), combinations({"a": list(range(30)), "b": [1, 2], "c": list(range(15))})
     candidates = [{"settings": point, "val_macro_f1": place / 1000} for place, point in enumerate(points)]
-    page = visit(store, guess(store, "a", silent=0, candidates=candidates, settings=points[-1]))
-    counts = list(map(int, texts(page, ".confusion td[title]")))
-    assert (len(counts), sum(counts)) == (13 * 13, 400)
+    run = guess(store, "a", silent=0, candidates=candidates, settings=points[-1])
+    page = visit(store, run)
+    truth, predicted = run.predictions.labels, run.predictions.predicted
+    f1 = np.sort(f1_score(truth, predicted, average=None))
+    assert texts(page, ".weakest td:nth-child(5)") == [f"{value:.3f}" for value in f1[:10]]
+    assert len(texts(page, ".all tbody tr")) == 40
+    pairs = Counter(zip(truth[truth != predicted], predicted[truth != predicted], strict=True))
+    shown = [texts(row, "td")[:3] for row in page.locator(".confused tbody tr").all()]
+    assert [pairs[label, given] for label, given, _ in shown] == [int(row[2]) for row in shown]
+    assert [int(row[2]) for row in shown] == [count for _, count in pairs.most_common(10)]
+    assert "others" not in page.inner_text("body")
     assert texts(page, ".grid td[style]") == [f"{place / 1000:.3f}" for place in range(314, 900, 15)]
     assert "best over c" in page.inner_text("#grids")
 

@@ -1,6 +1,7 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from sklearn.metrics import f1_score
 import featurestore
 from featurestore.errors import InputError
 from featurestore.reports.contents import Report
+from featurestore.reports.lead import lead
 from featurestore.reports.markdown import to_markdown
 from tests.expected import may_warn
 from tests.reports.programs import program
@@ -62,7 +64,7 @@ def test_markdown_shows_cells_as_typed(store, runs, tmp_path):
 @given(st.text("\\`*_{}[]()<>#+-.!|&~$:;=1a \n", min_size=1, max_size=8).filter(str.split))
 def test_any_title_or_note_stays_text_in_markdown(store, runs, text):
     texts = shown_texts(to_markdown(Report(store, runs[:1], text, [None], [], [text])))
-    assert texts[0] == texts[texts.index("Winning settings") - 1] == " ".join(text.split())
+    assert texts[0] == texts[texts.index("All scores") - 1] == " ".join(text.split())
 
 
 def test_latex_escapes_its_specials(store, tmp_path):
@@ -141,3 +143,31 @@ def test_options_must_fit_the_runs(store, runs, tmp_path):
 def test_a_report_loads_no_torch(store, tmp_path):
     code = "import sys, featurestore; featurestore.report(sys.argv[1], out='r.html'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, store.location], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "interval", "p_value", "verdict"),
+    [
+        (-0.2, (-0.3, -0.1), 0.004, "it beats run 2"),
+        (0.2, (0.1, 0.3), 0.004, "it loses to run 2"),
+        (-0.2, (-0.3, -0.1), 0.08, "it does not clearly beat run 2"),
+        (-0.2, (-1, 0.83), 0.004, "it does not clearly beat run 2"),
+    ],
+)
+def test_the_lead_claims_a_win_only_where_test_and_interval_agree(runs, value, interval, p_value, verdict):
+    gap = replace(runs[1].difference, value=value, interval=interval, p_value=p_value)
+    text = "".join(words for words, _ in lead([runs[0], replace(runs[1], difference=gap)]))
+    assert verdict in text
+    assert f"its lead is {-value:.3f}, with an interval of {-interval[1]:.3f} to {-interval[0]:.3f}" in text
+
+
+def test_the_command_says_when_the_file_holds_rows_and_can_leave_them_out(cli, store, runs, tmp_path, caplog):
+    words = ["report", *(run.id for run in runs), "--store", store.location]
+    cli(*words)
+    assert "text and pictures of 60 rows. To share it without them, add --no-rows" in caplog.text
+    private = ["claim 103 ", "data:image/webp", '"r103"']
+    assert all(each in (tmp_path / "report.html").read_text() for each in private)
+    caplog.clear()
+    cli(*words, "--no-rows")
+    assert not any(each in (tmp_path / "report.html").read_text() for each in private)
+    assert "--no-rows" not in caplog.text

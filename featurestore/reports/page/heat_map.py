@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from featurestore.evaluation.runs.run import Run
-from featurestore.reports.contents import setting, winner
+from featurestore.reports.contents import winner
+from featurestore.reports.tables import setting
 from featurestore.scores.score import Score
 
 MAX_VALUES = 20

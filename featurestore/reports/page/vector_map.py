@@ -22,13 +22,15 @@ class VectorMaps:
 
     def of(self, run: Run, ids: list[str]) -> dict[str, Any]:
         """`points` and each axis's share of the `variance`, or else why the map is `missing`."""
-        if not run.reads_vectors:
+        if not run.reads_vectors or not run.features:
             return {"missing": "This run read no stored vectors, so it has no map."}
         if len(ids) < MIN_ROWS:
             return {"missing": "This run has too few rows for a map."}
         try:
             products = self._inner_products(run, ids)
         except NotFoundError:
+            if run.kind == "auto":  # which also answers rows that lack a feature
+                return {"missing": "The store has no vector for some of this run's rows, so it has no map."}
             return {"missing": "The vectors that this run read are no longer in the store, so it has no map."}
         except DamagedError as error:
             return {"missing": f"This run has no map. {error}"}

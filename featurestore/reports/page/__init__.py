@@ -1,0 +1,1 @@
+"""The report as a web page: its plots, the rows that it shows, and its templates."""
