@@ -72,8 +72,6 @@ def report(
     path = Path(out).expanduser()
     write = writer_for(path)
     named = [run for each in runs for run in ([each] if isinstance(each, str | Run) else each)]
-    if runs and not named:
-        raise InputError("The list of runs is empty. Name some, or give no list for the newest.")
     if runs and (target or task):
         raise InputError("--target and --task choose among the newest runs. Leave them out, or name no runs.")
     if labels and not rows:

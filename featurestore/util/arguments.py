@@ -23,6 +23,8 @@ def public(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
             parameter = signature.parameters[name]
             if parameter.kind is parameter.VAR_POSITIONAL:
                 bound.arguments[name] = tuple(_flattened(value))
+                if value and not bound.arguments[name]:  # giving none means all, which an empty list must not
+                    raise InputError(f"The list of {name} is empty. Name some, or give no list.")
             elif choices := _choices(parameter.annotation):
                 _check_choices(name, value, choices)
         return function(*bound.args, **bound.kwargs)
