@@ -16,6 +16,11 @@ def _standardized(values: np.ndarray) -> np.ndarray:
     return centred / np.sqrt(centred @ centred / len(values))
 
 
+def _misses(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """How much each row takes from a correlation, scaled to vary as much as a right-or-wrong outcome can."""
+    return _standardized(np.square(_standardized(truth) - _standardized(predicted))) / 2
+
+
 def _squared_errors(answers: Answers) -> np.ndarray:
     return np.square(np.subtract(answers.predicted, answers.truth, dtype=float))
 
@@ -67,6 +72,9 @@ pearson = Sums(_pearson_rows, _pearson)
 class Pearson(SumScore):
     """Two models' numbers may differ in scale, so the test swaps their pseudo-values and not their rows."""
 
+    def _outcomes(self, answers: Answers) -> np.ndarray:
+        return _misses(answers.truth, answers.predicted)
+
     def _test(self, answers: Answers, reference: Answers, group: np.ndarray) -> float:
         return Score._test(self, answers, reference, group)
 
@@ -102,6 +110,9 @@ def spearman(answers: Answers) -> float:
 
 class Spearman(QuickScore):
     """It is resampled from each row's influence, which allows for the shift in the other rows' ranks."""
+
+    def _outcomes(self, answers: Answers) -> np.ndarray:
+        return _misses(_Ranks(answers.truth).centred, _Ranks(answers.predicted).centred)
 
     def _without(self, answers: Answers, group: np.ndarray) -> np.ndarray:
         x = _Ranks(answers.truth)
