@@ -133,13 +133,14 @@ def arrays_to_predict(store: Location, run: Run) -> Weights:
 
 def pinned_selections(store: Location, run: Run, split: str, ids: Sequence[str] | np.ndarray) -> list[Selection]:
     """Some rows of each feature, from the versions that a run read for one of its splits."""
+    return [pinned_selection(store, run, feature, split).with_ids(ids) for feature in run.features]
+
+
+def pinned_selection(store: Location, run: Run, feature: dict[str, Any], split: str) -> Selection:
+    """All rows of one of a run's features, from the versions that it read for one of its splits."""
     store = open_store(store)
-    selections = []
-    for feature in run.features:
-        parts = []
-        for part in parts_of(split):
-            name = FeatureName(feature["model"], feature["input"], feature["view"], f"v{feature['versions'][part]}")
-            parts.append(store.resolve(name, part, run.dataset))
-        whole = select_pooled(store.dataset(run.dataset, run.dataset_version), parts) if split == POOLED else parts[0]
-        selections.append(whole.with_ids(ids))
-    return selections
+    parts = []
+    for part in parts_of(split):
+        name = FeatureName(feature["model"], feature["input"], feature["view"], f"v{feature['versions'][part]}")
+        parts.append(store.resolve(name, part, run.dataset))
+    return select_pooled(store.dataset(run.dataset, run.dataset_version), parts) if split == POOLED else parts[0]
