@@ -26,6 +26,8 @@ trust_option = click.option("--trust-remote-code", is_flag=True, help="Run the c
 @fstore.command()
 @click.argument("run")
 @click.argument("table", required=False)
+@click.option("--text", multiple=True, help="A text to label. Repeats. With several columns, write COLUMN=VALUE.")
+@click.option("--image", multiple=True, metavar="FILE", help="Likewise, an image.")
 @click.option("--split", help="A split of the run's dataset.  [default: the one it was scored on]")
 @click.option("--out", metavar="FILE.csv", help="Write id, predicted and p_LABEL for every row.")
 @click.option("--classifier", metavar="FILE.py:NAME", help="The code of a run of your own classifier.")
@@ -44,7 +46,7 @@ trust_option = click.option("--trust-remote-code", is_flag=True, help="Run the c
 @store_option
 @json_option
 def predict(store: str, as_json: bool, **options: Any) -> None:
-    """Label a split or a new TABLE with a saved RUN.
+    """Label texts, images, a split or a new TABLE with a saved RUN, or with a package's folder.
 
     New rows are embedded with the run's own recipes. The dataset stays as it is.
     """

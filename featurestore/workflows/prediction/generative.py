@@ -16,7 +16,7 @@ from featurestore.store import Store
 from featurestore.util.joins import positions_of
 from featurestore.util.names import split_name
 from featurestore.util.strings import for_caller
-from featurestore.workflows.prediction.new_table import read_new_table
+from featurestore.workflows.prediction.new_table import Like, read_new_table
 from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
 
 
@@ -33,7 +33,7 @@ def ask_again(
     then = store.dataset(run.dataset, run.dataset_version)
     task = PromptedModel.from_json(run.details, then, machine.device, machine.trust_remote_code)
     if table is not None:
-        dataset, split = read_new_table(table, then, task.columns, split, reading)
+        dataset, split = read_new_table(table, Like.of(then), task.columns, split, reading)
     elif (split := split_name(split or run.test_split)) == run.test_split:
         dataset = then
     else:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from featurestore.datasets import Dataset, read_dataset, readers
 from featurestore.datasets.readers.source import ReadOptions
@@ -14,9 +14,21 @@ from featurestore.util.names import split_name
 ONLY_SPLIT = "new"
 
 
+class Like(NamedTuple):
+    """What a new table takes from the dataset."""
+
+    name: str
+    image_columns: Sequence[str]
+    id_column: str | None
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Like":
+        return cls(dataset.name, dataset.image_columns, dataset.roles.id)
+
+
 def read_new_table(
     source: str | os.PathLike[str],
-    like: Dataset,
+    like: Like,
     columns: Sequence[str],
     split: str | None,
     options: dict[str, Any],
@@ -26,9 +38,8 @@ def read_new_table(
 
     `columns` are shown to a model, and `cells` are read as they are, as in `table:COL`.
     """
-    texts = (
-        [column for column in columns if column not in like.image_columns] if columns else cells
-    )  # a table needs some
+    # A table needs some content.
+    texts = [column for column in columns if column not in like.image_columns] if columns else cells
     roles: dict[str, Any] = {
         "text": texts or "",
         "image": [column for column in columns if column in like.image_columns] or "",
@@ -42,13 +53,13 @@ def read_new_table(
         return table, split
     if split:
         raise InputError("Every row of a new table is labelled. Leave out --split, or the table.")
-    header = _header(source, {like.roles.id or "id", *columns, *cells}, options) if like.roles.id or cells else []
+    header = _header(source, {like.id_column or "id", *columns, *cells}, options) if like.id_column or cells else []
     if missing := [column for column in cells if column not in header]:
         raise InputError(
             f"The run reads table:{missing[0]}, and {source} has no such column. Add it, blank if unknown."
         )
-    if like.roles.id in header:
-        roles["id"] = like.roles.id
+    if like.id_column in header:
+        roles["id"] = like.id_column
     roles |= dict.fromkeys(("split", "label", "group"), "")
     return read_dataset(like.name, {ONLY_SPLIT: source}, keep_empty_rows=True, **roles | options), ONLY_SPLIT
 

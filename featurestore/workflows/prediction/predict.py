@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import reduce
 from pathlib import Path
@@ -13,15 +14,18 @@ from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders
 from featurestore.engine.stored_recipe import Embedded, embed
-from featurestore.errors import InputError, NotFoundError, StaleError, warn
+from featurestore.engine.windows import ImageSource
+from featurestore.errors import InputError, StaleError, warn
 from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Location, Run, load_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
-from featurestore.models.settings import ModelSettings
 from featurestore.probes.inputs.blocks import Cells, TableColumn
+from featurestore.serving.load import load_model, package_folder
+from featurestore.serving.models.model import Placement
+from featurestore.serving.models.needs import feature_settings
+from featurestore.serving.rows import is_one_row
 from featurestore.store import Store
 from featurestore.store import open as open_store
-from featurestore.store.features.versions import published, version_reservations
 from featurestore.store.io.blocks import recut
 from featurestore.store.io.publishing import again_if_removed
 from featurestore.util.arguments import public
@@ -31,12 +35,12 @@ from featurestore.util.names import POOLED, parts_of, split_name
 from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.generative import ask_again
 from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors
-from featurestore.workflows.prediction.new_table import read_new_table
+from featurestore.workflows.prediction.new_table import Like, read_new_table
+from featurestore.workflows.prediction.resident import label_given, label_table
 from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
 
 File = str | os.PathLike[str]
 TOKENS_PER_ROW = 512  # a guess that only sizes batches
-NAMED_ROWS = 10
 
 
 class _Rows(NamedTuple):
@@ -49,10 +53,12 @@ class _Rows(NamedTuple):
 
 @public
 def predict(
-    store: Location,
-    run: str | Run,
+    store: Location | None,
+    run: File | Run,
     table: File | None = None,
     *,
+    text: str | Sequence[str] = (),
+    image: "str | ImageSource | Sequence[str | ImageSource]" = (),
     split: str | None = None,
     out: File | None = None,
     classifier: Any = None,
@@ -69,14 +75,17 @@ def predict(
     sheet: str | None = None,
     quotes: bool | None = None,
 ) -> Predicted:
-    """Label a new table, or a split of the run's dataset, with a saved run.
+    """Label texts, images, a new table or a split of the run's dataset, with a saved run or a package.
 
-    New rows are embedded with the run's own recipes. The dataset stays as it is.
+    New rows are embedded with the run's own recipes. The dataset stays as it is. To label rows again and again, use
+    `load`.
 
     Args:
-        store: A store, or its folder or `s3://` URL.
-        run: A run, or its id.
+        store: A store, or its folder or `s3://` URL. A package needs none.
+        run: A run, its id, or a package's folder.
         table: A file with the columns that the run's features show.
+        text: Or one text or several, each a row. Where the run reads several columns, write `"COLUMN=VALUE"`.
+        image: Likewise, images: paths, files' bytes or PIL images. The n-th goes with the n-th text.
         split: With no table, the split to label. By default, the one that the run was scored on.
         out: A CSV file to write the labels to.
         classifier: For a run of your own classifier, that classifier again.
@@ -115,14 +124,41 @@ def predict(
         "quotes": quotes,
     }
     reading = {name: value for name, value in given.items() if value is not None}
-    store = open_store(store)
-    run = run if isinstance(run, Run) else load_run(store, run)
     _check_out(out, table)
     if reading and table is None:
         raise InputError(f"--{next(iter(reading)).replace('_', '-')} is for reading a new table. Name the table.")
-    machine = Machine(None, device, trust_remote_code)
+    is_given = any(is_one_row(cells) or len(cells) for cells in (text, image))  # type: ignore[arg-type]
+    if is_given and (table is not None or split):
+        raise InputError("Give one kind of rows: a table, --split, or else --text and --image.")
+    is_package = package_folder(run) is not None
+    if is_package and not is_given and table is None:
+        raise InputError("A package has no rows of its own. Give it a table, --text or --image.")
+    if is_given or is_package:
+        model = load_model(run, store, Placement(device, trust_remote_code), classifier, weights)
+        result = label_given(model, text, image) if table is None else label_table(model, table, split, reading)
+    else:
+        machine = Machine(None, device, trust_remote_code)
+        result = _from_store(open_store(store or ""), run, table, split, reading, classifier, machine, weights)
+    result.warn_of_skipped()
+    if out is not None:
+        result.write(out)
+    return result
+
+
+def _from_store(
+    store: Store,
+    named: File | Run,
+    table: File | None,
+    split: str | None,
+    reading: dict[str, Any],
+    classifier: Any,
+    machine: Machine,
+    weights: Folders,
+) -> Predicted:
+    """Label a table or a split, with the vectors that the store has for its contents."""
+    run = named if isinstance(named, Run) else load_run(store, str(named))
     if run.reads_vectors:
-        saved = SavedClassifier(store, run, classifier, device)
+        saved = SavedClassifier(store, run, classifier, machine.device)
         rows = _stored_rows(store, run, split) if table is None else _new_rows(saved, table, split, reading)
         result = _classified(saved, rows, machine, weights)
         if table is None:
@@ -132,9 +168,6 @@ def predict(
         result = ask_again(store, run, table, split, machine, weights, reading)
     else:
         result = _without_classifier(run, table, split)
-    _warn_of_skipped(result)
-    if out is not None:
-        result.write(out)
     return result
 
 
@@ -183,7 +216,7 @@ def _new_rows(saved: SavedClassifier, table: File, split: str | None, reading: d
     inputs = _inputs(store, run)
     columns = list(dict.fromkeys(column for columns in inputs.values() for column in columns))
     then = store.dataset(run.dataset, run.dataset_version)
-    rows, split = read_new_table(table, then, columns, split, reading, saved.restored.columns)
+    rows, split = read_new_table(table, Like.of(then), columns, split, reading, saved.restored.columns)
     return _Rows(rows.with_inputs(inputs), split)
 
 
@@ -251,20 +284,10 @@ def _vectors(
         views = defaultdict(list)
         for _, feature in members:
             views[feature["input"]].append(feature["view"])
-        settings = _settings(store, run, members[0][1])
+        settings = feature_settings(store, run, members[0][1])
         made = stack.enter_context(embed(store, settings, rows.dataset, rows.split, views, machine, weights))
         found |= {place: made[feature["input"], feature["view"]] for place, feature in members}
     return [found[place] for place in sorted(found)]
-
-
-def _settings(store: Store, run: Run, feature: dict[str, Any]) -> ModelSettings:
-    """The feature's recipe, from any version that has it, since `gc` may have freed those that the run read."""
-    for version in published(version_reservations(store.storage, f"{run.dataset}/{feature['model']}")):
-        if version.fingerprint == feature["fingerprint"]:
-            return ModelSettings.from_json(version.settings)
-    raise NotFoundError(
-        f"No version of {_name(feature)} with the recipe of the run {run.id} is left. Fit the classifier again."
-    )
 
 
 def _name(feature: dict[str, Any]) -> str:
@@ -278,13 +301,3 @@ def _check_out(out: File | None, table: File | None) -> None:
         raise InputError(f"Predictions are written as CSV. End the name {out} with .csv.")
     if isinstance(table, str | os.PathLike) and Path(out).resolve() == Path(table).resolve():
         raise InputError(f"--out would overwrite the table {table}. Choose another name.")
-
-
-def _warn_of_skipped(result: Predicted) -> None:
-    count = len(result.skipped)
-    if not count:
-        return
-    named = [f"  {name!r}: {reason}" for name, reason in list(result.skipped.items())[:NAMED_ROWS]]
-    if count > NAMED_ROWS:
-        named.append("  The result's JSON names the others.")
-    warn("\n".join([f"No label for {count:,} of {len(result):,} rows:", *named]))

@@ -1,0 +1,1 @@
+"""A run and its encoders in one folder, which needs no store."""

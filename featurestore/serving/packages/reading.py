@@ -1,0 +1,52 @@
+"""A package as a resident model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from featurestore.evaluation.runs.arrays import unpack
+from featurestore.probes.saved import Restored
+from featurestore.serving.encoders.base import ResidentEncoder
+from featurestore.serving.encoders.graph import GraphEncoder
+from featurestore.serving.models.model import Placement
+from featurestore.serving.models.vectors import VectorModel
+from featurestore.serving.packages.manifest import (
+    ADAPTER,
+    CLASSIFIER,
+    ENCODERS,
+    WEIGHTS,
+    Manifest,
+    PackagedEncoder,
+    read_manifest,
+)
+from featurestore.serving.packages.self_check import run_check
+
+
+def load_package(folder: Path, placement: Placement) -> VectorModel:
+    """Check a package's digests, load it, and check what it computes."""
+    manifest = read_manifest(folder)
+    manifest.check_files(folder)
+    model = unchecked_model(folder, manifest, placement)
+    run_check(model, folder, {name: encoder.precision for name, encoder in manifest.encoders.items()})
+    return model
+
+
+def unchecked_model(folder: Path, manifest: Manifest, placement: Placement) -> VectorModel:
+    folder = folder.absolute()
+    encoders = {name: _encoder(folder / ENCODERS / name, each, placement) for name, each in manifest.encoders.items()}
+    classifier = Restored(manifest.run, unpack((folder / CLASSIFIER).read_bytes()), placement.device or "cpu")
+    return VectorModel(folder.name, manifest.version, manifest.columns, manifest.features, encoders, classifier)
+
+
+def _encoder(folder: Path, packaged: PackagedEncoder, placement: Placement) -> ResidentEncoder:
+    if packaged.settings is None:
+        return GraphEncoder(folder, packaged.graphs, packaged.views, placement.device, placement.cores)
+    from featurestore.engine.backends import Machine
+    from featurestore.models.settings import ModelSettings
+    from featurestore.serving.encoders.engine import EngineEncoder
+
+    settings = ModelSettings.from_json(packaged.settings)
+    if packaged.copied:
+        settings = replace(settings, source=str(folder / WEIGHTS))
+    if settings.adapter:
+        settings = replace(settings, adapter=str(folder / ADAPTER))
+    return EngineEncoder(settings, packaged.views, Machine(None, placement.device, placement.trust_remote_code))
