@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -119,7 +119,7 @@ def search(store: str, as_json: bool, **options: Any) -> None:
     Repeat --id, --text or --image for several queries. --json then gives a list of hits for each.
     """
     queries = {kind: given for kind in ("id", "text", "image") if (given := options.pop(kind))}
-    found = featurestore.search(store, **queries, **options)
+    found = cast(list[list["Hit"]], featurestore.search(store, **queries, **options))
     if len(found) == 1:
         emit(as_json, found[0], lambda: _hits(found[0]))
     else:
