@@ -130,9 +130,9 @@ class Report:
         return Table("Versions read", "A recipe's fingerprint covers weights, prompt, precision and length.", rows)
 
 
-def _said(label: str | list[str] | float) -> str:
-    if isinstance(label, list):
-        return ", ".join(label) or "no label"
+def _said(label: str | list[str] | float | None) -> str:
+    if label is None or isinstance(label, list):
+        return ", ".join(label or ()) or "no label"
     return label if isinstance(label, str) else f"{label:.4g}"
 
 

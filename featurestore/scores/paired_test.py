@@ -24,6 +24,7 @@ def swap_test(changes: Any, group: np.ndarray, difference: Callable[[np.ndarray]
     observed = abs(difference(np.zeros((1, kinds.shape[1])))[0])
     step = max(1, _CELLS_AT_ONCE // max(kinds.shape))
     smaller = 0
+    swapped: np.ndarray
     for done in range(0, SWAPS, step):
         shape = (min(step, SWAPS - done), len(sizes))
         if sizes.max() == 1:  # a coin is tossed many times faster than a binomial is drawn
