@@ -106,7 +106,7 @@ class Predicted:
     def to_pandas(self) -> "pd.DataFrame":
         """A DataFrame with the columns of the CSV file."""
         predicted = [label or None for label in self.predicted.tolist()] if self.task == "classes" else self.predicted
-        shares = [] if self.probabilities is None else self.probabilities.T
+        shares = [] if self.probabilities is None else list(self.probabilities.T)
         return data_frame(dict(zip(self.columns, [self.ids, predicted, *shares], strict=True)))
 
     def write(self, out: str | os.PathLike[str]) -> None:

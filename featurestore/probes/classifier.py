@@ -77,7 +77,7 @@ def best_on_val(tried: Iterable[Fitted], problem: Problem, stop_early: bool = Fa
     """
     best = None
     best_standing = (-np.inf, -np.inf)
-    candidates = []
+    candidates: list[dict[str, Any]] = []
     for fitted in tried:
         probabilities = fitted.val_probabilities
         if probabilities is None:

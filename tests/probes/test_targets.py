@@ -23,7 +23,7 @@ from featurestore.probes.solvers import whitened
 from featurestore.probes.solvers.ridge_path import RidgePath
 from featurestore.scores.targets.thresholds import choose_thresholds
 from tests.expected import may_warn
-from tests.probes.stores import TaskLab
+from tests.probes.stores import Lab, TaskLab, make_rows
 
 SETUP = "good:claim"
 
@@ -254,6 +254,12 @@ def test_with_no_val_or_test_the_scores_are_earned(tmp_path, splits):
 def test_what_does_not_fit_the_task_is_refused(tasks, name, options, message):
     with pytest.raises(InputError, match=message):
         getattr(featurestore, name)(tasks.store, SETUP, **options)
+
+
+def test_a_feature_that_shows_the_target_is_refused(tmp_path):
+    lab = Lab(tmp_path, [row | {"claim": f"topic {n % 2}"} for n, row in enumerate(make_rows())])
+    with pytest.raises(InputError, match="shows the target 'claim'"):
+        featurestore.ridge(lab.store, "weak:evidence+good:claim", target="claim")
 
 
 def test_runs_of_different_targets_are_not_ranked_together(tasks):

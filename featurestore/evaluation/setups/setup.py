@@ -71,6 +71,12 @@ class Setup:
         self.dataset = _labelled_like(self._select(pinned, shared[0]).dataset, today) if pinned else today
         self.splits = [split for split in shared if split in self.dataset.splits]
         self.terms = [_checked_column(self.dataset, term) if isinstance(term, Column) else term for term in terms]
+        for feature in self.features:
+            if self.dataset.target in self.dataset.inputs.get(feature.input, ()):
+                raise InputError(
+                    f"{feature} shows the target {self.dataset.target!r}, so it would give the answers away. "
+                    "Name other features."
+                )
         self.name = "+".join(map(str, self.terms))
         self.pairs = [term for term in self.terms if isinstance(term, Pair)]
         self.table_columns = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Column)))

@@ -26,10 +26,10 @@ def minimize(
     A value below `least_value` is held to the same precision as that.
     """
     solution = start.copy()
-    active = np.arange(len(start))
+    active: np.ndarray = np.arange(len(start))
     values, gradients = evaluate(start, active)
     curvature = _Curvature(len(start), precondition)
-    lengths = np.ones(len(start))
+    lengths: np.ndarray = np.ones(len(start))
     for _ in range(max_iter):
         directions = -curvature.solve(gradients, active)
         slopes = _dot(gradients, directions)

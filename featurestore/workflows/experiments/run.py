@@ -149,7 +149,7 @@ def _check_target(table: Dataset, plan: ExperimentFile) -> None:
     targets = set()
     for step in plan.steps:
         with located(step.place):
-            options = {"target": plan.target, "task": plan.task, "score": plan.score} | step.options
+            options: dict[str, Any] = {"target": plan.target, "task": plan.task, "score": plan.score} | step.options
             labelled = table.with_target(options["target"], options["task"])
             check_labelled(labelled)
             asked = {name: options[name] for name in ("shots", "draws", "cv", "by", "where") if name in options}
