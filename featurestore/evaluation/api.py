@@ -12,12 +12,11 @@ from featurestore.evaluation.questions.question import Columns, Shots, Where
 from featurestore.evaluation.runs.ranking import Evaluation
 from featurestore.evaluation.runs.run import Location
 from featurestore.probes.classifier import Classifier
-from featurestore.probes.grid import Grid, read_grid
+from featurestore.probes.grid import LOGISTIC_C, Grid, read_grid
 from featurestore.util.arguments import public
 
 K = 7
 FEW_SHOT_K = (1, 3, 5, 7)  # a class with few rows can't win a larger vote
-LOGISTIC_C = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 RIDGE_ALPHA = (0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5, 1e6)
 
 

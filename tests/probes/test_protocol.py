@@ -122,7 +122,7 @@ def test_rows_left_out_are_counted_and_differences_use_the_rows_in_common(lab):
     on_shared = f1_score(weak.predictions.labels[shared], weak.predictions.predicted[shared], average="macro")
     assert (weak.n_test, weak.difference.n_paired) == (30, 26)
     assert weak.difference.macro_f1 == pytest.approx(on_shared - gaps.macro_f1)
-    assert "train 12 no" in evaluation.notes[0]
+    assert "train 12 labelled 'no'" in evaluation.notes[0]
     assert "different rows" in evaluation.notes[1]
 
 
@@ -218,9 +218,10 @@ def test_knn_svm_logistic_and_audit_do_not_import_torch(lab):
 
 
 @pytest.mark.parametrize("classes", [3, 10])
-def test_the_table_has_each_class_and_the_baseline(tmp_path, cli, classes):
+def test_the_table_has_the_weakest_classes_and_the_baseline(tmp_path, cli, classes):
     Lab(tmp_path, [row | {"label": f"kind{n // 5 % classes}"} for n, row in enumerate(make_rows())])
     output, (result,) = cli("knn", "good:claim"), cli("knn", "good:claim", "--json")
     assert len(result["f1"]) == classes
-    assert all(label in output and f"{f1:.3f}" in output for label, f1 in result["f1"].items())
+    assert all(f"{f1:.3f}" in output for f1 in sorted(result["f1"].values())[:5])
+    assert min(result["f1"], key=result["f1"].get) in output
     assert "majority (kind0)" in output

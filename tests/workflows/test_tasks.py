@@ -72,6 +72,14 @@ def test_many_classes_take_few_short_lines(tmp_path, cli):
     assert evaluation.to_pandas().loc[0, ["run", "auroc"]].tolist() == [run.id, run.scores["auroc"]]
 
 
+@may_warn("The task was")
+def test_an_error_in_tiny_units_keeps_three_digits(tmp_path):
+    lab = Lab(tmp_path)
+    lab.add([row | {"label": f"{(n % 37 + 0.5) / 1e6:.7f}"} for n, row in enumerate(lab.rows)])
+    evaluation = featurestore.ridge(lab.store, SETUP, score="rmse")
+    assert repr(evaluation).count(f"{evaluation[0].test_score:.7f}") >= 2
+
+
 @may_warn("3 rows changed split")
 def test_rows_that_moved_out_of_train_are_not_answered_as_test(tmp_path):
     lab = Lab(tmp_path)

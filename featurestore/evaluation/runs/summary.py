@@ -1,5 +1,6 @@
 """The cells of the tables of ranked runs."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from featurestore.datasets.tasks import as_sets
 from featurestore.evaluation.runs.run import Run
 from featurestore.scores.catalog import scores_for
 
+PLACES = 3
 MAX_CLASS_COLUMNS = 8
 MAX_SLICES = 12
 MAX_SLICED_RUNS = 4
@@ -37,7 +39,7 @@ def summary(runs: Sequence[Run]) -> Table:
     rows = [_row(run, labels, mixed) for run in runs]
     title = runs[0].scorer.title
     for name, baseline in (cosines(runs) | baselines(runs[0])).items():
-        score = number(baseline.get(runs[0].score))
+        score = number(baseline.get(runs[0].score), decimal_places(runs[0]))
         rows.append({"setup": name, title: score, **_f1_cells(baseline.get("f1", {}), labels)})
     headers = [header for header in rows[0] if any(row.get(header) for row in rows)]
     return headers, [[row.get(header, "") for header in headers] for row in rows]
@@ -71,7 +73,7 @@ def by_slice(runs: Sequence[Run]) -> list[Table]:
         rows = []
         for value, by_run in list(slices.items())[:MAX_SLICES]:
             size = next(iter(by_run.values()))["n_test"]
-            scores = (_slice_cell(by_run.get(name), runs[0].score) for name in shown)
+            scores = (_slice_cell(by_run.get(name), runs[0].score, decimal_places(runs[0])) for name in shown)
             rows.append([_short(value) or "(blank)", f"{size:,}", *scores])
         if len(slices) > MAX_SLICES:
             rows.append([f"{len(slices) - MAX_SLICES:,} more in each run's slices", *[""] * (len(shown) + 1)])
@@ -83,18 +85,20 @@ def _short(value: str) -> str:
     return value if len(value) <= SLICE_WIDTH else f"{value[: SLICE_WIDTH - 1]}…"
 
 
-def _slice_cell(record: dict[str, Any] | None, score: str) -> str:
+def _slice_cell(record: dict[str, Any] | None, score: str, places: int) -> str:
     if not record:
         return ""
     bounds = record["interval"]
-    return f"{number(record['scores'].get(score))} {describe_interval(bounds) if bounds else ''}".strip()
+    return (
+        f"{number(record['scores'].get(score), places)} {describe_interval(bounds, places) if bounds else ''}".strip()
+    )
 
 
 def all_scores(runs: Sequence[Run]) -> Table:
     """Every score of the task, on test."""
     scores = [score for name, score in scores_for(runs[0].target).items() if any(name in run.scores for run in runs)]
     rows = [
-        [name, *(number(run.scores.get(score.name)) for score in scores)]
+        [name, *(number(run.scores.get(score.name), decimal_places(run, score.name)) for score in scores)]
         for name, run in zip(names(runs), runs, strict=True)
     ]
     scored = "cross-validated" if runs[0].protocol == "cross-validation" else "on test"
@@ -138,8 +142,8 @@ def describe_rows(run: Run) -> str:
     return f"{rows} in {run.n_groups:,} group{'' if run.n_groups == 1 else 's'}"
 
 
-def describe_interval(bounds: Sequence[float]) -> str:
-    return f"[{number(bounds[0])}, {number(bounds[1])}]"
+def describe_interval(bounds: Sequence[float], places: int = PLACES) -> str:
+    return f"[{number(bounds[0], places)}, {number(bounds[1], places)}]"
 
 
 def describe_settings(settings: dict[str, Any]) -> str:
@@ -151,6 +155,7 @@ def describe_settings(settings: dict[str, Any]) -> str:
 def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
     gap = run.difference
     seeds = run.seeds
+    places = decimal_places(run)
     return {
         "setup": run.setup,
         "classifier": run.classifier if mixed else "",
@@ -158,18 +163,18 @@ def _row(run: Run, labels: Sequence[str], mixed: bool) -> dict[str, str]:
         "precision": run.precision or "",
         "train/test": "/".join("-" if rows is None else f"{rows:,}" for rows in (run.n_train, run.n_test)),
         "answered": f"{run.n_answered / run.n_test:.1%}" if run.n_answered < run.n_test else "",
-        "val": number(run.val_score if run.shared_val_score is None else run.shared_val_score),
-        run.scorer.title: number(run.test_score),
-        "95% interval": describe_interval(run.interval),
+        "val": number(run.val_score if run.shared_val_score is None else run.shared_val_score, places),
+        run.scorer.title: number(run.test_score, places),
+        "95% interval": describe_interval(run.interval, places),
         "scored on": "" if run.n_groups in (None, run.n_test) else describe_rows(run),
         "truncated": f"{run.n_cut:,} of {run.n_test:,}" if run.n_cut else "",
         "without copies": _without_copies(run),
         **_f1_cells(run.f1, labels),
-        "vs best on val": "{:+.3f} [{:+.3f}, {:+.3f}]".format(gap.value, *gap.interval) if gap else "",
+        "vs best on val": "{:+.{n}f} [{:+.{n}f}, {:+.{n}f}]".format(gap.value, *gap.interval, n=places) if gap else "",
         "p": _p_value(gap.p_value) if gap else "",
-        "over seeds": f"{seeds['mean']:.3f} ± {seeds['std']:.3f}" if seeds else "",
-        "over draws": f"± {run.draws['std']:.3f} in {run.draws['draws']:,}" if run.draws else "",
-        "shuffled": number(run.control.get(run.score)) if run.control else "",
+        "over seeds": f"{number(seeds['mean'], places)} ± {number(seeds['std'], places)}" if seeds else "",
+        "over draws": f"± {number(run.draws['std'], places)} in {run.draws['draws']:,}" if run.draws else "",
+        "shuffled": number(run.control.get(run.score), places) if run.control else "",
     }
 
 
@@ -178,9 +183,9 @@ def _without_copies(run: Run) -> str:
         return "no rows" if run.n_copies else ""
     if run.score not in run.without_copies:
         return ""
-    score = number(run.without_copies[run.score])
+    score = number(run.without_copies[run.score], decimal_places(run))
     if bounds := run.without_copies["interval"]:
-        score += f" {describe_interval(bounds)}"
+        score += f" {describe_interval(bounds, decimal_places(run))}"
     return f"{score} on {run.n_test - run.n_copies:,}"
 
 
@@ -196,5 +201,11 @@ def _f1_cells(f1: dict[str, float], labels: Sequence[str]) -> dict[str, str]:
     return {f"F1 {label}": number(f1.get(label)) for label in labels}
 
 
-def number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
+def number(value: float | None, places: int = PLACES) -> str:
+    return "" if value is None else f"{value:.{places}f}"
+
+
+def decimal_places(run: Run, score: str | None = None) -> int:
+    """For one of a run's scores, by default the main one. RMSE is in the table's units, which may be tiny."""
+    error = run.scores.get("rmse") if (score or run.score) == "rmse" else None
+    return max(PLACES, PLACES - 1 - math.floor(math.log10(error))) if error else PLACES

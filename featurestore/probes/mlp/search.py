@@ -20,7 +20,7 @@ from featurestore.util.progress import progress_bar
 
 EPOCHS = 20  # the paper's, as is the patience
 PATIENCE = 5
-LEAST_STEPS = 1000
+LEAST_STEPS = 1000  # at the default learning rate
 PATIENT_STEPS = 100
 STILL_RISING = 0.05  # of the val score
 HALVING = (0.1, 0.2, 0.4)  # at these shares of the epochs, the worse half of the points is pruned
@@ -47,6 +47,9 @@ class MlpProbe:
             raise InputError("--epochs and --patience must be 1 or more.")
         self.points = points(axes)
         self.halving = halving
+        self.steps_share = min(1, Point().lr / max(point.lr for point in self.points))  # a higher rate needs fewer
+        if epochs is None and self.steps_share * LEAST_STEPS <= EPOCHS:
+            epochs = EPOCHS
         self.epochs = epochs
         self.patience = patience or (PATIENCE if epochs else None)
         self.options: Settings = {"grid": axes, "halving": halving, "epochs": epochs, "patience": self.patience}
@@ -103,8 +106,8 @@ class MlpProbe:
     def _schedule(self, rows: int) -> tuple[int, int]:
         """Epochs and patience. Unless they are given, few rows get more of both, since learning takes steps."""
         steps = math.ceil(rows / min(point.batch_size for point in self.points))
-        epochs = self.epochs or max(EPOCHS, math.ceil(LEAST_STEPS / steps))
-        return epochs, self.patience or max(PATIENCE, math.ceil(PATIENT_STEPS / steps))
+        epochs = self.epochs or max(EPOCHS, math.ceil(self.steps_share * LEAST_STEPS / steps))
+        return epochs, self.patience or max(PATIENCE, math.ceil(self.steps_share * PATIENT_STEPS / steps))
 
     def _train(self, problem: Problem, chosen: Sequence[Point]) -> dict[Point, Trial]:
         """Train the points in rounds. Probes that have no room to pause start again, and take the same path."""
