@@ -6,6 +6,7 @@ import sys
 
 NAMES = [
     "embedding",
+    "early_layers",
     "onnx",
     "zero_shot",
     "knn",

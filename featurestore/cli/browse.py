@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import featurestore
-from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
+from featurestore.cli.common import dataset_option, emit, first_few, json_option, store_option, table
 from featurestore.cli.root import fstore
 from featurestore.util.plain_text import printable
 
@@ -141,7 +141,7 @@ def _listing(store: "Store", name: str, features: "list[FeatureInfo]") -> str:
     rows = [
         (
             feature.name,
-            ", ".join(f"{view} ({width})" for view, width in feature.views.items()),
+            first_few([f"{view} ({width})" for view, width in feature.views.items()]),
             feature.newest.recipe.get("precision"),
             *(_cell(feature, split, retained) for split in dataset.splits),
             size(sum(version.bytes for version in feature.splits.values())),

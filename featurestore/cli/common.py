@@ -29,6 +29,13 @@ def emit(as_json: bool, result: Any, text: Callable[[], str]) -> None:
     click.echo(json.dumps(result, indent=2, default=_plain) if as_json else text())
 
 
+def first_few(names: list[str], most: int = 6) -> str:
+    """A list for one cell of a table, with the count of those that don't fit."""
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Aligned columns. Cells stay as they are typed, with control characters made harmless."""
     from tabulate import tabulate

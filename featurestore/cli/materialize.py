@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import featurestore
-from featurestore.cli.common import dataset_option, emit, json_option, store_option, table
+from featurestore.cli.common import dataset_option, emit, first_few, json_option, store_option, table
 from featurestore.cli.models import model_options
 from featurestore.cli.root import fstore
 from featurestore.models.views import POOLINGS
@@ -13,7 +13,6 @@ from featurestore.models.views import POOLINGS
 if TYPE_CHECKING:
     from featurestore.engine.materialize import Materialized
 
-MOST_VIEWS_SHOWN = 6
 LONG = click.Choice(["cut", "windows"])
 
 prompt_option = click.option(
@@ -75,19 +74,13 @@ def materialize(models: tuple[str, ...], store: str, as_json: bool, **options: A
 
 def _report(result: "Materialized") -> str:
     rows = [
-        (one.feature, one.split, _version(one.version, one.new), _listed(one.views), one.rows, one.skipped, one.cut)
+        (one.feature, one.split, _version(one.version, one.new), first_few(one.views), one.rows, one.skipped, one.cut)
         for one in result.features
     ]
     lines = [table(["feature", "split", "version", "views", "rows", "skipped", "truncated"], rows), _summary(result)]
     if incomplete := next((one for one in result.features if one.skipped and one.version), None):
         lines.append(f"`fstore show {incomplete.feature}` says why rows were skipped.")
     return "\n".join(lines)
-
-
-def _listed(views: list[str]) -> str:
-    if len(views) <= MOST_VIEWS_SHOWN:
-        return ", ".join(views)
-    return f"{', '.join(views[: MOST_VIEWS_SHOWN - 1])} and {len(views) - MOST_VIEWS_SHOWN + 1} more"
 
 
 def _version(number: int | None, new: bool) -> str:

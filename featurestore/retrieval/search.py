@@ -122,6 +122,7 @@ def search(
     store = open_store(store)
     name = store.feature_name(feature, dataset)
     rows = store.resolve(name, split, dataset)
+    rows.check_pooled()
     own: list[RowName] = []
     if id is None:
         cells = _queries(text, image)

@@ -8,7 +8,7 @@ import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
 
-from featurestore import materialize
+from featurestore import Encoder, materialize, search
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import model_settings
 from featurestore.engine.sample import embed_sample
@@ -93,6 +93,14 @@ def test_early_and_whole_jobs_reuse_each_other(store):
 
     assert job(layers="all").provenance["depth"] == 0  # the only view that was missing
     assert job(name="other", views=["mean-l0", "mean-l2"]).computed == 0
+
+
+def test_a_query_and_an_encoder_stop_early_too(store, tmp_path):
+    source = without_second_layer("llama", tmp_path)
+    materialize(store, source, inputs="claim", views="mean-l1", precision="fp32")
+    assert len(search(store, "llama:claim", text="a new text", k=2)) == 2
+    got = Encoder(source, view="mean-l1", precision="fp32").encode("a new text")
+    assert tables.relative_error(got, reference.Text(checkpoint("llama"), 256)([], "a new text")["mean-l1"]) < 1e-4
 
 
 def test_the_memory_check_counts_only_the_layers_that_load(store, monkeypatch):

@@ -84,6 +84,8 @@ def test_the_limit_is_recorded_and_short_rows_are_reused(store, rows):
     job("narrow", long="windows", max_tokens=8)
     narrow = store.read("narrow:evidence", "train").version
     assert (narrow.recipe["long"], narrow.recipe["max_windows"], narrow.cut().tolist()) == ("windows", 32, ["r1"])
+    encoded = featurestore.Encoder.from_feature(store, "windows:evidence").encode(rows[1]["evidence"])
+    np.testing.assert_allclose(encoded, tables.vectors(store, "windows:evidence")["r1"], atol=1e-5)
     with pytest.raises(FstoreError, match="windows"):
         job("windows", backend="onnx")
 

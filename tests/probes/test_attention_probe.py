@@ -108,6 +108,10 @@ def test_it_learns_whether_a_word_stands_in_the_evidence_and_predicts(words):
     )
     predicted = featurestore.predict(store, run, folder / "new.csv")
     assert np.mean(predicted.predicted == [row["label"] for row in rows[-20:]]) > 0.7
+    loaded = featurestore.load(run).predict([{name: row[name] for name in ("claim", "evidence")} for row in rows[800:]])
+    np.testing.assert_allclose(loaded.probabilities, run.predictions.probabilities, atol=1e-4)
+    featurestore.report(store, run, out=folder / "report.html")
+    assert "a vector for each token" in (folder / "report.html").read_text()
 
 
 def test_each_classifier_refuses_the_other_kind_of_view(words):

@@ -11,7 +11,7 @@ from featurestore.engine.torch import attention
 from featurestore.engine.torch.cpu_kernels import has_onednn, use_onednn
 from featurestore.engine.torch.residual import widen_residual
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner, PaddedRunner, Runner
-from featurestore.errors import InputError
+from featurestore.errors import FstoreError, InputError
 from featurestore.models import families
 from featurestore.models.base import Model, PackedModel, PaddedModel
 from featurestore.models.traits import Traits
@@ -117,13 +117,15 @@ class TorchBackend:
 
 
 def _load(model: Model, device: torch.device) -> None:
+    """Load a model to its depth, or else whole: a few architectures count their layers by the config."""
     try:
-        model.load(device)
-    except IndexError:
-        if model.depth is None:
+        return model.load(device)
+    except (IndexError, ValueError) as error:
+        if model.depth is None or isinstance(error, FstoreError):
             raise
-        model.depth = None  # some architectures count their layers by the config, so they can't stop early
-        model.load(device)
+    model.depth = None
+    model.network = None
+    return model.load(device)
 
 
 def _compile(block: torch.nn.Module, undo: ExitStack) -> None:

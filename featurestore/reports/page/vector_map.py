@@ -24,6 +24,8 @@ class VectorMaps:
         """`points` and each axis's share of the `variance`, or else why the map is `missing`."""
         if not run.reads_vectors or not run.features:
             return {"missing": "This run read no stored vectors, so it has no map."}
+        if run.kind == "attention":
+            return {"missing": "This run read a vector for each token, so it has no map."}
         if len(ids) < MIN_ROWS:
             return {"missing": "This run has too few rows for a map."}
         try:
