@@ -54,10 +54,14 @@ from .store.upkeep.deleting import Cleanup as Cleanup
 from .store.upkeep.verify import Verification as Verification
 from .util.frames import Records as Records
 from .version import __version__ as __version__
+from .workflows.auto.answer import AutoEvaluation as AutoEvaluation
+from .workflows.auto.api import auto as auto
 from .workflows.compare import compare as compare
 from .workflows.demo import Demo as Demo
 from .workflows.demo import demo as demo
 from .workflows.experiments.run import Experiment as Experiment
 from .workflows.experiments.run import run as run
+from .workflows.layers import LayerEvaluation as LayerEvaluation
+from .workflows.layers import layers as layers
 from .workflows.prediction.predict import predict as predict
 from .workflows.shapes import write_shapes as write_shapes

@@ -131,9 +131,8 @@ def compare(
     resolve_score(score, TARGETS[labelled.task])  # so that a typo fails before any model is run
     for question in questions(shots, draws, cv, by, where):
         question.check(labelled)
-    chosen = _chosen(labelled, columns)
-    resolved = {model: _settings(store, table.name, model, models, asked, device) for model in models}
-    _check_names(list(resolved.values()))
+    chosen = chosen_columns(labelled, columns)
+    resolved = resolve_models(store, table.name, models, asked, device)
     changed = ModelOptions(prompt=prompt and marked_prompt(store, table.name, prompt), long=long)
     planned = [_candidate(*_variant(store, table, *each, changed), table, chosen) for each in resolved.items()]
 
@@ -172,7 +171,8 @@ def check_labelled(table: Dataset) -> None:
         )
 
 
-def _chosen(table: Dataset, columns: Sequence[str]) -> list[str]:
+def chosen_columns(table: Dataset, columns: Sequence[str]) -> list[str]:
+    """Some text and image columns, or with none all of them, without the target."""
     for column in columns:
         if slug(column) not in table.roles.content:
             hint = suggest(column, table.roles.content)
@@ -181,6 +181,15 @@ def _chosen(table: Dataset, columns: Sequence[str]) -> list[str]:
     if chosen == [table.target]:
         raise InputError(f"{table.target!r} is the target, and there is no other column to predict it from.")
     return [column for column in chosen if column != table.target]
+
+
+def resolve_models(
+    store: Store, dataset: str, models: Sequence[str | Path], asked: ModelOptions, device: str | None
+) -> dict[str | Path, ModelSettings]:
+    """The settings of several models, each under a name of its own."""
+    resolved = {model: _settings(store, dataset, model, models, asked, device) for model in models}
+    _check_names(list(resolved.values()))
+    return resolved
 
 
 def _settings(

@@ -11,11 +11,12 @@ from sklearn.preprocessing import KernelCenterer, scale
 
 from featurestore.errors import InputError
 from featurestore.probes.stacking import choosing, learners, spectrum
-from featurestore.probes.stacking.choosing import choose, screen
+from featurestore.probes.stacking.choosing import choose, ridge_trials
 from featurestore.probes.stacking.learners import LOGIT_SCALE, Learners
 from featurestore.probes.stacking.losses import blind_logits, curvatures
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
 from featurestore.probes.stacking.saved import Stack
+from featurestore.probes.stacking.shortlist import shortlist
 from featurestore.probes.stacking.spectrum import Spectrum
 from featurestore.scores.targets import TARGETS
 
@@ -168,10 +169,19 @@ def test_of_blocks_that_are_as_good_the_cheapest_leads():
     deep = candidate("deep", signal, cost=30)
     early = candidate("early", signal + 0.1 * normal(random, 500, 1), cost=1)
     poor = candidate("poor", signal + normal(random, 500, 1))
-    assert screen([deep, poor, early], first_rows("regression", signal, 500), 2)[0][0] is early
+    picks = shortlist(*ridge_trials([deep, poor, early], first_rows("regression", signal, 500)), 2)
+    assert picks[0].trial.candidate is early
 
 
 def test_one_group_is_too_few():
     numbers = normal(np.random.default_rng(0), 10, 2)
     with pytest.raises(InputError, match="too few rows or groups"):
         choose([candidate("a", numbers)], first_rows("regression", numbers[:, :1], 10, np.zeros(10)))
+
+
+def test_the_rounding_in_a_constant_block_is_no_signal():
+    labels = np.arange(72) % 2
+    constant = candidate("constant", np.full((72, 5), 0.3, np.float32))
+    faint = candidate("faint", normal(np.random.default_rng(0), 72, 1) + np.float32(labels[:, None]), cost=1)
+    [best] = shortlist(*ridge_trials([constant, faint], first_rows("classes", np.eye(2)[labels], 72)), 1)
+    assert best.trial.candidate is faint

@@ -145,7 +145,7 @@ def rank(
     notes: list[str] = []
     for shots in sorted({run.shots for run in given}, key=lambda shots: -(shots or np.inf)):
         rivals, val_notes = _by_val([run for run in given if run.shots == shots])
-        rivals = _tested(rivals)
+        rivals = against_first(rivals)
         ranked += rivals
         notes += [*_mismatches(rivals), *val_notes, *_relabelled(rivals)]
     return Evaluation(ranked, list(dict.fromkeys([*_own_notes(ranked), *_leak_note(ranked), *notes])))
@@ -176,7 +176,7 @@ def _check_one_target(runs: Sequence[Run]) -> None:
         raise InputError(f"These runs predict different things: {', '.join(targets)}. Name the runs of one.")
 
 
-def _tested(runs: Sequence[Run]) -> list[Run]:
+def against_first(runs: Sequence[Run]) -> list[Run]:
     """The runs, each with its difference from the first, if they share test rows."""
     differences = [None, *(_against(runs[0], run) for run in runs[1:])]
     corrected = iter(holm([each.p_value for each in differences if each]))

@@ -21,6 +21,7 @@ SCREENED = 16  # blocks that go on from a sample to all rows
 SHORTLISTED = 8
 LEADERS = 2  # blocks that get every learner
 SMALL_LEADERS = 4  # where the rows are no more than a sample's
+LOGISTIC_WORK = 5e8  # rows times columns times outputs, beyond which only the best block gets logistic regression
 NARROW = 32  # columns, up to which a kernel costs little
 
 Tick = Callable[[], object]
@@ -74,12 +75,14 @@ class Choice:
         """Fit the chosen learners on any rows. The stack takes `candidates` side by side."""
         rows = _standardized(rows, self.shift, self.spread)
         trials = self.combination.trials
+        same_rows = np.array_equal(rows.numbers, self.rows.numbers)
         members = {}
         starts = {}
         start = 0
         for candidate in self.candidates:
             learners = Learners(candidate, rows, self.seed)
-            members |= {each: learners.fit(each.kind, each.penalty) for each in trials if each.candidate is candidate}
+            for trial in (each for each in trials if each.candidate is candidate):
+                members[trial] = trial.member if same_rows and trial.member else learners.fit(trial.kind, trial.penalty)
             starts[candidate] = start
             start += candidate.width
         return Stack(
@@ -102,16 +105,14 @@ def choose(
     rows = rows.sample(max(SCREEN_ROWS, min(MOST_ROWS, MOST_SCORES // rows.truth.shape[1])), seed)
     shift, spread = _location(rows)
     rows = _standardized(rows, shift, spread)
-    usable = [candidate for candidate in candidates if rows.can_try(candidate)]
-    if not usable:
-        raise InputError("Train has too few rows or groups to hold any out. Add rows that share nothing with these.")
+    usable = _usable(candidates, rows)
     favoured = [candidate for candidate in usable if candidate.favoured]
     remaining = usable
     if len(usable) > SCREENED and len(rows) > 2 * SCREEN_ROWS:
-        ranked = screen(usable, rows.sample(SCREEN_ROWS, seed), SCREENED, seed, tick, deadline)
+        picks = shortlist(*ridge_trials(usable, rows.sample(SCREEN_ROWS, seed), seed, tick, deadline), SCREENED)
         # What costs nothing to get may need many rows to show its worth, as words do.
         free = [candidate for candidate in usable if candidate.counts]
-        remaining = list(dict.fromkeys([*(candidate for candidate, _ in ranked), *favoured, *free]))
+        remaining = list(dict.fromkeys([*(pick.trial.candidate for pick in picks), *favoured, *free]))
     ridges = {trial.candidate: trial for trial in _ridges(remaining, rows, seed, tick, deadline)}
     listed = [trial.candidate for trial, _ in shortlist(list(ridges.values()), rows, SHORTLISTED)]
     leaders = [*listed[: LEADERS if len(rows) > SCREEN_ROWS else SMALL_LEADERS], *favoured]
@@ -121,25 +122,26 @@ def choose(
         trials.append(ridges[candidate])
         hurried = hurried or time.monotonic() > deadline
         if not hurried:
-            trials += _further(ridges[candidate], rows, seed, candidate in leaders)
+            trials += _further(ridges[candidate], rows, seed, leaders)
             tick()
     combination = pruned(combine(trials, rows), rows, len(usable))
     tried = list(dict.fromkeys([*trials, *ridges.values()]))
     return Choice(rows, combination, *by_pattern(combination, rows), tried, shift, spread, seed, hurried)
 
 
-def screen(
-    candidates: Sequence[Candidate],
-    rows: LabelledRows,
-    most: int,
-    seed: int = 0,
-    tick: Tick = bool,
-    deadline: float = math.inf,
-) -> list[tuple[Candidate, float]]:
-    """The blocks that ridge likes best together, each with its share of what it and those before it explain."""
+def ridge_trials(
+    candidates: Sequence[Candidate], rows: LabelledRows, seed: int = 0, tick: Tick = bool, deadline: float = math.inf
+) -> tuple[list[Trial], LabelledRows]:
+    """Ridge's trial of each block that can have one, and the rows to give `shortlist` with them."""
     rows = _standardized(rows, *_location(rows))
-    trials = list(_ridges([each for each in candidates if rows.can_try(each)], rows, seed, tick, deadline))
-    return [(trial.candidate, gain) for trial, gain in shortlist(trials, rows, most)] if trials else []
+    return list(_ridges(_usable(candidates, rows), rows, seed, tick, deadline)), rows
+
+
+def _usable(candidates: Sequence[Candidate], rows: LabelledRows) -> list[Candidate]:
+    usable = [candidate for candidate in candidates if rows.can_try(candidate)]
+    if not usable:
+        raise InputError("Train has too few rows or groups to hold any out. Add rows that share nothing with these.")
+    return usable
 
 
 def _ridges(
@@ -153,11 +155,13 @@ def _ridges(
             return
 
 
-def _further(ridge: Trial, rows: LabelledRows, seed: int, leads: bool) -> list[Trial]:
+def _further(ridge: Trial, rows: LabelledRows, seed: int, leaders: Sequence[Candidate]) -> list[Trial]:
     """The trials that a shortlisted block gets besides ridge's."""
     candidate = ridge.candidate
+    leads = candidate in leaders
+    affordable = candidate is leaders[0] or rows.truth.size * candidate.width <= LOGISTIC_WORK
     kernel = not candidate.counts and (leads or candidate.width <= NARROW)
-    logistic = leads and rows.task != "regression"
+    logistic = leads and affordable and rows.task != "regression"
     if not (kernel or logistic):
         return []
     learners = Learners(candidate, rows, seed)

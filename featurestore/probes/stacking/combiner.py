@@ -20,6 +20,7 @@ BIAS_PRIOR = 1.0
 PATTERN_PRIOR = 0.5  # around the common weights, for rows that lack some block
 FEWEST_PATTERN_ROWS = 30
 LEAST_GAIN = 0.005  # the share of the loss that a block must save
+LEAST_NATS = 2.0  # and the least in all, so that none stays just to make right answers surer
 FEW_BLOCKS = 8  # up to so many, a block stays if Akaike's criterion would keep it
 SOLVER = {"maxiter": 60, "ftol": 1e-5}
 
@@ -63,6 +64,7 @@ def combine(trials: Sequence[Trial], rows: LabelledRows, start: Combination | No
 def pruned(combination: Combination, rows: LabelledRows, tried: int) -> Combination:
     """Drop each block whose gain is small, or no more than the luckiest of `tried` blocks of noise would show."""
     least_z = math.sqrt(2 + 2 * math.log(max(1, tried / FEW_BLOCKS)))
+    least_nats = 0 if rows.task == "regression" else LEAST_NATS
     groups = np.unique(rows.groups, return_inverse=True)[1]
     for candidate in reversed(combination.candidates):
         others = [trial for trial in combination.trials if trial.candidate is not candidate]
@@ -72,7 +74,7 @@ def pruned(combination: Combination, rows: LabelledRows, tried: int) -> Combinat
         gains = without.losses - combination.losses
         error = np.linalg.norm(np.bincount(groups, gains - gains.mean()))
         # At the fitted weight, the gain is half of what the weight's first step promises: hence the 2.
-        if gains.sum() <= LEAST_GAIN * without.losses.sum() or 2 * gains.sum() <= least_z * error:
+        if gains.sum() <= max(LEAST_GAIN * without.losses.sum(), least_nats) or 2 * gains.sum() <= least_z * error:
             combination = without
     return combination
 

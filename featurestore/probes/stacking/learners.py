@@ -1,6 +1,6 @@
 """The learners of one block: ridge, ridge with a Gaussian kernel, and logistic regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -21,6 +21,8 @@ MOST_LANDMARKS = 2048
 LANDMARKS_A_COLUMN = 32  # a narrow block needs few
 JITTER = 1e-3  # on the landmarks' kernel, which is singular if two are equal
 FOLDS = 5
+FEW_FOLDS = 3
+MANY_ROWS = 4000  # from which two thirds of them teach nearly as much as four fifths
 LOGISTIC_STEPS = 20  # further steps hardly change an answer
 LOGIT_SCALE = 0.25  # the sigmoid's slope, which brings logits to about the scale of ridge's scores
 
@@ -33,6 +35,7 @@ class Trial:
     kind: Kind
     penalty: float
     scores: np.ndarray
+    member: Member | None = None  # its fit on all the rows, where that was cheap to have and is costly to repeat
 
 
 class Learners:
@@ -52,7 +55,9 @@ class Learners:
         return self._trial("ridge", *self._linear.best_held_out(self._targets, self._rows.groups))
 
     def kernel(self) -> Trial:
-        return self._trial("kernel", *self._kernel_spectrum().best_held_out(self._targets, self._rows.groups))
+        spectrum = self._kernel_spectrum()
+        scores, penalty = spectrum.best_held_out(self._targets, self._rows.groups)
+        return replace(self._trial("kernel", scores, penalty), member=self._kernel_member(spectrum, penalty))
 
     def logistic(self, penalty: float) -> Trial:
         """Cross-validate at ridge's penalty. Times the loss's curvature, that suits logistic regression too."""
@@ -69,13 +74,16 @@ class Learners:
         mean = self._scaler.mean
         scale = self._scaler.scale
         if kind == "kernel":
-            spectrum = self._kernel_spectrum()
-            weight = spectrum.ridge(self._targets, penalty)
-            return Member(mean, scale, self._whitening @ weight, -spectrum.mean @ weight, self._landmarks)
+            return self._kernel_member(self._kernel_spectrum(), penalty)
         if kind == "ridge":
             weight = self._linear.ridge(self._targets, penalty)
             return Member(mean, scale, weight, -self._linear.mean @ weight)
         return Member(mean, scale, *_logistic(self._numbers, self._rows, penalty))
+
+    def _kernel_member(self, spectrum: Spectrum, penalty: float) -> Member:
+        weight = spectrum.ridge(self._targets, penalty)
+        scaler = self._scaler
+        return Member(scaler.mean, scaler.scale, self._whitening @ weight, -spectrum.mean @ weight, self._landmarks)
 
     def _trial(self, kind: Kind, scores: np.ndarray, penalty: float) -> Trial:
         everywhere = np.zeros((len(self._present), scores.shape[1]), np.float32)
@@ -96,7 +104,8 @@ class Learners:
     def _whitening(self) -> np.ndarray:
         """Nyström's map, after which products of rows equal their kernel, exactly so if all rows are landmarks."""
         landmarks = self._landmarks.astype(np.float64)
-        kernel = gaussian_kernel(landmarks, landmarks) + JITTER * np.eye(len(landmarks))
+        kernel = gaussian_kernel(landmarks, landmarks)
+        kernel[np.diag_indices(len(kernel))] += JITTER
         factor = linalg.cholesky(kernel, overwrite_a=True, check_finite=False)
         return linalg.lapack.dtrtri(factor, overwrite_c=True)[0].astype(np.float32)
 
@@ -139,4 +148,4 @@ def _folds(rows: LabelledRows, seed: int) -> np.ndarray:
     _, firsts, numbers = np.unique(rows.groups, return_index=True, return_inverse=True)
     shuffled = np.random.default_rng(seed).permutation(len(firsts))
     order = np.lexsort((shuffled, rows.truth[firsts].argmax(axis=1)))
-    return (np.argsort(order) % FOLDS)[numbers]
+    return (np.argsort(order) % (FOLDS if len(rows) < MANY_ROWS else FEW_FOLDS))[numbers]

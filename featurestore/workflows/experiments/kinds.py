@@ -15,6 +15,7 @@ from featurestore.generative.finetune import finetune
 from featurestore.generative.zero_shot import zero_shot
 from featurestore.store import FeatureName
 from featurestore.util.schema import parse
+from featurestore.workflows.auto.api import auto_of_setups
 
 NOT_FROM_A_FILE = {"store", "dataset", "models", "inputs", "reuse", "device", "trust_remote_code"}
 NOT_FROM_A_FILE |= {"name", "weights", "out"}  # [models] holds the first two, and a file must not choose where we write
@@ -62,6 +63,7 @@ KINDS = {
     "logistic": Kind(logistic),
     "ridge": Kind(ridge),
     "probe": Kind(probe),
+    "auto": Kind(auto_of_setups),
     "zero-shot": Kind(zero_shot, asks_models=True),
     "finetune": Kind(finetune, asks_models=True),
 }

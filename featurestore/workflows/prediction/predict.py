@@ -33,6 +33,7 @@ from featurestore.util.joins import examples
 from featurestore.util.matrices import blocks
 from featurestore.util.names import POOLED, parts_of, split_name
 from featurestore.util.strings import for_caller
+from featurestore.workflows.prediction.gaps import with_gaps
 from featurestore.workflows.prediction.generative import ask_again
 from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors
 from featurestore.workflows.prediction.new_table import Like, read_new_table
@@ -189,7 +190,7 @@ def _stored_rows(store: Store, run: Run, split: str | None) -> _Rows:
     if split is None and run.test_split == POOLED:
         split = "test" if "test" in today.splits else "val"
     split = split_name(split or run.test_split)
-    if split in parts_of(str(run.train_split)):
+    if split in run.details.get("fitted_on", parts_of(str(run.train_split))):
         warn(f"The run was fitted on {split}, so its labels there flatter it.")
     imports = [feature for feature in run.features if not feature["fingerprint"]]
     replaced = [feature for feature in imports if is_replaced(store, run, feature, split)]
@@ -240,6 +241,8 @@ def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: 
         features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
         skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
         kept = reduce(np.intersect1d, (feature.positions for feature in features), np.arange(len(ids)))
+        if saved.restored.takes_missing:
+            features, kept, skipped = with_gaps(features, saved.widths, cells, ids)
         if not len(kept):
             raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
         outputs = saved.restored.outputs(_probabilities(saved, features, cells, kept))

@@ -1,0 +1,1 @@
+"""`fstore auto`: the best classifier that the vectors allow, chosen without a test label."""
