@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
+from featurestore.engine.long_rows import in_windows
 from featurestore.engine.rejection import picture_or_reason, prompts_or_reasons
 from featurestore.engine.windows import Window
 from featurestore.models.base import Model, Picture, Prompt
-from featurestore.models.prompts.long_texts import in_windows
 from featurestore.util.switches import Switch
 
 Item = TypeVar("Item")
@@ -48,7 +48,7 @@ class Preparer:
                 unreadable[place] = bad[0]
             else:
                 rows[place] = [cell if isinstance(cell, str) else outcomes[cell] for cell in row]
-        prompts = {}
+        prompts: dict[Prompt, int] = {}
         made = prompts_or_reasons(self.model, list(rows.values()), self.model.recipe.template)
         for (place, cells), outcome in zip(rows.items(), made, strict=True):
             if isinstance(outcome, str):
