@@ -40,6 +40,14 @@ from .retrieval.search import Hit as Hit
 from .retrieval.search import Hits as Hits
 from .retrieval.search import HitsByQuery as HitsByQuery
 from .retrieval.search import search as search
+from .serving.encoders.encoder import Encoder as Encoder
+from .serving.encoders.transformer import EmbeddingTransformer as EmbeddingTransformer
+from .serving.load import load as load
+from .serving.models.model import ResidentModel as ResidentModel
+from .serving.packages.package import Packaged as Packaged
+from .serving.packages.package import package as package
+from .serving.server.serve import Server as Server
+from .serving.server.serve import serve as serve
 from .store import Store as Store
 from .store import open as open
 from .store.catalog.history import Event as Event
