@@ -152,8 +152,10 @@ class Search:
         return self._reasons[self._inverse[index]]
 
     def width(self, view: str) -> int:
-        """0 if no source has the view."""
-        return next((source.views[view] for source in self.sources if source.views.get(view)), 0)
+        """That of the vectors found, since a model's towers may differ in width. 0 if no source has the view."""
+        owners = self._owners[view]
+        sources = [self.sources[owners.max()]] if (owners >= 0).any() else self.sources
+        return next((source.views[view] for source in sources if source.views.get(view)), 0)
 
     def pieces(self, view: str, chosen: np.ndarray) -> Iterator[Piece]:
         """The vectors of the chosen digests, placed in the order of choice."""
