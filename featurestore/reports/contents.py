@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from featurestore.evaluation.runs.run import Run
-from featurestore.evaluation.runs.summary import MAX_CLASS_COLUMNS, baselines, describe_settings, number, summary
+from featurestore.evaluation.runs.summary import (
+    MAX_CLASS_COLUMNS,
+    baselines,
+    decimal_places,
+    describe_settings,
+    number,
+    summary,
+)
 from featurestore.probes.grid import Point
 from featurestore.reports.failures import Failures, slices
 from featurestore.reports.tables import Row, Table, naming, setting
@@ -64,7 +71,10 @@ class Report:
         headers, cells = summary(self.runs)
         rows = [dict(zip(headers, row, strict=True)) for row in cells]
         for index, (run, figure) in enumerate(zip(self.runs, self.published, strict=True)):
-            scores = {f"{title} if answered": number(run.answered_scores.get(run.score)), "published": number(figure)}
+            scores = {
+                f"{title} if answered": number(run.answered_scores.get(run.score)),
+                "published": number(figure, decimal_places(run)),
+            }
             rows[index] = _inserted(rows[index], "95% interval", scores)
             rows[index] = _renamed(rows[index], index + 1, run)
         caption = f"Ranked by val {title}. The other scores are on the test rows, with 95% intervals."
@@ -88,7 +98,10 @@ class Report:
         scores = scores_for(self.runs[0].target).values()
 
         def cells(values: dict[str, Any]) -> Row:
-            return {score.title: number(values.get(score.name)) for score in scores}
+            return {
+                score.title: number(values.get(score.name), decimal_places(self.runs[0], score.name))
+                for score in scores
+            }
 
         rows = [naming(place, run) | cells(run.scores) for place, run in enumerate(self.runs, 1)]
         rows += [{"setup": name} | cells(values) for name, values in baselines(self.runs[0]).items()]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from featurestore.datasets.tasks import as_sets
 from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions
 from featurestore.evaluation.runs.run import Run
-from featurestore.evaluation.runs.summary import describe_interval, number
+from featurestore.evaluation.runs.summary import decimal_places, describe_interval, number
 from featurestore.reports.tables import Mark, Table
 from featurestore.scores.metrics import NO_ANSWER
 
@@ -103,6 +103,7 @@ def _outcomes(run: Run) -> dict[tuple[frozenset[str], frozenset[str]], int]:
 def slices(run: Run, whose: str = "") -> list[Table]:
     """A table for each column that the run was scored by, with the worst slice first."""
     score = run.scorer
+    places = decimal_places(run)
     tables = []
     for column in dict.fromkeys(each["column"] for each in run.slices):
         found = [each for each in run.slices if each["column"] == column]
@@ -116,8 +117,8 @@ def slices(run: Run, whose: str = "") -> list[Table]:
                 {
                     "slice": each["value"] or "(blank)",
                     "test rows": f"{each['n_test']:,}",
-                    score.title: number(value) or "undefined",
-                    "95% interval": describe_interval(interval) if interval else "",
+                    score.title: number(value, places) or "undefined",
+                    "95% interval": describe_interval(interval, places) if interval else "",
                 }
             )
             marks.append(None if value is None else Mark(value, interval))

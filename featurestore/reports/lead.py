@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from featurestore.evaluation.runs.run import Difference, Run
-from featurestore.evaluation.runs.summary import number
+from featurestore.evaluation.runs.summary import decimal_places, number
 from featurestore.reports.tables import method
 from featurestore.scores.paired_test import SIGNIFICANT, is_clear
 
@@ -17,21 +17,22 @@ def lead(runs: Sequence[Run]) -> list[Words]:
     runs = [run for run in runs if run.shots == leader.shots]
     tested = [run.difference for run in runs if run.difference]
     opening = "The best on val is " if tested and leader.val_score is not None else "Run 1 is "
-    low, high = map(number, leader.interval)
+    places = decimal_places(leader)
+    low, high = (number(end, places) for end in leader.interval)
     words = [
         (opening, False),
         (leader.setup, True),
         (f" ({method(leader)}). On {_rows(leader)} its {score.title} is ", False),
-        (number(leader.test_score), True),
+        (number(leader.test_score, places), True),
         (f", with a 95% interval of {low} to {high}.", False),
     ]
     if not score.higher_is_better:
         words.append((" Lower is better.", False))
     if leader.score in leader.guessing:
         guess = "Guessing the mean" if leader.task == "regression" else "Guessing"
-        words.append((f" {guess} scores {number(leader.guessing[leader.score])}.", False))
+        words.append((f" {guess} scores {number(leader.guessing[leader.score], places)}.", False))
     if len(runs) > 1:
-        words += _against_second(runs[1])
+        words += _against_second(runs[1], places)
     if len(tested) > 1:
         words.append((_against_all(leader, tested), False))
     return words
@@ -52,16 +53,16 @@ def _rows(run: Run) -> str:
     return rows
 
 
-def _against_second(second: Run) -> list[Words]:
+def _against_second(second: Run, places: int) -> list[Words]:
     name = f"run 2, {second.setup} ({method(second)})"
     gap = second.difference
     if gap is None:
         return [(f" It shares no test rows with {name}.", False)]
     merit = second.scorer.merit
     advantage = 0 - merit(gap.value)
-    low, high = sorted(0 - merit(end) for end in gap.interval)
+    low, high = (number(end, places) for end in sorted(0 - merit(end) for end in gap.interval))
     p_value = "p < 0.001" if gap.p_value < 0.001 else f"p = {gap.p_value:.3f}"
-    figures = f"its lead is {number(advantage)}, with an interval of {number(low)} to {number(high)} and {p_value}"
+    figures = f"its lead is {number(advantage, places)}, with an interval of {low} to {high} and {p_value}"
     verdict = "does not clearly beat"
     if is_bold(gap):
         verdict = "beats" if advantage > 0 else "loses to"

@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 
 import featurestore
 from featurestore.errors import InputError
+from featurestore.evaluation.runs.saving import save_predictions
 from featurestore.reports.contents import Report
 from featurestore.reports.lead import lead
 from featurestore.reports.markdown import to_markdown
@@ -171,3 +172,22 @@ def test_the_command_says_when_the_file_holds_rows_and_can_leave_them_out(cli, s
     cli(*words, "--no-rows")
     assert not any(each in (tmp_path / "report.html").read_text() for each in private)
     assert "--no-rows" not in caplog.text
+
+
+@may_warn("has no train split")
+def test_a_low_p_beside_an_interval_around_zero_is_explained(tmp_path):
+    """One run wins in each of nine groups, of which one holds most rows."""
+    rows = [dict(id=f"r{n}", split="test", label="ab"[n % 2], claim=f"claim {min(n // 2, 8)}") for n in range(40)]
+    store = make_store(tmp_path, rows)
+    test = store.dataset().rows("test")
+    runs = [
+        save_predictions(
+            store, store.dataset(), split="test", ids=test.ids, predicted=given, setup=name, classifier="own"
+        )
+        for name, given in [("right", test.labels), ("worse", ["b"] * 18 + list(test.labels[18:]))]
+    ]
+    ranked = featurestore.rank(runs)
+    gap = ranked[1].difference
+    assert gap.p_value == pytest.approx(2 / 2**9, abs=0.002)
+    assert gap.interval[0] < 0 < gap.interval[1]
+    assert any("yet the interval of its difference includes 0" in note for note in ranked.notes)

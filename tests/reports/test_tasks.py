@@ -118,7 +118,7 @@ def test_curves_over_shots_and_layers_and_suspected_labels(visit, shop):
     expected = [run.test_score for run in sorted(few, key=lambda run: run.shots)]
     assert read_off(chart, "g .dot") == pytest.approx(expected, abs=0.002)
     chart = page.locator("#layers .chart")
-    assert sorted(texts(chart, "text.x")) == ["0", "2", "last"]
+    assert sorted(texts(chart, "text.x")) == ["0", "2", "output"]
     scores = {run.features[0]["view"]: run.test_score for run in layers}
     assert read_off(chart, "g .dot") == pytest.approx([scores[view] for view in VIEWS], abs=0.002)
     assert chart.locator(".bar").count() == len(VIEWS)

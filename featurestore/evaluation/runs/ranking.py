@@ -17,7 +17,7 @@ from featurestore.evaluation.runs.validation import standings
 from featurestore.scores.catalog import resolve_score
 from featurestore.scores.draws import compare_means
 from featurestore.scores.intervals import effective_groups, group_numbers
-from featurestore.scores.paired_test import holm
+from featurestore.scores.paired_test import SIGNIFICANT, holm, is_clear
 from featurestore.util.arguments import public
 from featurestore.util.frames import data_frame
 from featurestore.util.joins import linked, positions_of
@@ -220,7 +220,7 @@ def _own_notes(runs: Sequence[Run]) -> Iterator[str]:
     """Each note once, with the setups that it concerns unless those are all."""
     concerned = defaultdict(list)
     for run in runs:
-        for note in (*run.notes, *_few_groups(run)):
+        for note in (*run.notes, *_few_groups(run), *_test_against_interval(run)):
             concerned[note].append(run.setup)
     for note, setups in concerned.items():
         yield note if len(setups) == len(runs) else f"{', '.join(dict.fromkeys(setups))}: {note}"
@@ -236,6 +236,16 @@ def _few_groups(run: Run) -> Iterator[str]:
                 f"The test has {describe_rows(run)}, and the largest holds {np.bincount(group).max():,}: too few "
                 "groups carry the score to show anything. Add rows that share nothing with these."
             )
+
+
+def _test_against_interval(run: Run) -> Iterator[str]:
+    gap = run.difference
+    if gap and gap.p_value < SIGNIFICANT and not is_clear(gap.p_value, gap.interval):
+        yield (
+            f"Its p is below {SIGNIFICANT}, yet the interval of its difference includes 0. These test rows favour one "
+            "run too steadily for chance, but so few groups or rare labels carry the gap that one more could turn it. "
+            "Take the difference as not shown."
+        )
 
 
 def _leak_note(runs: Sequence[Run]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from featurestore.datasets.tasks import as_numbers
 from featurestore.errors import InputError
 from featurestore.evaluation.runs.arrays import PREDICTIONS, Predictions
 from featurestore.evaluation.runs.run import Run
-from featurestore.evaluation.runs.summary import describe_interval, number
+from featurestore.evaluation.runs.summary import decimal_places, describe_interval, number
 from featurestore.models.views import View
 from featurestore.reports.contents import Report, winner
 from featurestore.reports.failures import Failures
@@ -69,7 +69,8 @@ def _curves(run: Run, title: str, lines: dict[str, list[float | None]]) -> Plot 
 
 
 def _scored(x: float, run: Run, ringed: bool = False) -> Point:
-    note = f"{run.setup}, {method(run)}: {number(run.test_score)} {describe_interval(run.interval)}"
+    places = decimal_places(run)
+    note = f"{run.setup}, {method(run)}: {number(run.test_score, places)} {describe_interval(run.interval, places)}"
     return Point(x, run.test_score, run.interval, note, ringed)
 
 
@@ -128,7 +129,7 @@ def _layers(name: str, found: list[tuple[View, Run]]) -> Plot:
     ticks: dict[float, str] = {}
     for view, run in found:
         place = output if view.layer is None else view.layer
-        ticks[place] = "last" if view.layer is None else str(view.layer)
+        ticks[place] = "output" if view.layer is None else str(view.layer)
         lines[view.pooling].append(_scored(place, run, ringed=run is best))
     return _score_plot(Axis.naming("layer", ticks, 13), lines, best.scorer.title, name)
 

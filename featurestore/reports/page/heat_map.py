@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from featurestore.evaluation.runs.run import Run
+from featurestore.evaluation.runs.summary import decimal_places
 from featurestore.reports.contents import winner
 from featurestore.reports.tables import setting
 from featurestore.scores.score import Score
@@ -27,6 +28,7 @@ class HeatMap:
     folded: list[str]  # settings that have no axis: a cell shows the best over them
     trimmed: list[str]  # settings of which only the best values are shown
     score: Score
+    places: int  # that its values are shown to
     worst: float  # as merits
     best: float
 
@@ -65,6 +67,7 @@ def heat_map(run: Run) -> HeatMap | None:
         folded=folded,
         trimmed=[name for name in axes if len(tried[name]) > MAX_VALUES],
         score=score,
+        places=decimal_places(run, score.name),
         worst=min(merits),
         best=max(merits),
     )
