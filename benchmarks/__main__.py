@@ -17,6 +17,7 @@ NAMES = [
     "tables",
     "commands",
     "streaming",
+    "serving",
 ]
 NAMES += ["workers", "coverage"]
 

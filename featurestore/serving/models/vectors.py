@@ -69,7 +69,7 @@ class VectorModel(ResidentModel):
         self.features = features
         self.encoders = encoders
         self.classifier = classifier
-        self.takes_blanks = getattr(classifier, "takes_missing", False)
+        self.takes_blanks = classifier.takes_missing
 
     def inputs(self, rows: Sequence[Any]) -> tuple[Inputs, dict[int, str]]:
         """The inputs of the rows that have them, in order; and by place, why each other has none."""

@@ -1,0 +1,31 @@
+"""`minilm`'s own weights, from a table to a moved package. `make test-weights` runs this."""
+
+import shutil
+
+import numpy as np
+import pytest
+from sentence_transformers import SentenceTransformer
+
+import featurestore
+from benchmarks.serving import made_up_rows
+from benchmarks.serving_peers import MODEL
+from tests.serving import shop
+
+pytestmark = pytest.mark.weights
+
+
+def test_a_package_of_minilm_gives_the_runs_answers_and_sentence_transformers_vectors(tmp_path):
+    rows = made_up_rows()
+    store = featurestore.open(tmp_path / "store")
+    store.add_dataset("requests", rows)
+    featurestore.materialize(store, "minilm", precision="fp32")
+    [run] = featurestore.logistic(store, "minilm:text")
+    made = featurestore.package(store, run, tmp_path / "made")
+    assert made.encoders == {"minilm": "ONNX in fp32"}
+    model = featurestore.load(shutil.move(made.folder, tmp_path / "moved"))
+    result = model.predict(shop.scored_rows(rows, run))
+    shop.assert_same_answers(result.predicted, result.probabilities, run)
+
+    texts = ["Où est ma carte ?", "my card " * 400]
+    inputs, _ = model.inputs(texts)
+    np.testing.assert_allclose(inputs.vectors[0], SentenceTransformer(MODEL, device="cpu").encode(texts), atol=1e-5)
