@@ -62,6 +62,8 @@ def test_a_kept_column_can_be_named_and_predicted_from(tmp_path):
     rows[1]["year"] = "1999"
     tables.add(tmp_path, rows, store=store)
     assert materialize(store, "llama").computed == 1
+    with pytest.raises(InputError, match="shows the target"):
+        featurestore.knn(store, "llama:year_claim", target="year", task="classes")
     with pytest.warns(FstoreWarning):
         [run] = featurestore.knn(store, "llama:year_claim", k=1)
         predicted = featurestore.predict(store, run, tmp_path / "claims.csv").predicted

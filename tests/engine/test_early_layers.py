@@ -62,7 +62,10 @@ def test_a_model_that_lists_its_own_states_gives_them_without_its_final_norm(sto
     torch.manual_seed(0)
     tf.BloomModel(tf.BloomConfig(vocab_size=400, hidden_size=32, n_layer=3, n_head=2)).save_pretrained(tmp_path / "m")
     tiny.tokenizer().save_pretrained(tmp_path / "m")
-    materialize(store, tmp_path / "m", inputs="claim", views=EARLY, precision="fp32")
+    source = shutil.copytree(tmp_path / "m", tmp_path / "short" / "m")
+    kept = {key: tensor for key, tensor in load_file(source / "model.safetensors").items() if "h.2." not in key}
+    save_file(kept, source / "model.safetensors", {"format": "pt"})
+    materialize(store, source, inputs="claim", views=EARLY, precision="fp32")
     assert_equal_rows(store, "m", tmp_path, rows, reference.Text(tmp_path / "m", 256))
 
 
