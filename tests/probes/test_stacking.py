@@ -185,3 +185,16 @@ def test_the_rounding_in_a_constant_block_is_no_signal():
     faint = candidate("faint", normal(np.random.default_rng(0), 72, 1) + np.float32(labels[:, None]), cost=1)
     [best] = shortlist(*ridge_trials([constant, faint], first_rows("classes", np.eye(2)[labels], 72)), 1)
     assert best.trial.candidate is faint
+
+
+def test_among_200_blocks_of_noise_little_else_than_the_real_one_is_kept():
+    strays = []
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        blocks = {f"block {number}": normal(random, 300, 3) for number in range(200)}
+        labels = (blocks["block 7"][:, 0] + random.normal(size=300) > 0).astype(int)
+        rows = first_rows("classes", np.eye(2)[labels], 300)
+        choice = choose([candidate(*each) for each in blocks.items()], rows)
+        assert choice.candidates[0].name == "block 7"
+        strays.append(len(choice.candidates) - 1)
+    assert np.mean(strays) <= 1

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -96,11 +97,17 @@ class Choice:
 
 
 def choose(
-    candidates: Sequence[Candidate], rows: LabelledRows, seed: int = 0, tick: Tick = bool, deadline: float = math.inf
+    candidates: Sequence[Candidate],
+    rows: LabelledRows,
+    seed: int = 0,
+    tick: Tick = bool,
+    deadline: float = math.inf,
+    searched: int = 0,
 ) -> Choice:
     """Try ridge on every block and the other learners on the best, combine them, and drop what adds little.
 
     `tick` is called after each block. Past the `deadline`, by `time.monotonic`, no further trial is begun.
+    `searched` is the number of blocks from which the speculative ones were picked, if they were.
     """
     rows = rows.sample(max(SCREEN_ROWS, min(MOST_ROWS, MOST_SCORES // rows.truth.shape[1])), seed)
     shift, spread = _location(rows)
@@ -109,12 +116,12 @@ def choose(
     favoured = [candidate for candidate in usable if candidate.favoured]
     remaining = usable
     if len(usable) > SCREENED and len(rows) > 2 * SCREEN_ROWS:
-        picks = shortlist(*ridge_trials(usable, rows.sample(SCREEN_ROWS, seed), seed, tick, deadline), SCREENED)
+        screened = _listed(*ridge_trials(usable, rows.sample(SCREEN_ROWS, seed), seed, tick, deadline), SCREENED)
         # What costs nothing to get may need many rows to show its worth, as words do.
         free = [candidate for candidate in usable if candidate.counts]
-        remaining = list(dict.fromkeys([*(pick.trial.candidate for pick in picks), *favoured, *free]))
+        remaining = list(dict.fromkeys([*screened, *favoured, *free]))
     ridges = {trial.candidate: trial for trial in _ridges(remaining, rows, seed, tick, deadline)}
-    listed = [trial.candidate for trial, _ in shortlist(list(ridges.values()), rows, SHORTLISTED)]
+    listed = _listed(list(ridges.values()), rows, SHORTLISTED)
     leaders = [*listed[: LEADERS if len(rows) > SCREEN_ROWS else SMALL_LEADERS], *favoured]
     trials = []
     hurried = len(ridges) < len(remaining)
@@ -124,7 +131,9 @@ def choose(
         if not hurried:
             trials += _further(ridges[candidate], rows, seed, leaders)
             tick()
-    combination = pruned(combine(trials, rows), rows, len(usable))
+    combination = pruned(
+        combine(trials, rows), rows, sum(not each.speculative for each in usable), max(searched, len(usable))
+    )
     tried = list(dict.fromkeys([*trials, *ridges.values()]))
     return Choice(rows, combination, *by_pattern(combination, rows), tried, shift, spread, seed, hurried)
 
@@ -135,6 +144,13 @@ def ridge_trials(
     """Ridge's trial of each block that can have one, and the rows to give `shortlist` with them."""
     rows = _standardized(rows, *_location(rows))
     return list(_ridges(_usable(candidates, rows), rows, seed, tick, deadline)), rows
+
+
+def _listed(trials: Sequence[Trial], rows: LabelledRows, most: int) -> list[Candidate]:
+    """The shortlist of all blocks and that of the usual ones, in turns, so that luck can't crowd those out."""
+    usual = [trial for trial in trials if not trial.candidate.speculative]
+    lists = [shortlist(trials, rows, most), shortlist(usual, rows, most) if usual else []]
+    return list(dict.fromkeys(pick.trial.candidate for picks in zip_longest(*lists) for pick in picks if pick))
 
 
 def _usable(candidates: Sequence[Candidate], rows: LabelledRows) -> list[Candidate]:

@@ -21,6 +21,8 @@ PATTERN_PRIOR = 0.5  # around the common weights, for rows that lack some block
 FEWEST_PATTERN_ROWS = 30
 LEAST_GAIN = 0.005  # the share of the loss that a block must save
 LEAST_NATS = 2.0  # and the least in all, so that none stays just to make right answers surer
+# The luckiest of n blocks of noise has a z² of about 2 log n, and twice that here: each two groups predict each other.
+LUCK = 4
 FEW_BLOCKS = 8  # up to so many, a block stays if Akaike's criterion would keep it
 SOLVER = {"maxiter": 60, "ftol": 1e-5}
 
@@ -61,12 +63,17 @@ def combine(trials: Sequence[Trial], rows: LabelledRows, start: Combination | No
     return Combination([trials[place] for place in used], weights[used], bias, row_losses)
 
 
-def pruned(combination: Combination, rows: LabelledRows, tried: int) -> Combination:
-    """Drop each block whose gain is small, or no more than the luckiest of `tried` blocks of noise would show."""
-    least_z = math.sqrt(2 + 2 * math.log(max(1, tried / FEW_BLOCKS)))
+def pruned(combination: Combination, rows: LabelledRows, usual: int, tried: int) -> Combination:
+    """Drop each block whose gain is small, or no more than the luckiest of as many blocks of noise would show.
+
+    Of all that were `tried`, some are `usual`. Those compete only with each other, and are the last to go.
+    """
     least_nats = 0 if rows.task == "regression" else LEAST_NATS
     groups = np.unique(rows.groups, return_inverse=True)[1]
-    for candidate in reversed(combination.candidates):
+    spreads = combination.spreads()
+    for candidate in sorted(spreads, key=lambda each: (not each.speculative, spreads[each])):
+        rivals = tried if candidate.speculative else usual
+        least_z = math.sqrt(2 + LUCK * math.log(max(1, rivals / FEW_BLOCKS)))
         others = [trial for trial in combination.trials if trial.candidate is not candidate]
         if len(others) in (0, len(combination.trials)):
             continue

@@ -21,6 +21,8 @@ class Candidate:
         counts: Whether its columns count things, such as words or categories. They then keep one scale, and no
             kernel is tried, which would save train rows.
         favoured: Whether it gets every learner, even if ridge finds nothing in it.
+        speculative: Whether it is one of many alternatives to the usual blocks, such as a layer. It must then gain more
+            than the luckiest of those would.
     """
 
     name: str
@@ -30,6 +32,7 @@ class Candidate:
     cost: float = 0.0
     counts: bool = False
     favoured: bool = False
+    speculative: bool = False
 
 
 @dataclass(frozen=True, eq=False)

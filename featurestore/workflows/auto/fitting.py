@@ -88,7 +88,7 @@ class Fitter:
         if choice is None:
             with progress_bar("auto", None, "blocks") as bar:
                 deadline = self.budget.deadline(CHOOSING_SHARE)
-                choice = choose(list(self.offers), rows, self.pool.seed, bar.update, deadline)
+                choice = choose(list(self.offers), rows, self.pool.seed, bar.update, deadline, self.pool.searched)
         thresholds = self._thresholds(choice.rows.numbers, choice.held_out())
         return Model(choice, choice.fit(rows), [self.offers[each] for each in choice.candidates], thresholds)
 

@@ -115,7 +115,9 @@ def _offer(block: Block, sources: tuple[Source, ...], width: int, favoured: bool
 
     present = np.logical_and.reduce([source.present for source in sources])
     cost = sum(source.cost for source in sources)
-    return Offer(block, sources, Candidate(block.name, width, read, present, cost, favoured=favoured))
+    speculative = not all(source.is_usual for source in sources)
+    candidate = Candidate(block.name, width, read, present, cost, favoured=favoured, speculative=speculative)
+    return Offer(block, sources, candidate)
 
 
 def _text_offer(block: OfColumn, cells: Cells) -> Offer:

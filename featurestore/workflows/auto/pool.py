@@ -27,6 +27,7 @@ class Pool:
     Attributes:
         train, val, test: Their numbers. Without a val split, val is held out of train. Without a test, that is empty.
         labels: Those of train and val. Test's are not here, so nothing that takes a pool can choose by them.
+        searched: How many blocks a search has tried on train's labels already.
     """
 
     def __init__(self, dataset: Dataset, columns: Sequence[str], usable: Mapping[str, np.ndarray], seed: int) -> None:
@@ -34,6 +35,7 @@ class Pool:
         self.columns = list(columns)
         self.target = TARGETS[dataset.task]
         self.seed = seed
+        self.searched = 0
         labelled = {split: np.flatnonzero(rows & (dataset.rows(split).labels != "")) for split, rows in usable.items()}
         labelled = {split: positions for split, positions in labelled.items() if len(positions)}
         if train_split(dataset) not in labelled:

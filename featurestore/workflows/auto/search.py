@@ -165,6 +165,7 @@ class Search:
         offers = {offer.candidate: offer for offer in vector_offers(sources, rows)}
         with progress_bar("views", len(offers), "blocks") as bar:
             trials, rows = ridge_trials(list(offers), rows, self.pool.seed, bar.update)
+        self.pool.searched = max(self.pool.searched, len(trials))
         price = self._price(len(self.pool) - len(rows)) / self._costliest
 
         def needed(candidates: Sequence[Candidate]) -> list[Variant]:

@@ -41,6 +41,11 @@ class Source:
         return view_cost(self.traits, self.kinds, self.view) if self.traits else 0.0
 
     @property
+    def is_usual(self) -> bool:
+        """Whether it is the view that its model was trained to give, or was imported."""
+        return self.traits is None or self.view == usual_view(self.traits.poolings, self.traits.default_view)
+
+    @property
     def space(self) -> Hashable:
         """Equal for sources that `~` may compare. Of imported vectors only the width is known."""
         if self.traits is None:
