@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from featurestore.util.cache import cache_folder
 from featurestore.util.host import available_memory
@@ -51,13 +52,23 @@ def build(rows: int, width: int, make: Callable[[slice], np.ndarray]) -> np.ndar
 
 
 def scattered(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """`vectors[positions]`. A file is first asked for just those rows, or each would fetch megabytes around it."""
+    """`vectors[positions]`, for rows that lie far apart."""
+    prefetch(vectors, positions)
+    return vectors[positions]
+
+
+def prefetch(vectors: np.ndarray, positions: np.ndarray) -> None:
+    """Ask a mapped file for just these rows, or reading each would fetch megabytes around it."""
     file = vectors.base
     if isinstance(file, mmap.mmap):
         for start in (np.unique(positions) * vectors.strides[0]).tolist():
             before = start % mmap.PAGESIZE
             file.madvise(mmap.MADV_WILLNEED, start - before, before + vectors.strides[0])
-    return vectors[positions]
+
+
+def row_checksums(vectors: np.ndarray) -> np.ndarray:
+    """A 64-bit digest of each row."""
+    return np.fromiter(map(xxh3_64_intdigest, np.ascontiguousarray(vectors)), np.uint64, len(vectors))
 
 
 def subset(vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:

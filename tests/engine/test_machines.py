@@ -124,7 +124,7 @@ def test_a_card_that_aborts_faiss_leaves_knn_working(untried_cards, monkeypatch)
     monkeypatch.setattr(faiss, "get_num_gpus", fails("this would have aborted"))
     assert_finds_neighbours(faiss_gpu.choose_gpu(None))
     assert not faiss_gpu.is_tried(0)  # a small job doesn't wait for a card
-    monkeypatch.setattr(neighbours, "WORTH_A_CARD", 0)
+    monkeypatch.setattr(neighbours.exact, "WORTH_A_CARD", 0)
     with pytest.warns(FstoreWarning, match="the CPU finds the same"):
         assert_finds_neighbours(faiss_gpu.choose_gpu(None))
     with pytest.raises(FstoreError, match="no device 'cuda' that works"):

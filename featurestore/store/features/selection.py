@@ -1,5 +1,6 @@
 """The rows that a read returns, joined to their table by id."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,8 +16,10 @@ from featurestore.store.features.tokens import StoredTokens
 from featurestore.store.features.versions import Version
 from featurestore.store.io.arrays import Array
 from featurestore.store.io.blocks import block_rows, fetch, grouped, rebatch, reorder
+from featurestore.store.io.documents import digest
 from featurestore.util.frames import data_frame
 from featurestore.util.joins import examples, positions_of
+from featurestore.util.matrices import row_checksums
 from featurestore.util.strings import as_objects, for_caller
 from featurestore.util.tokens import is_token_view
 
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Ids = Iterable[str | int] | np.ndarray
+FEW_IN_A_CHUNK = 4  # rows; more are read faster with the whole chunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +125,13 @@ class Selection(_Rows):
             digests[places] = self.versions[owner].digests()[self._positions[places]]
         return digests
 
+    @cached_property
+    def vectors_digest(self) -> str:
+        """A digest that changes with any of the vectors, and with their order. It reads none of them."""
+        self.check_pooled()
+        arrays = [version.arrays[self.view].describe() for version in self.versions]
+        return digest(json.dumps([arrays, digest(self._owners.tobytes()), digest(self._positions.tobytes())]).encode())
+
     @property
     def truncated(self) -> np.ndarray:
         """Whether each row's text was truncated to the model's length limit."""
@@ -135,6 +146,19 @@ class Selection(_Rows):
         vectors = np.empty((len(self._owners[chosen]), self.width), np.float32)
         for array, rows, places in self._by_array(chosen):
             array.read_rows(rows, vectors, places)
+        return vectors
+
+    def take_known(self, positions: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+        """`take`, for a caller that has these rows' `row_checksums`: a few are then read without their chunks."""
+        vectors = np.empty((len(positions), self.width), np.float32)
+        for array, rows, places in self._by_array(positions):
+            if len(rows) > FEW_IN_A_CHUNK * len(np.unique(rows // array.chunk_rows)):
+                array.read_rows(rows, vectors, places)
+                continue
+            peeked = array.peek_rows(rows)
+            vectors[places] = peeked
+            if (differs := row_checksums(peeked) != checksums[places]).any():
+                array.read_rows(rows[differs], vectors, places[differs])  # which names the damaged file
         return vectors
 
     def tokens(self) -> StoredTokens:

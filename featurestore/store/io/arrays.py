@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,6 +99,22 @@ class Array:
                 out[targets] = self._read_chunk(index)[rows]
 
         self.reservation.storage.each(read, grouped(positions // self.chunk_rows))
+
+    def peek_rows(self, positions: np.ndarray) -> np.ndarray:
+        """Some rows without the rest of their chunks, and so unchecked. What can't be read is zeros."""
+        rows = np.zeros((len(positions), *self.shape[1:]), _NUMPY_TYPES[self.data_type])
+        storage = self.reservation.storage
+        size = self.row_bytes
+
+        def peek(place: int) -> None:
+            index, row = divmod(int(positions[place]), self.chunk_rows)
+            if file := storage.open(f"{self.reservation.path}/{self.chunk_file(index)}"):
+                with suppress(OSError), file:
+                    file.seek(row * size)
+                    file.readinto(rows[place])  # type: ignore[attr-defined]
+
+        list(storage.map_small(peek, range(len(positions))))
+        return rows
 
     def pieces(self, positions: np.ndarray, places: np.ndarray) -> Iterator[Piece]:
         """The same rows as `read_rows`, to be fetched later."""
