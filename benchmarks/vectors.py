@@ -21,7 +21,9 @@ def sentence_blocks(rows: int, width: int, seed: int) -> Iterator[np.ndarray]:
     basis = np.linalg.qr(world.standard_normal((width, width)))[0].astype(np.float32)
     spectrum = (np.arange(width, dtype=np.float32) + 8) ** -0.6
     fields = world.standard_normal((FIELDS, width), np.float32)
-    topics = 0.6 * fields[world.integers(FIELDS, size=TOPICS)] + 0.8 * world.standard_normal((TOPICS, width), np.float32)
+    topics = 0.6 * fields[world.integers(FIELDS, size=TOPICS)] + 0.8 * world.standard_normal(
+        (TOPICS, width), np.float32
+    )
     offset = 0.4 * world.standard_normal(width, np.float32)
     shares = 1 / (np.arange(TOPICS) + 20)
     generator = np.random.default_rng(seed)

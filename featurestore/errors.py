@@ -16,7 +16,7 @@ KEYWORDS = {"as": "name", "layer": "layers", "input": "inputs", "view": "views",
 SWITCHES = {
     *("append", "clear", "download", "dry-run", "force", "fuse", "generate", "halving", "parts", "rehash", "replace"),
     *("labels", "resplit", "runs", "share-credentials", "skip-unknown", "table-order", "trust-remote-code", "two-step"),
-    "copy-weights",
+    *("approximate", "copy-weights", "exact"),
 }
 # Words that are a flag's value. Any other value must be a number, a PLACEHOLDER, or in single quotes.
 _WORDS = "cpu|cuda|torch|onnx|tensorrt|[a-z]+[0-9]+|utf-[0-9]+|keep|merge|mocheg|projected"

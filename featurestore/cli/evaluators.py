@@ -79,6 +79,7 @@ class_weight_option = click.option(
     show_default=True,
     help="Equal votes, or votes weighted by 1/distance.",
 )
+@click.option("--approximate", is_flag=True, help="Search 100,000 train rows or more through a cached index.")
 @device_option
 def knn(**options: Any) -> None:
     """Score setups by the vote of their nearest train rows."""

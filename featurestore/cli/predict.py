@@ -106,6 +106,7 @@ def _answer(answer: str | list[str] | float | None) -> str:
 )
 @click.option("--split", help="Look in this split alone.")
 @click.option("--where", multiple=True, metavar="COL=VALUE", help="Look only at the rows with this cell.")
+@click.option("--exact", is_flag=True, help="Search every row. By default, 100,000 rows or more get an index.")
 @click.option("--id-split", metavar="SPLIT", help="The split of --id, where ids repeat.")
 @weights_option
 @trust_option

@@ -27,6 +27,7 @@ def knn(
     k: int | Sequence[int] | None = None,
     metric: Literal["euclidean", "cosine"] = "euclidean",
     weights: Literal["uniform", "distance"] = "uniform",
+    approximate: bool = False,
     device: str | None = None,
     standardize: bool = False,
     score: str | None = None,
@@ -44,7 +45,7 @@ def knn(
     control: bool = False,
     reuse: bool = False,
 ) -> Evaluation:
-    """Score setups by the vote of their exact nearest train rows.
+    """Score setups by the vote of their nearest train rows, which are found exactly unless asked otherwise.
 
     Args:
         store: A store, or its path.
@@ -52,6 +53,7 @@ def knn(
         k: How many neighbours vote. Among several values, val chooses. By default 7, or with `shots` 1 to 7.
         metric: The distance.
         weights: Equal votes, or votes weighted by 1/distance.
+        approximate: Search 100,000 train rows or more through a cached index. The run's notes give its recall.
         device: "cpu", "cuda" or "cuda:N". By default a GPU is used for large searches.
         standardize: Scale each number by train's mean and deviation.
         score: What val chooses and ranks by, and what is tested. By default "macro_f1", or "spearman" for numbers.
@@ -82,7 +84,7 @@ def knn(
     options = Options.among(locals())
     if k is None:
         k = FEW_SHOT_K if options.questions[0].shots else K
-    return evaluate(store, setups, Knn(_several(k), metric, weights, device), options)
+    return evaluate(store, setups, Knn(_several(k), metric, weights, device, approximate), options)
 
 
 @public

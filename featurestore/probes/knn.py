@@ -9,6 +9,7 @@ from featurestore.errors import InputError
 from featurestore.probes.classifier import Fitted, Problem, Settings, best_on_val
 from featurestore.probes.faiss_gpu import choose_gpu
 from featurestore.probes.neighbours import Neighbours, checked_metric, distances, in_space, nearest
+from featurestore.probes.neighbours.index_cache import Matrix, index_of
 
 WEIGHTS = ("uniform", "distance")
 
@@ -20,12 +21,16 @@ class Knn:
     kind = "knn"
     stops_on_val = False
 
-    def __init__(self, k: Sequence[int], metric: str, weights: str, device: str | None = None) -> None:
+    def __init__(
+        self, k: Sequence[int], metric: str, weights: str, device: str | None = None, approximate: bool = False
+    ) -> None:
         if not k or not all(isinstance(each, int) and each >= 1 for each in k):
             raise InputError("k must be a whole number, 1 or more.")
         if weights not in WEIGHTS:
             raise InputError(f"Unknown weights {weights!r}. Use uniform or distance.")
         self.options: Settings = {"k": sorted(set(map(int, k))), "metric": checked_metric(metric), "weights": weights}
+        if approximate:
+            self.options["approximate"] = True
         self.gpu = choose_gpu(device)
 
     def fit(self, problem: Problem) -> Fitted:
@@ -38,18 +43,24 @@ class Knn:
         return self._fitted(self._voters(problem), settings["k"])
 
     def _voters(self, problem: Problem) -> "_Voters":
-        return _Voters(problem, self.options["metric"], self.options["weights"], self.gpu)
+        return _Voters(
+            problem, self.options["metric"], self.options["weights"], self.gpu, "approximate" in self.options
+        )
 
     def _fitted(self, voters: "_Voters", k: int) -> Fitted:
-        rows = len(voters.rows)
-        warnings = (f"k = {k} is more than the {rows} train rows, so they all vote.",) if k > rows else ()
-        return Fitted(lambda vectors: voters.vote(vectors, [k])[0], {**self.options, "k": k}, warnings=warnings)
+        rows = len(voters.train.vectors)
+        notes = [f"k = {k} is more than the {rows} train rows, so they all vote."] if k > rows else []
+        if voters.index:
+            notes.append(f"The neighbours are approximate, at a measured recall of {voters.index.recall:.3f}.")
+        elif "approximate" in self.options:
+            notes.append(f"The neighbours are exact, since an index of {rows:,} such rows would gain nothing.")
+        return Fitted(lambda vectors: voters.vote(vectors, [k])[0], {**self.options, "k": k}, warnings=tuple(notes))
 
 
 class _Voters:
     """The train rows, ready to be searched."""
 
-    def __init__(self, problem: Problem, metric: str, weights: str, gpu: int | None) -> None:
+    def __init__(self, problem: Problem, metric: str, weights: str, gpu: int | None, approximate: bool) -> None:
         train = problem.train
         self.train = train
         self.classes = problem.classes
@@ -62,18 +73,23 @@ class _Voters:
         self.metric = metric
         self.weights = weights
         self.gpu = gpu
-        self.rows = in_space(train.vectors, metric)
+        self.indexed = Matrix(train.vectors)
+        self.index = index_of(self.indexed, metric) if approximate else None
+        self.rows = train.vectors if self.index else in_space(train.vectors, metric)
 
     def vote(self, vectors: np.ndarray, ks: Sequence[int]) -> list[np.ndarray]:
         """Each class's share of the vote, or the voters' mean number, for each k, from one search."""
-        found = nearest(self.rows, in_space(vectors, self.metric), max(ks), self.gpu)
+        queries = in_space(vectors, self.metric)
+        if self.index:
+            found = self.index.search(self.indexed, queries, max(ks))
+        else:
+            found = nearest(self.rows, queries, max(ks), self.gpu)
         return [self._vote(vectors, found, min(k, len(self.rows))) for k in ks]
 
     def _vote(self, vectors: np.ndarray, found: Neighbours, k: int) -> np.ndarray:
         positions = found.positions[:, :k].copy()
         far = distances(found.squares[:, :k], self.metric)
-        unsure = self._unsure(found, k)
-        if unsure.any():
+        if not self.index and (unsure := self._unsure(found, k)).any():
             positions[unsure] = self._as_scikit_learn(vectors[unsure], k)
         votes = np.zeros((len(vectors), self.classes))
         strengths = self._strengths(far)

@@ -100,7 +100,8 @@ def _knn(run: Restored, device: str | None) -> Predictor:
     from featurestore.probes.knn import Knn
 
     settings = run.facts["settings"]
-    return run.refit(Knn([settings["k"]], settings["metric"], settings["weights"], device))
+    approximate = settings.get("approximate", False)
+    return run.refit(Knn([settings["k"]], settings["metric"], settings["weights"], device, approximate))
 
 
 def _stack(run: Restored, device: str | None) -> Predictor:

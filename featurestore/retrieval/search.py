@@ -9,22 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from featurestore.datasets import Cell, Dataset, ImageRef
+from featurestore.datasets import Cell, ImageRef
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders
 from featurestore.engine.stored_recipe import embed_rows
 from featurestore.engine.windows import ImageSource, as_image
-from featurestore.errors import InputError, NotFoundError, warn
+from featurestore.errors import InputError, NotFoundError, for_reader, warn
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups.spaces import SHARED_VIEWS
 from featurestore.models.settings import ModelSettings
-from featurestore.retrieval.nearest import Metric, Neighbour, RowName, Where, matching, nearest_in, row_queries
+from featurestore.retrieval.nearest import Found, Metric, Neighbour, RowName, Where, nearest_in, passing, row_queries
 from featurestore.store import Selection, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 from featurestore.util.frames import data_frame
-from featurestore.util.joins import positions_of
-from featurestore.util.strings import as_objects
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +44,9 @@ class Hit(Neighbour):
 
     def to_row(self) -> dict[str, Any]:
         """Its fields and cells side by side. A cell whose column has a field's name gets the prefix "cell_"."""
-        own = {"distance": self.distance, "id": self.id, "split": self.split, "label": self.label}
+        own: dict[str, Any] = {"distance": self.distance, "id": self.id, "split": self.split, "label": self.label}
+        if self.approximate:
+            own |= {"approximate": True, "recall": self.recall}
         taken = {*own, "query"}
         return own | {f"cell_{column}" if column in taken else column: cell for column, cell in self.cells.items()}
 
@@ -80,6 +80,7 @@ def search(
     metric: Metric | None = None,
     split: str | None = None,
     where: Where = (),
+    exact: bool = False,
     id_split: str | None = None,
     dataset: str | None = None,
     weights: Folders = (),
@@ -90,6 +91,9 @@ def search(
 
     A text or an image is embedded with the feature's own recipe, and is not kept. A list of ids, texts or images is
     several queries, which load the model and read the vectors once.
+
+    A feature of 100,000 rows or more is searched through an index, which the first search builds in the cache. Each
+    hit then has `approximate` set, and the index's measured `recall`, which is 0.99 or more.
 
     Args:
         store: A store, or its folder or `s3://` URL.
@@ -102,6 +106,7 @@ def search(
         metric: By default, cosine in the views `projected` and `sentence`, and Euclidean in the others.
         split: Look in this split alone.
         where: Look only at the rows that pass these filters, each written as `COL=VALUE`.
+        exact: Search every row, however large the feature is.
         id_split: The split of `id`, where ids repeat.
         dataset: Its name, if the store has several.
         weights: The new place of the model's folder, or of its adapter's, if that has moved.
@@ -128,14 +133,19 @@ def search(
         cells = _queries(text, image)
         view = view_for(rows, list(cells[0]), name.view)
         rows = rows if view == rows.view else store.resolve(name._replace(view=view), split, dataset)
-        rows = matching(rows, where)
+        passing(rows, where)  # so that a slip in a filter is told before the model loads
         queries = _embedded(store, rows, cells, Machine(None, device, trust_remote_code), weights)
     else:
-        rows = matching(rows, where)
         queries, own = row_queries(store, str(name), _each(id), id_split, rows.dataset)
     metric = metric or default_metric(rows.view)
-    found = with_cells(rows.dataset, nearest_in(rows, queries, k, metric, own))
+    near = nearest_in(rows, queries, k, metric, own, where, exact)
+    found = with_cells(near)
     log.info("The nearest rows of %s, by %s distance.", name._replace(view=rows.view), metric)
+    if recall := near[0].recall:
+        log.info(
+            for_reader("This is approximate, at a measured recall of %.3f. With --exact, every row is searched."),
+            recall,
+        )
     return found if any(map(_is_several, (id, text, image))) else found[0]
 
 
@@ -143,17 +153,21 @@ def default_metric(view: str) -> Metric:
     return "cosine" if view in SHARED_VIEWS else "euclidean"
 
 
-def with_cells(dataset: Dataset, found: Sequence[Sequence[Neighbour]]) -> HitsByQuery:
+def with_cells(found: Sequence[Found]) -> HitsByQuery:
     """Each query's neighbours, with their rows' texts and images."""
-    ids = defaultdict(set)
-    for row in itertools.chain(*found):
-        ids[row.split].add(row.id)
+    places = [list(zip(each.rows.splits.tolist(), each.rows.split_positions.tolist(), strict=True)) for each in found]
+    by_split = defaultdict(list)
+    for split, position in set(itertools.chain(*places)):
+        by_split[split].append(position)
     cells = {}
-    for split, wanted in ids.items():
-        positions = positions_of(as_objects(wanted), dataset.rows(split).ids)
-        for name, row_cells in zip(wanted, dataset.cells(split, positions), strict=True):
-            cells[split, name] = {column: _as_text(cell) for column, cell in row_cells.items()}
-    return HitsByQuery(Hits(Hit(**vars(row), cells=dict(cells[row.split, row.id])) for row in near) for near in found)
+    for split, positions in by_split.items():
+        for position, row_cells in zip(positions, found[0].rows.dataset.cells(split, positions), strict=True):
+            cells[split, position] = {column: _as_text(cell) for column, cell in row_cells.items()}
+    hits = HitsByQuery()
+    for each, own_places in zip(found, places, strict=True):
+        pairs = zip(each.neighbours(), own_places, strict=True)
+        hits.append(Hits(Hit(**vars(row), cells=dict(cells[place])) for row, place in pairs))
+    return hits
 
 
 def _as_text(cell: Cell | None) -> str | None:

@@ -41,6 +41,11 @@ class Rows(Protocol):
         """`take`, which may be faster for knowing the `row_checksums` of these rows."""
 
 
+def may_help(count: int, k: int) -> bool:
+    """Whether an index would read fewer than all of so many rows to find the k nearest."""
+    return k <= MOST_NEIGHBOURS and count > DEPTHS[0] * max(k, RECALL_AT)
+
+
 @dataclass(frozen=True)
 class Rotation:
     """Centres vectors and mixes their columns, so that all vary alike and deserve as many bits. Distances stay."""
@@ -83,7 +88,7 @@ class Index:
         count = len(rows) if allowed is None else int(np.count_nonzero(allowed))
         found = Neighbours.blank(len(queries), min(k, count))
         pending = np.arange(len(queries))
-        if k <= MOST_NEIGHBOURS and count > DEPTHS[0] * max(k, RECALL_AT):
+        if may_help(count, k):
             found, pending = self.approximate(rows, queries, k, allowed)
         if len(pending):
             found.put(pending, self._exact(rows, queries[pending], k, allowed))
@@ -114,7 +119,7 @@ class Index:
     def _deepen(
         self, rows: Rows, queries: np.ndarray, own: np.ndarray, found: Neighbours, pending: np.ndarray, parameters: Any
     ) -> np.ndarray:
-        """Fill in the pending queries' neighbours, from ever longer shortlists. Gives those that none was enough for."""
+        """Fill in the pending queries' neighbours, from ever longer shortlists. Gives those that need more."""
         k = found.positions.shape[1]
         for depth in DEPTHS:
             short = np.zeros(len(pending), bool)
@@ -137,7 +142,8 @@ class Index:
         last = np.partition(squares, k - 1, axis=1)[:, k - 1]
         errors = np.ma.masked_array(estimates - squares, ~first)
         deviation = np.maximum(errors.std(axis=1).filled(0), LEAST_DEVIATION * last)
-        limit = last + errors.mean(axis=1).filled(0) + self.effort.margin * deviation
+        # The first rows are those whose codes flatter them, so a bias below zero is a sign of larger errors.
+        limit = last + np.abs(errors.mean(axis=1).filled(0)) + self.effort.margin * deviation
         contends = exists & (estimates <= limit[:, None]) & (last > 0)[:, None]
         short = contends[:, -1]
         rest = contends & ~first & ~short[:, None]

@@ -12,7 +12,7 @@ from featurestore.engine.naming import with_current_folders
 from featurestore.engine.windows import as_image
 from featurestore.errors import FstoreError, InputError, NotFoundError, suggest
 from featurestore.models.settings import ModelSettings
-from featurestore.retrieval.nearest import RowName, matching, nearest_in, row_queries
+from featurestore.retrieval.nearest import RowName, nearest_in, row_queries
 from featurestore.retrieval.search import SHARED_VIEWS, default_metric, view_for, with_cells
 from featurestore.serving.encoders.base import Content, ResidentEncoder
 from featurestore.serving.models.model import Placement
@@ -109,11 +109,15 @@ class ServedStore:
         return Query(rows, encoder=self._loaded(rows, tower), tower=tower, content=content)
 
     def search(self, request: SearchRequest, query: Query, vector: np.ndarray) -> messages.SearchReply:
-        rows = matching(query.rows, request.where)  # type: ignore[arg-type]
+        rows = query.rows
         metric = request.metric or default_metric(rows.view)
-        [found] = with_cells(rows.dataset, nearest_in(rows, vector[None], request.k, metric, query.own))
+        where: Any = request.where
+        [near] = nearest_in(rows, vector[None], request.k, metric, query.own, where, request.exact)
+        [found] = with_cells([near])
         hits = [messages.Hit(hit.id, hit.split, hit.label, hit.distance, hit.cells) for hit in found]
-        return messages.SearchReply(**_versions(rows), metric=metric, hits=hits)
+        return messages.SearchReply(
+            **_versions(rows), metric=metric, hits=hits, approximate=near.recall is not None, recall=near.recall
+        )
 
     def _loaded(self, rows: Selection, tower: str) -> ResidentEncoder:
         fingerprint = str(rows.version.fingerprint)

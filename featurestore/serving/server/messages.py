@@ -112,6 +112,7 @@ class SearchRequest(Struct, forbid_unknown_fields=True):
     split: str | None = None
     id_split: str | None = None
     where: dict[str, str | list[str]] | list[str] | str = []
+    exact: bool = False
 
 
 class Hit(Struct):
@@ -132,8 +133,12 @@ class StoreReply(Struct):
 
 
 class SearchReply(StoreReply):
+    """`approximate` says that an index found the hits, and `recall` is then what it was measured to have."""
+
     metric: str
     hits: list[Hit]
+    approximate: bool
+    recall: float | None
 
 
 class VectorsReply(StoreReply):

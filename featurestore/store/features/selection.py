@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,14 +20,19 @@ from featurestore.store.io.documents import digest
 from featurestore.util.frames import data_frame
 from featurestore.util.joins import examples, positions_of
 from featurestore.util.matrices import row_checksums
+from featurestore.util.memo import Memo
 from featurestore.util.strings import as_objects, for_caller
 from featurestore.util.tokens import is_token_view
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from featurestore.datasets.columns import Where
+
 Ids = Iterable[str | int] | np.ndarray
 FEW_IN_A_CHUNK = 4  # rows; more are read faster with the whole chunk
+
+_joins = Memo(4)  # a server resolves the same versions for every request
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +111,14 @@ class Selection(_Rows):
         labels: Each row's label as a string, or "" if it has none. Several labels are a JSON array.
         groups: Each row's group, or None if the dataset has no groups.
         splits: Each row's split.
+        split_positions: Where each row stands among the dataset's rows of its split.
         width: The length of each vector.
         view: The view that will be read.
         dataset: The version of the dataset that the labels come from.
         versions: The version that will be read on each split. `version` is the first.
     """
 
+    split_positions: np.ndarray = field(repr=False)
     _positions: np.ndarray = field(repr=False)  # within the row's version
 
     @property
@@ -130,7 +137,8 @@ class Selection(_Rows):
         """A digest that changes with any of the vectors, and with their order. It reads none of them."""
         self.check_pooled()
         arrays = [version.arrays[self.view].describe() for version in self.versions]
-        return digest(json.dumps([arrays, digest(self._owners.tobytes()), digest(self._positions.tobytes())]).encode())
+        order = [digest(np.ascontiguousarray(column).data) for column in (self._owners, self._positions)]
+        return digest(json.dumps([arrays, order]).encode())
 
     @property
     def truncated(self) -> np.ndarray:
@@ -181,9 +189,16 @@ class Selection(_Rows):
         cells = np.empty(len(self), object)
         for owner, places in grouped(self._owners):
             split = self.versions[owner].key.split
-            positions = positions_of(self.ids[places], self.dataset.rows(split).ids)
-            cells[places] = self.dataset.column(name, split)[positions]
+            cells[places] = self.dataset.column(name, split)[self.split_positions[places]]
         return cells
+
+    def matches(self, where: "Where") -> np.ndarray:
+        """Which rows meet some conditions, as `Dataset.matches` takes them."""
+        found = np.empty(len(self), bool)
+        for owner, places in grouped(self._owners):
+            split = self.versions[owner].key.split
+            found[places] = self.dataset.matches(where, split)[self.split_positions[places]]
+        return found
 
     def read(self, columns: str | Sequence[str] = ()) -> Features:
         """Load all the vectors, and some columns of the table."""
@@ -218,7 +233,8 @@ class Selection(_Rows):
         return reorder(fetch(self.version.reservation.storage, pieces), len(self), self.width)
 
     def subset(self, chosen: np.ndarray) -> "Selection":
-        return replace(self, **self._columns(chosen), _positions=self._positions[chosen])
+        in_split = self.split_positions[chosen]
+        return replace(self, **self._columns(chosen), split_positions=in_split, _positions=self._positions[chosen])
 
     def with_ids(self, ids: Ids) -> "Selection":
         """The rows with these ids, in that order."""
@@ -266,17 +282,9 @@ def _for_task(task: Task, labels: np.ndarray) -> np.ndarray:
 
 def select(dataset: Dataset, versions: list[Version], view: str) -> Selection:
     """The table's rows that have a vector in the versions, one per split, in table order."""
-    splits = [_select_split(dataset, version, view) for version in versions]
-    if len(splits) == 1:
-        return splits[0][0]
-    selections = [selection for selection, _ in splits]
-    columns = {
-        name: None if getattr(selections[0], name) is None else np.concatenate([getattr(s, name) for s in selections])
-        for name in ("ids", "labels", "groups", "_positions")
-    }
-    owners = np.repeat(np.arange(len(splits)), [len(selection) for selection in selections])
-    joined = replace(selections[0], **columns, versions=tuple(versions), _owners=owners)  # type: ignore[arg-type]
-    return joined.subset(np.argsort(np.concatenate([numbers for _, numbers in splits]), kind="stable"))
+    key = tuple((version.path, version.created, version.signature) for version in versions)
+    columns = _joins.get(dataset, key, lambda: _joined(dataset, versions))
+    return Selection(view=view, dataset=dataset, versions=tuple(versions), **columns)
 
 
 def select_pooled(dataset: Dataset, parts: list[Selection]) -> Selection:
@@ -285,16 +293,36 @@ def select_pooled(dataset: Dataset, parts: list[Selection]) -> Selection:
     return replace(selection, ids=dataset.pooled_ids(selection.ids, selection.splits))
 
 
-def _select_split(dataset: Dataset, version: Version, view: str) -> tuple[Selection, np.ndarray]:
-    """One split's selection, and the positions of its rows in the whole table."""
+def _joined(dataset: Dataset, versions: list[Version]) -> dict[str, Any]:
+    """A selection's arrays, which selections share and so can't change."""
+    splits = [_joined_split(dataset, version, owner) for owner, version in enumerate(versions)]
+    columns = splits[0]
+    if len(splits) > 1:
+        in_table = [
+            dataset.table_positions(version.key.split)[split["split_positions"]]
+            for version, split in zip(versions, splits, strict=True)
+        ]
+        order = np.argsort(np.concatenate(in_table), kind="stable")
+        columns = {name: np.concatenate([split[name] for split in splits])[order] for name in columns}
+    for column in columns.values():
+        column.flags.writeable = False
+    return {"groups": None} | columns
+
+
+def _joined_split(dataset: Dataset, version: Version, owner: int) -> dict[str, np.ndarray]:
     rows = dataset.rows(version.key.split)
-    numbers = dataset.table_positions(version.key.split)
     same_order = not version.imported or version.dataset_version == dataset.version
     whole = same_order and version.rows == len(rows.ids) and not version.n_skipped
-    positions = np.arange(version.rows) if whole else positions_of(rows.ids, version.ids())
-    owners = np.zeros(len(positions), np.int32)
-    selection = Selection(rows.ids, rows.labels, rows.groups, view, dataset, (version,), owners, positions)
+    in_split = np.arange(len(rows.ids))
+    positions = in_split if whole else positions_of(rows.ids, version.ids())
+    columns = {
+        "ids": rows.ids,
+        "labels": rows.labels,
+        "split_positions": in_split,
+        "_owners": np.full(len(positions), owner, np.int32),
+        "_positions": positions,
+    }
+    if rows.groups is not None:
+        columns["groups"] = rows.groups
     held = positions >= 0
-    if held.all():
-        return selection, numbers
-    return selection.subset(held), numbers[held]
+    return columns if held.all() else {name: column[held] for name, column in columns.items()}
