@@ -11,6 +11,7 @@ NAMES = [
     "zero_shot",
     "knn",
     "multilabel",
+    "auto",
     "grid",
     "store_read",
     "scale",

@@ -4,6 +4,7 @@ import pytest
 
 import featurestore
 from featurestore.workflows.experiments.experiment_file import read_experiment, shipped
+from featurestore.workflows.experiments.kinds import KINDS
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 
@@ -102,7 +103,7 @@ def test_a_file_names_the_score_that_chooses_and_ranks(cli, store, tmp_path):
 def test_the_small_trio_runs_by_name_on_what_the_table_has(cli, tmp_path, rows):
     tables.add(tmp_path, [{name: row[name] for name in ("id", "split", "claim", "label")} for row in rows])
     result = cli("run", "small-trio", "--json")
-    assert sorted(run["classifier"] for run in result["runs"]) == ["knn", "logistic", "probe"]
+    assert sorted(run["classifier"] for run in result["runs"]) == ["auto", "knn", "logistic", "probe"]
     assert "smollm2:claim" in (tmp_path / "small-trio-claims.html").read_text()
 
 
@@ -110,7 +111,8 @@ def test_the_small_trio_runs_by_name_on_what_the_table_has(cli, tmp_path, rows):
 def test_shipped_files_name_presets_and_built_in_inputs(name, store):
     for step in read_experiment(name).steps:
         for setup, published in step.setups.items():
-            assert name in ("small-trio", "table7") or published.keys() == {"mocheg", "factify2"}
+            in_paper = name not in ("small-trio", "table7") and step.kind is not KINDS["auto"]
+            assert not in_paper or published.keys() == {"mocheg", "factify2"}
             for feature in step.kind.features(setup):
                 assert feature.model in featurestore.presets()
                 assert feature.input in store.dataset().inputs
