@@ -39,16 +39,11 @@ def package(store: str, as_json: bool, **options: Any) -> None:
 
 
 def _report(made: "Packaged", out: str) -> str:
-    rows = [
-        (
-            split,
-            f"{each['rows']:,}",
-            f"{each['same_answers']:,}",
-            f"{each['run_score']:.3f}",
-            f"{each['package_score']:.3f}",
-        )
-        for split, each in made.replays.items()
-    ]
+    rows = []
+    for split, replay in made.replays.items():
+        counts = [f"{replay[name]:,}" for name in ("rows", "same_answers")]
+        scores = [f"{replay[name]:.3f}" for name in ("run_score", "package_score")]
+        rows.append([f"{split}, learnt too" if replay["learnt"] else split, *counts, *scores])
     lines = [f"{name}: {how}" for name, how in made.encoders.items()]
     lines.append(table(["replayed", "rows", "same answers", f"run's {made.score}", "package's"], rows))
     lines.append(f"Wrote {out} ({made.bytes / 1e6:,.1f} MB), version {made.version}. To serve it:")

@@ -1,4 +1,4 @@
-"""`minilm`'s own weights, from a table to a moved package. `make test-weights` runs this."""
+"""Packages of the presets' own weights. `make test-weights` runs these."""
 
 import shutil
 
@@ -9,6 +9,8 @@ from sentence_transformers import SentenceTransformer
 import featurestore
 from benchmarks.serving import made_up_rows
 from benchmarks.serving_peers import MODEL
+from featurestore.models.settings import ModelOptions, resolve_settings
+from featurestore.serving.packages import graphs
 from tests.serving import shop
 
 pytestmark = pytest.mark.weights
@@ -29,3 +31,11 @@ def test_a_package_of_minilm_gives_the_runs_answers_and_sentence_transformers_ve
     texts = ["Où est ma carte ?", "my card " * 400]
     inputs, _ = model.inputs(texts)
     np.testing.assert_allclose(inputs.vectors[0], SentenceTransformer(MODEL, device="cpu").encode(texts), atol=1e-5)
+
+
+def test_siglips_texts_and_images_are_prepared_without_transformers(tmp_path):
+    preset = featurestore.presets()["siglip-base"]
+    model = resolve_settings("siglip-base", preset, None, ModelOptions(precision="fp32")).open()
+    steps = graphs._text_steps(model, [(row["text"],) for row in made_up_rows()[:100]], tmp_path)
+    assert steps.fixed_length == 64
+    assert graphs._image_steps(model, []).size == (224, 224)

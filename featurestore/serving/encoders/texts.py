@@ -1,5 +1,6 @@
 """Prompts for a text graph: the engine's own `Prompter`, over a tokenizer that needs no transformers."""
 
+import string
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from featurestore.models.prompts.prompter import Prompter
 from featurestore.models.prompts.rendering import renderer
 
 TOKENIZER = "tokenizer.json"
+SIGLIP_TOKENIZER = "spiece.model"
 
 
 class TextSteps(msgspec.Struct, frozen=True):
@@ -25,6 +27,7 @@ class TextSteps(msgspec.Struct, frozen=True):
     special_tokens: list[str]
     unknown_token: str | None
     pad_id: int
+    tokenizer: str = TOKENIZER  # its file
     lowercase: bool = False
     fixed_length: int | None = None  # of a model that was trained on texts padded to one length
 
@@ -34,7 +37,11 @@ class TextPreparer:
 
     def __init__(self, steps: TextSteps, folder: Path) -> None:
         self.steps = steps
-        tokenizer = _BareTokenizer(folder / TOKENIZER, steps)
+        tokenizer: Any
+        if steps.tokenizer == SIGLIP_TOKENIZER:
+            tokenizer = _SiglipTokenizer(folder / SIGLIP_TOKENIZER, steps)
+        else:
+            tokenizer = _BareTokenizer(folder / TOKENIZER, steps)
         self._prompter = _BarePrompter(tokenizer, renderer(steps.template, None), steps.max_tokens)
 
     def __call__(self, rows: Sequence[Any]) -> list[Prompt]:
@@ -85,3 +92,31 @@ class _BareTokenizer:
         core = Tokenizer.from_str(self._json)
         core.encode_special_tokens = True
         return core
+
+
+class _SiglipTokenizer:
+    """SigLIP's, on SentencePiece itself. Its tokenizer.json splits some texts otherwise than transformers does."""
+
+    SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # as SentencePiece writes one
+    WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+    def __init__(self, file: Path, steps: TextSteps) -> None:
+        from sentencepiece import SentencePieceProcessor
+
+        self._core = SentencePieceProcessor(model_proto=file.read_bytes())
+        self.added_tokens_decoder: dict[int, Any] = {}
+        self.all_special_tokens = steps.special_tokens
+        self.unk_token = str(steps.unknown_token)
+        self._lead = len(self._core.encode(self.unk_token))
+
+    def __call__(self, texts: list[str], add_special_tokens: bool, **_: Any) -> dict[str, list[list[int]]]:
+        return {"input_ids": [self.encode(text, add_special_tokens) for text in texts]}
+
+    def encode(self, text: str, add_special_tokens: bool, **_: Any) -> list[int]:
+        spaced = self.SPACE + text.replace(self.SPACE, " ")
+        plain = " ".join(spaced.lower().translate(self.WITHOUT_PUNCTUATION).split())
+        ids = self._core.encode(self.unk_token + plain)[self._lead :]  # after a word, as transformers has it
+        return [*ids, self._core.eos_id()] if add_special_tokens else ids
+
+    def convert_ids_to_tokens(self, ids: list[int]) -> list[str]:
+        return [self._core.id_to_piece(each) for each in ids]

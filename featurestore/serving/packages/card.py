@@ -54,7 +54,8 @@ def _scores(manifest: Manifest) -> str:
     lines += [f"| Split | Rows | Same answers | {run['score']} before | After |", "|---|---|---|---|---|"]
     for split, replay in manifest.replays.items():
         scores = f"{_figure(replay.run_score)} | {_figure(replay.package_score)}"
-        lines.append(f"| {split} | {replay.rows:,} | {replay.same_answers:,} | {scores} |")
+        name = f"{split}, learnt too" if replay.learnt else split
+        lines.append(f"| {name} | {replay.rows:,} | {replay.same_answers:,} | {scores} |")
     return "\n".join(lines)
 
 
@@ -88,7 +89,7 @@ def _bare_usage(manifest: Manifest, folder: Path, classifier: Restored) -> str |
         return None
     [feature] = manifest.features
     graph = manifest.encoders[str(feature.encoder)].graphs.get("text")
-    if not graph or not graph.text or columns_of(graph.text.template):
+    if not graph or not graph.text or graph.text.tokenizer != TOKENIZER or columns_of(graph.text.template):
         return None
     place = f"{ENCODERS}/{feature.encoder}/text"
     inputs = [each.name for each in open_session(folder / place / GRAPH).get_inputs()]

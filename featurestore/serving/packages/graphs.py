@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from tokenizers import Regex, Tokenizer, normalizers
+from tokenizers import Tokenizer
 
 from featurestore.engine.onnx.cache import Export
 from featurestore.engine.onnx.exporter import Exporter
@@ -28,7 +28,7 @@ from featurestore.models.settings import ModelSettings
 from featurestore.serving.encoders.base import Content
 from featurestore.serving.encoders.graph import Graph
 from featurestore.serving.encoders.pixels import ImageSteps
-from featurestore.serving.encoders.texts import TOKENIZER, TextPreparer, TextSteps
+from featurestore.serving.encoders.texts import SIGLIP_TOKENIZER, TOKENIZER, TextPreparer, TextSteps
 from featurestore.util.tokens import is_token_view
 
 OWN_IMAGES = 8
@@ -97,7 +97,6 @@ def _text_steps(model: Any, contents: Sequence[Content], folder: Path) -> TextSt
     if recipe.template == CHAT:
         raise ModelError("Its chat format needs transformers.")
     tokenizer = model.prompter.tokenizer
-    _bare_tokenizer(tokenizer, model.checkpoint.folder).save(str(folder / TOKENIZER), pretty=False)
     fixed = getattr(model, "fixed_length", False)
     steps = TextSteps(
         template=recipe.template,
@@ -105,6 +104,7 @@ def _text_steps(model: Any, contents: Sequence[Content], folder: Path) -> TextSt
         special_tokens=list(tokenizer.all_special_tokens),
         unknown_token=tokenizer.unk_token,
         pad_id=tokenizer.pad_token_id or 0,
+        tokenizer=_save_tokenizer(tokenizer, folder),
         lowercase=lowercases(model.checkpoint),
         fixed_length=model.config.text_config.max_position_embeddings if fixed else None,
     )
@@ -115,20 +115,18 @@ def _text_steps(model: Any, contents: Sequence[Content], folder: Path) -> TextSt
     return steps
 
 
-def _bare_tokenizer(tokenizer: Any, checkpoint: Path) -> Tokenizer:
-    """The `tokenizers` object that does a transformers tokenizer's work, or else the checkpoint's nearest."""
-    if hasattr(tokenizer, "backend_tokenizer"):
-        bare = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    elif (checkpoint / TOKENIZER).is_file():
-        bare = Tokenizer.from_file(str(checkpoint / TOKENIZER))
-    else:
+def _save_tokenizer(tokenizer: Any, folder: Path) -> str:
+    """Save the part of a transformers tokenizer that does its work, as it was loaded. Gives the file's name."""
+    if type(tokenizer).__name__ == "SiglipTokenizer":
+        (folder / SIGLIP_TOKENIZER).write_bytes(tokenizer.sp_model.serialized_model_proto())
+        return SIGLIP_TOKENIZER
+    if not hasattr(tokenizer, "backend_tokenizer"):
         raise ModelError("Its tokenizer needs transformers.")
-    if hasattr(tokenizer, "remove_punctuation"):  # SigLIP's, whose file keeps some of it
-        removal = normalizers.Replace(Regex(r"[!-/:-@\[-`{-~]"), "")
-        bare.normalizer = normalizers.Sequence([removal, bare.normalizer])
+    bare = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     bare.no_truncation()
     bare.no_padding()
-    return bare
+    bare.save(str(folder / TOKENIZER), pretty=False)
+    return TOKENIZER
 
 
 def _awkward_rows(tokenizer: Any, max_tokens: int, contents: Sequence[Content]) -> Iterator[Content]:

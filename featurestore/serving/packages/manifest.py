@@ -53,6 +53,7 @@ class Replay(msgspec.Struct, frozen=True):
     gap: float  # the mean of each row's largest difference in probability; in regression, in standard deviations
     run_score: float | None  # None where these rows leave it undefined
     package_score: float | None
+    learnt: bool = False  # whether the classifier was fitted on these rows too, which flatters both scores
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

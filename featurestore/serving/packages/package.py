@@ -61,7 +61,7 @@ class Packaged:
         encoders: How each encoder runs, in words.
         score: The name of the run's main score.
         replays: For "test", and in int8 for "val": the `rows`, how many have the `same_answers`, the mean `gap` in
-            their probabilities, the `run_score` and the `package_score`.
+            their probabilities, the `run_score`, the `package_score`, and whether the rows were `learnt` too.
         bytes: The size of its files.
     """
 

@@ -79,6 +79,7 @@ class _Replayed:
     def __init__(self, model: VectorModel, run: Run, split: str, ids: np.ndarray) -> None:
         self.model = model
         self.run = run
+        self.learnt = split == run.train_split
         self.ids = as_objects(ids)
         self.stored = [_stored(run, entry, split) for entry in run.features]
         self.places = [None if each is None else positions_of(self.ids, each.ids) for each in self.stored]
@@ -124,8 +125,8 @@ class _Replayed:
         else:
             gaps = np.abs(ours.probabilities - theirs.probabilities).max(axis=1)
             same = as_objects(ours.predicted) == as_objects(theirs.predicted)
-        scores = (float(self.run.scorer(answers)) for answers in (before, after))
-        return Replay(len(self.kept), int(same.sum()), float(gaps.mean()), *scores)
+        run_score, own_score = (float(self.run.scorer(answers)) for answers in (before, after))
+        return Replay(len(self.kept), int(same.sum()), float(gaps.mean()), run_score, own_score, self.learnt)
 
     def _replay(self, rows: list[dict[str, Any]], numbers: np.ndarray) -> np.ndarray:
         for place, feature in enumerate(self.model.features):
