@@ -216,7 +216,7 @@ def colours(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_search_embeds_a_sample_deeply_and_the_rest_only_as_deep_as_needed(tmp_path, colours, monkeypatch):
+def test_a_search_embeds_a_sample_deeply_and_the_rest_only_as_deep_as_needed(tmp_path, colours, monkeypatch, computed):
     monkeypatch.setattr(search, "FIRST_ROWS", 30)
     monkeypatch.setattr(search, "MANY_ROWS", 10)
     embed_sample = search.embed_sample
@@ -237,6 +237,9 @@ def test_a_search_embeds_a_sample_deeply_and_the_rest_only_as_deep_as_needed(tmp
     [feature] = store.features()
     assert all(view.endswith("-l1") for view in feature.views)
     assert run.macro_f1 > 0.9
+    computed.clear()
+    assert featurestore.auto(store, checkpoint("llama"), reuse=True)[0].id == run.id
+    assert not computed
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from featurestore.probes.stacking.shortlist import shortlist
 
 MOST_ROWS = 20_000  # that choose. The chosen learners are then fitted on all
 MOST_SCORES = 2_000_000  # rows times outputs, likewise
+ROWS_A_CLASS = 10  # that choose even so
 SCREEN_ROWS = 1_500
 SCREENED = 16  # blocks that go on from a sample to all rows
 SHORTLISTED = 8
@@ -109,7 +110,8 @@ def choose(
     `tick` is called after each block. Past the `deadline`, by `time.monotonic`, no further trial is begun.
     `searched` is the number of blocks from which the speculative ones were picked, if they were.
     """
-    rows = rows.sample(max(SCREEN_ROWS, min(MOST_ROWS, MOST_SCORES // rows.truth.shape[1])), seed)
+    outputs = rows.truth.shape[1]
+    rows = rows.sample(min(MOST_ROWS, max(MOST_SCORES // outputs, ROWS_A_CLASS * outputs)), seed)
     shift, spread = _location(rows)
     rows = _standardized(rows, shift, spread)
     usable = _usable(candidates, rows)

@@ -11,7 +11,7 @@ from featurestore.datasets import Dataset
 from featurestore.datasets.tasks import Task
 from featurestore.engine.backends import Machine
 from featurestore.engine.targets import listed
-from featurestore.errors import InputError, NotFoundError
+from featurestore.errors import InputError, NotFoundError, warn
 from featurestore.evaluation.api import LOGISTIC_C, RIDGE_ALPHA
 from featurestore.evaluation.evaluate import Names, Options
 from featurestore.evaluation.protocol import PlannedRun
@@ -39,6 +39,7 @@ from featurestore.workflows.compare import check_labelled, chosen_columns, resol
 
 log = logging.getLogger(__name__)
 
+QUICK_NUMBERS = 2**20  # a plain setup of no more takes about a second
 REVISION = 1  # raised when the same offers would give another stack
 
 
@@ -107,7 +108,11 @@ def auto(
     sources = [each.source(pool) for each in stored]
     joined = joinable(sources, pool.train)
     answer = _stacked(store, pool, stored, sources, joined, time, options)
-    runs = [answer, _plain(store, pool.dataset, joined, options)]
+    runs = [answer]
+    if time.left < 0 and len(pool) * sum(source.width for source in joined) > QUICK_NUMBERS:
+        warn("There was no time left to fit the plain setup, for comparison. Raise --budget.")
+    else:
+        runs.append(_plain(store, pool.dataset, joined, options))
     return AutoEvaluation(against_first(runs), rank(runs).notes).with_warnings()
 
 
@@ -177,7 +182,7 @@ def _searched(
     survivors = search.survivors(variants)
     for variant in survivors:
         search.materialize(variant)
-    pool.dataset = options.table(store)  # the same rows, with any inputs that the survivors have added
+    pool.follow(options.table(store))
     # Views of these models that were stored before cost nothing, so they are offered too.
     inputs = {variant.settings.name: variant.inputs for variant in (*variants, *survivors)}
     infos = [info for info in store.features(pool.dataset) if info.input in inputs.get(info.model, ())]

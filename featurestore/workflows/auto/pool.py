@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from featurestore.datasets import Dataset, digests
-from featurestore.errors import InputError
+from featurestore.errors import InputError, StaleError
 from featurestore.evaluation.folds import Folds, plan_splits
 from featurestore.evaluation.groups import fold_groups
+from featurestore.evaluation.runs.saving import run_key
 from featurestore.probes.stacking.problem import LabelledRows
 from featurestore.scores.targets import TARGETS
 from featurestore.util.joins import linked
@@ -65,6 +66,12 @@ class Pool:
     @property
     def splits(self) -> list[str]:
         return list(self.positions)
+
+    def follow(self, dataset: Dataset) -> None:
+        """Go on with a later version of the table, such as one that has gained an input. Its rows must be the same."""
+        if run_key(dataset, self.splits, None) != run_key(self.dataset, self.splits, None):
+            raise StaleError(f"The rows of {dataset.name!r} changed during the search. Run it again; vectors are kept.")
+        self.dataset = dataset
 
     def by_split(self, numbers: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """The positions of some rows, whose numbers ascend, in each split that has any."""
