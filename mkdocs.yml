@@ -40,7 +40,7 @@ nav:
   - walkthrough.md
   - Data: [datasets.md, store.md, format.md, s3.md]
   - Embedding: [models.md, engine.md, export.md, scaling.md]
-  - Evaluating: [probing.md, scores.md, questions.md, audit.md, predict.md, experiments.md, reports.md, baselines.md]
+  - Evaluating: [auto.md, probing.md, scores.md, questions.md, audit.md, predict.md, experiments.md, reports.md, baselines.md]
   - Applications: [deploy.md, packages.md, serving.md]
   - Figures: [speed.md, results.md]
   - Reference: [api.md, cli.md, changelog.md]
