@@ -59,7 +59,7 @@ def combine(trials: Sequence[Trial], rows: LabelledRows, start: Combination | No
     prior = np.append(np.zeros(len(trials)), blind)
     point = np.append(first, start.bias if start else blind)
     weights, bias, row_losses = _solve(scores, rows, prior, WEIGHT_PRIOR, point)
-    used = np.flatnonzero(weights) if weights.any() else np.zeros(1, int)
+    used = np.flatnonzero(weights).tolist() or [0]
     return Combination([trials[place] for place in used], weights[used], bias, row_losses)
 
 

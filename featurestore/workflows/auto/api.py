@@ -91,7 +91,7 @@ def auto(
         print(found[0].scores, found.explanation)
         ```
     """
-    time = Budget(budget)
+    allowed = Budget(budget)
     options = Options(standardize=True, score=score, target=target, task=task, dataset=dataset, seed=seed, reuse=reuse)
     store = open_store(store)
     table = options.table(store)
@@ -102,18 +102,18 @@ def auto(
     shown = chosen_columns(table, listed(columns))
     if models:
         machine = Machine(None, device, trust_remote_code)
-        pool, stored = _searched(store, table, models, shown, precision, machine, time, options)
+        pool, stored = _searched(store, table, models, shown, precision, machine, allowed, options)
     else:
         pool, stored = _stored(store, table, listed(features), shown if columns else None, seed)
     sources = [each.source(pool) for each in stored]
     joined = joinable(sources, pool.train)
-    answer = _stacked(store, pool, stored, sources, joined, time, options)
+    answer = _stacked(store, pool, stored, sources, joined, allowed, options)
     runs = [answer]
-    if time.left < 0 and len(pool) * sum(source.width for source in joined) > QUICK_NUMBERS:
+    if allowed.left < 0 and len(pool) * sum(source.width for source in joined) > QUICK_NUMBERS:
         warn("There was no time left to fit the plain setup, for comparison. Raise --budget.")
     else:
         runs.append(_plain(store, pool.dataset, joined, options))
-    return AutoEvaluation(against_first(runs), rank(runs).notes).with_warnings()
+    return AutoEvaluation(against_first(runs), rank(runs).with_warnings().notes)
 
 
 def auto_of_setups(
@@ -128,13 +128,13 @@ def auto_of_setups(
     reuse: bool = False,
 ) -> AutoEvaluation:
     """`auto` as a step of an experiment file: one run, chosen among all the features of its setups."""
-    time = Budget(budget)
+    allowed = Budget(budget)
     options = Options(score=score, target=target, task=task, dataset=dataset, seed=seed, reuse=reuse)
     store = open_store(store)
     pool, stored = _stored(store, options.table(store), setups, None, seed)
     sources = [each.source(pool) for each in stored]
-    answer = _stacked(store, pool, stored, sources, joinable(sources, pool.train), time, options)
-    return AutoEvaluation([answer], rank([answer]).notes).with_warnings()
+    answer = _stacked(store, pool, stored, sources, joinable(sources, pool.train), allowed, options)
+    return AutoEvaluation([answer], rank([answer]).with_warnings().notes)
 
 
 def _stored(
