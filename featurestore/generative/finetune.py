@@ -236,6 +236,14 @@ def _train(prompted: PromptedModel, plan: RowPlan, schedule: Schedule, checkpoin
         chat = Chat(prompted, decoding)
         for role, (split, chosen) in {"train": plan.train, "val": plan.val}.items():
             positions, skipped = prompted.rows(split, chosen)
+            most = schedule.most_val_rows(len(rows["train"].tokens)) if rows else schedule.most_train_rows()
+            if most and len(positions) > most:
+                use = "choose the checkpoint" if rows else "are trained on"
+                notes.append(
+                    f"The run is short, so {most:,} of {len(positions):,} {role} rows, drawn at random, {use}."
+                )
+                drawn = np.random.default_rng(schedule.seed).choice(len(positions), most, replace=False)
+                positions = positions[np.sort(drawn)]
             rows[role] = Rows(split, {})
             truncated: list[bool] = []
             for start in range(0, len(positions), WINDOW):  # an unreadable image must not stop training midway

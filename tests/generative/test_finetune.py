@@ -59,6 +59,15 @@ def test_validation_loss_counts_each_row_alike(store, prompt, tmp_path, monkeypa
     assert run.curves["val_loss"][0] == pytest.approx(np.mean(want), rel=1e-4)
 
 
+def test_a_short_run_prepares_only_the_rows_that_it_needs(store, prompt, tmp_path, monkeypatch):
+    monkeypatch.setattr("featurestore.generative.schedule.LEAST_TRAIN_ROWS", 1)
+    monkeypatch.setattr("featurestore.generative.schedule.LEAST_VAL_ROWS", 1)
+    options = QUICK | dict(max_steps=2, batch_size=1, precision="fp32", prompt=prompt, out=tmp_path / "a")
+    with pytest.warns(featurestore.FstoreWarning, match="rows, drawn at random"):
+        [run] = featurestore.finetune(store, REFERENCES["mistral"]().folder, **options)
+    assert (run.n_train, run.n_val, run.n_test) == (2, 3, 5)
+
+
 @pytest.mark.parametrize("preset", ["paligemma-pt-224", "qwen-vl", "llava"])
 def test_only_adapter_weights_change_in_nf4(store, prompt, tmp_path, monkeypatch, preset):
     seen = {}
