@@ -10,6 +10,7 @@ NAMES = [
     "onnx",
     "zero_shot",
     "knn",
+    "search",
     "multilabel",
     "auto",
     "grid",

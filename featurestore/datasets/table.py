@@ -60,7 +60,10 @@ class Table:
 
     def strings(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """A column as an array of Python strings, since NumPy's own would pad each to the longest."""
-        values, codes = factorize(self.column(name) if rows is None else self.column(name).take(rows))
+        cells = self.column(name) if rows is None else self.column(name).take(rows)
+        if name == "id":  # they hardly repeat, so there is nothing to share
+            return np.fromiter(cells.to_pylist(), object, len(cells))
+        values, codes = factorize(cells)
         return np.array(values, dtype=object)[codes]
 
     def digests(self, column: str) -> np.ndarray:

@@ -12,7 +12,7 @@ from featurestore.evaluation.runs.run import Location
 from featurestore.probes.neighbours import distances, in_space, nearest_in_blocks
 from featurestore.probes.neighbours.index import may_help
 from featurestore.probes.neighbours.index_cache import index_of
-from featurestore.store import Selection, Store
+from featurestore.store import Selection
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
 from featurestore.util.frames import Records
@@ -110,7 +110,7 @@ def nearest_rows(
     if id is None:
         queries = np.reshape(np.asarray(vector), (1, -1))
     else:
-        queries, own = row_queries(store, feature, [id], id_split, dataset)
+        queries, own = row_queries(store.resolve(feature, id_split, dataset), [id])
     return nearest_in(rows, queries, k, metric, own, where, exact)[0].neighbours()
 
 
@@ -162,11 +162,8 @@ def passing(rows: Selection, where: Where) -> np.ndarray | None:
     return _filters.get(rows.dataset, key, lambda: rows.matches(where))
 
 
-def row_queries(
-    store: Store, feature: str, ids: Sequence[str], split: str | None, dataset: str | Dataset | None
-) -> tuple[np.ndarray, list[RowName]]:
+def row_queries(rows: Selection, ids: Sequence[str]) -> tuple[np.ndarray, list[RowName]]:
     """The vectors of some of a feature's own rows, and each one's split and id."""
-    rows = store.resolve(feature, split, dataset)
     names = list(map(str, ids))
     hashes = _id_hashes.get(rows.dataset, rows.versions, lambda: np.fromiter(map(hash, rows.ids), np.int64, len(rows)))
     own = rows.subset(np.flatnonzero(np.isin(hashes, list(map(hash, names))))).with_ids(names)

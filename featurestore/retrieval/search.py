@@ -136,7 +136,8 @@ def search(
         passing(rows, where)  # so that a slip in a filter is told before the model loads
         queries = _embedded(store, rows, cells, Machine(None, device, trust_remote_code), weights)
     else:
-        queries, own = row_queries(store, str(name), _each(id), id_split, rows.dataset)
+        among = rows if id_split == split else store.resolve(name, id_split, rows.dataset)
+        queries, own = row_queries(among, _each(id))
     metric = metric or default_metric(rows.view)
     near = nearest_in(rows, queries, k, metric, own, where, exact)
     found = with_cells(near)

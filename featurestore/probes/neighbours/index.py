@@ -140,10 +140,12 @@ class Index:
         first = exists & (np.arange(listed.shape[1]) < FIRST_READ * k)
         squares = self._squares(rows, queries, listed, first)
         last = np.partition(squares, k - 1, axis=1)[:, k - 1]
-        errors = np.ma.masked_array(estimates - squares, ~first)
-        deviation = np.maximum(errors.std(axis=1).filled(0), LEAST_DEVIATION * last)
+        count = np.maximum(first.sum(axis=1), 1)
+        errors = np.where(first, estimates - squares, 0)
+        bias = errors.sum(axis=1) / count
+        deviation = np.sqrt(np.square(errors - bias[:, None]).sum(axis=1, where=first) / count)
         # The first rows are those whose codes flatter them, so a bias below zero is a sign of larger errors.
-        limit = last + np.abs(errors.mean(axis=1).filled(0)) + self.effort.margin * deviation
+        limit = last + np.abs(bias) + self.effort.margin * np.maximum(deviation, LEAST_DEVIATION * last)
         contends = exists & (estimates <= limit[:, None]) & (last > 0)[:, None]
         short = contends[:, -1]
         rest = contends & ~first & ~short[:, None]

@@ -92,7 +92,9 @@ class ServedStore:
         name = self.store.feature_name(request.feature, request.dataset)
         rows = self.store.resolve(name, request.split, request.dataset)
         if request.id is not None:
-            vectors, own = row_queries(self.store, str(name), [request.id], request.id_split, rows.dataset)
+            is_same = request.id_split == request.split
+            among = rows if is_same else self.store.resolve(name, request.id_split, rows.dataset)
+            vectors, own = row_queries(among, [request.id])
             return Query(rows, vectors[0], own)
         if request.vector is not None:
             return Query(rows, read_cell(request.vector, "The query", "vector"))

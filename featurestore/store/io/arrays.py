@@ -15,6 +15,7 @@ from featurestore.store.io.root import METADATA
 from featurestore.store.io.storage import Data
 
 CHUNK_BYTES = 1 << 20
+MOST_CHUNKS_IN_A_TASK = 8
 STRING_BYTES = 32  # a guess, only used to size the chunks of ids
 HOW_TO_REPAIR = "Run `fstore verify`, then `fstore materialize` or `fstore import` to repair it."
 _NUMPY_TYPES = {"float32": "<f4", "float16": "<f2", "int32": "<i4", "int64": "<i8", "uint8": "u1", "string": "O"}
@@ -98,7 +99,11 @@ class Array:
             else:
                 out[targets] = self._read_chunk(index)[rows]
 
-        self.reservation.storage.each(read, grouped(positions // self.chunk_rows))
+        storage = self.reservation.storage
+        groups = list(grouped(positions // self.chunk_rows))
+        # Handing a thread each chunk by itself would add a quarter to the time of a read from the page cache.
+        size = min(MOST_CHUNKS_IN_A_TASK, 1 + len(groups) // (8 * storage.threads))
+        storage.each(lambda start: list(map(read, groups[start : start + size])), range(0, len(groups), size))
 
     def peek_rows(self, positions: np.ndarray) -> np.ndarray:
         """Some rows without the rest of their chunks, and so unchecked. What can't be read is zeros."""
