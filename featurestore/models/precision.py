@@ -4,7 +4,7 @@ import torch
 
 from featurestore.models.traits import Tower
 from featurestore.util.devices import choose_device
-from featurestore.util.torch_compat import cpu_has
+from featurestore.util.torch_compat import cpu_has, onednn_has_fp16
 
 LARGE = 4e9  # 12 × depth × width² passes this from the 7B models on
 
@@ -19,6 +19,13 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "mps" or cpu_has("avx512_bf16")
+
+
+def cpu_lacks(dtype: torch.dtype) -> bool:
+    """Whether this is a half precision that the processor has no instructions for."""
+    if dtype == torch.float16:
+        return not onednn_has_fp16()
+    return dtype == torch.bfloat16 and not cpu_has("avx512_bf16")
 
 
 def native_precision(device: str | None) -> str:

@@ -3,8 +3,10 @@
 The private forms are here for their speed. A release of torch that drops one makes fstore slower, and no less right.
 """
 
+import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, Literal
 
 import torch
@@ -21,8 +23,18 @@ HAS_FUSED_ADAM = hasattr(torch, "_fused_adam_")
 HAS_FLASH_ATTENTION = hasattr(torch.ops.aten, "_flash_attention_forward")
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and all(
     hasattr(torch.ops.mkldnn, name)
-    for name in ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_fp16_supported")
+    for name in (
+        "_linear_pointwise",
+        "_reorder_linear_weight",
+        "_is_mkldnn_fp16_supported",
+        "_is_mkldnn_bf16_supported",
+    )
 )
+HAS_ONEDNN_INT8 = HAS_ONEDNN and all(
+    hasattr(torch.ops.onednn, name) for name in ("qlinear_pointwise", "qlinear_prepack")
+)
+IS_X86 = platform.machine() in ("x86_64", "AMD64")
+BYTE_ZERO = 128  # the unsigned byte that stands for 0
 
 _OLD_CPU_QUERIES = {
     "avx512_bf16": "_is_avx512_bf16_supported",
@@ -37,8 +49,13 @@ _ONEDNN_ACTIVATIONS = {
 }
 
 
+@cache
 def cpu_has(feature: CpuFeature) -> bool:
-    """Whether the processor has an instruction set."""
+    """Whether the processor has an extension of AVX-512, and neither ATen nor oneDNN has been limited to less."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    if HAS_ONEDNN and not torch.ops.mkldnn._is_mkldnn_bf16_supported():  # it says so of any AVX-512
+        return False
     if hasattr(torch.cpu, "get_capabilities"):
         return bool(torch.cpu.get_capabilities().get(feature, False))
     query = getattr(torch.cpu, _OLD_CPU_QUERIES[feature], None)
@@ -46,10 +63,38 @@ def cpu_has(feature: CpuFeature) -> bool:
 
 
 def int8_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` of two int8 matrices, exactly, as int32."""
-    if HAS_INT8_PRODUCT:
+    """`left @ right` of two int8 matrices, as int32. Without a kernel for it, sums past 2²⁴ are rounded as floats."""
+    # On any other CPU, torch's product is a plain loop, twenty times slower than float32.
+    if HAS_INT8_PRODUCT and (not left.is_cpu or cpu_has("avx512_vnni")):
         return torch._int_mm(left, right)
-    return (left.double() @ right.double()).int()
+    return (left.float() @ right.float()).int()
+
+
+def onednn_int8_weight(codes: Tensor) -> Tensor:
+    """A linear layer's int8 weight in oneDNN's own layout. `to_dense` turns it back, transposed."""
+    return torch.ops.onednn.qlinear_prepack(codes, None)
+
+
+def onednn_int8_product(levels: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    """Unsigned bytes around BYTE_ZERO times an `onednn_int8_weight`, with a scale for each output, in float32.
+
+    It needs HAS_ONEDNN_INT8. Signed bytes would reach oneDNN's reference kernel, which is thousands of times slower.
+    """
+    zeros = torch.zeros(len(scales), dtype=torch.int32)
+    return torch.ops.onednn.qlinear_pointwise(
+        levels, 1.0, BYTE_ZERO, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
+def int8_pairs_saturate() -> bool:
+    """Whether oneDNN adds each two neighbouring products of bytes in 16 bits, as it does on x86 without VNNI."""
+    if not (IS_X86 and HAS_ONEDNN_INT8):
+        return False
+    weight = onednn_int8_weight(torch.full((64, 64), 127, dtype=torch.int8, device="cpu"))
+    levels = torch.full((32, 64), BYTE_ZERO + 127, dtype=torch.uint8, device="cpu")
+    scales = torch.ones(64, dtype=torch.float32, device="cpu")
+    return bool((onednn_int8_product(levels, weight, scales) != 64 * 127 * 127).any())
 
 
 def fp8_product(left: Tensor, right: Tensor, row_scales: Tensor, column_scales: Tensor, dtype: torch.dtype) -> Tensor:
@@ -62,14 +107,20 @@ def fp8_product(left: Tensor, right: Tensor, row_scales: Tensor, column_scales: 
 def onednn_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Tensor:
     """A linear layer and its activation in one oneDNN kernel. `weight` must be contiguous, or from `onednn_weight`."""
     if HAS_ONEDNN and input.is_cpu:
+        if activation == "gelu" and torch.backends.cpu.get_cpu_capability() == "AVX2":  # where torch's is the faster
+            return activate(onednn_linear(input, weight, bias), activation)
         name, variant = _ONEDNN_ACTIVATIONS[activation]
         return torch.ops.mkldnn._linear_pointwise(input, weight, bias, name, [], variant)
-    output = F.linear(input, weight, bias)
+    return activate(F.linear(input, weight, bias), activation)
+
+
+def activate(output: Tensor, activation: Activation) -> Tensor:
+    """Apply an activation in place."""
     if activation == "none":
         return output
     if activation == "silu":
-        return F.silu(output)
-    return F.gelu(output, approximate="tanh" if activation == "gelu_tanh" else "none")
+        return F.silu(output, inplace=True)
+    return torch.ops.aten.gelu_(output, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
 def onednn_weight(weight: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 
 from featurestore.engine.diagnosis.model_trial import ModelTrial, try_model
 from featurestore.errors import FstoreError, InputError, ModelError, reason_of
-from featurestore.models.precision import compute_dtype, has_bf16, native_precision, obstacle
+from featurestore.models.precision import compute_dtype, cpu_lacks, has_bf16, native_precision, obstacle
 from featurestore.models.quantization.nf4 import import_bitsandbytes
 from featurestore.models.quantization.row_scaled import RowScaledLinear
 from featurestore.models.recipe import PRECISIONS, Precision
@@ -141,10 +141,11 @@ def _precision(precision: str, device: torch.device) -> str:
         layer = LinearNF4(64, 64, compute_dtype=dtype).to(device)
     with torch.inference_mode():
         layer(torch.ones(32, 64, device=device, dtype=dtype))
-    emulated = (dtype == torch.bfloat16 and not has_bf16(device)) or (precision, device.type) == ("fp16", "cpu")
     if precision == native_precision(str(device)):
         return "the default"
-    return "may be emulated, and slow" if emulated else ""
+    if device.type == "cpu":
+        return "computed in float32, and no faster" if precision != "int8" and cpu_lacks(dtype) else ""
+    return "may be emulated, and slow" if dtype == torch.bfloat16 and not has_bf16(device) else ""
 
 
 def _provider(backend: str) -> str:

@@ -19,6 +19,7 @@ PACKED = "fstore_packed"
 WINDOWS = {True: "fstore_flash_windows", False: "fstore_flashless_windows"}  # by whether flash attention runs
 LARGEST_FLASH_HEAD = 256
 FLASH_HEAD_STEP = 8  # flash attention takes head sizes that are multiples of this
+KEY_STEP = 16  # keys are padded to whole vectors, since a CPU takes a softmax's remainder one by one
 BUCKET_CALL = 4096  # the query-key pairs that cost as much as one more call
 
 
@@ -124,7 +125,7 @@ def buckets(pack: Pack, causal: bool, device: torch.device) -> Buckets:
         new = pack.new[members, None]
         lengths = pack.lengths[members, None]
         query_steps = np.arange(new.max())
-        key_steps = np.arange(lengths.max())
+        key_steps = np.arange(lengths.max() + -lengths.max() % KEY_STEP)
         queries = query_starts[members, None] + np.minimum(query_steps, new - 1)
         keys = pack.tokens[key_starts[members, None] + np.minimum(key_steps, lengths - 1)]
         # Two-way attention is as if every query stood at its prompt's end.

@@ -8,12 +8,13 @@ from types import MethodType
 import torch
 
 from featurestore.engine.torch import attention
-from featurestore.engine.torch.cpu_kernels import has_onednn, use_onednn
+from featurestore.engine.torch.cpu_kernels import has_onednn, suit_cpu, use_onednn
 from featurestore.engine.torch.residual import widen_residual
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner, PaddedRunner, Runner
 from featurestore.errors import FstoreError, InputError
 from featurestore.models import families
 from featurestore.models.base import Model, PackedModel, PaddedModel
+from featurestore.models.quantization.nf4 import rearranges_weights
 from featurestore.models.traits import Traits
 from featurestore.util import torch_compat
 from featurestore.util.devices import free_memory
@@ -51,14 +52,15 @@ class TorchBackend:
         self._disabled = _disabled()
         with families.explained(model.checkpoint):
             _load(model, device)
+        if device.type == "cpu":
+            suit_cpu(model)
         for module in model.network.modules():
             if isinstance(module, torch.nn.MultiheadAttention):
                 module.requires_grad_()  # with frozen weights, torch's matmul copies them once for every position
         if isinstance(model, PackedModel):
             model.residual_dtype = widen_residual(model.text_model, model.dtype)
         self.budget = token_budget(device, max(tower.width for tower in traits.towers.values()), model.dtype)
-        # bitsandbytes rearranges its weights during the first batch.
-        concurrent = device.type == "cpu" and model.thread_safe and model.recipe.precision != "nf4"
+        concurrent = device.type == "cpu" and model.thread_safe and not rearranges_weights(model.network)
         self.streams = min(CPU_STREAMS, torch.get_num_threads()) if concurrent else 1
         self._undo = ExitStack()
 

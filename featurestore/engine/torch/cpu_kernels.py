@@ -1,70 +1,63 @@
-"""oneDNN's linear layers, which torch otherwise keeps for compiled models.
+"""Setting a network up for a CPU, with oneDNN's linear layers, which torch otherwise keeps for compiled models.
 
 On AMD processors they run float32 about twice as fast as the default, and they apply the activation for free.
 """
 
-import platform
 from contextlib import ExitStack
 
 import torch
 from torch import nn
 
+from featurestore.engine.torch.cpu_linears import FloatKernel, Kernel, use_kernel
 from featurestore.engine.torch.dense_attention import DENSE
 from featurestore.models.base import Model
-from featurestore.models.precision import has_bf16
+from featurestore.models.precision import cpu_lacks
+from featurestore.models.quantization.nf4 import is_nf4, keep_plain_layout
 from featurestore.util import torch_compat
+from featurestore.util.devices import free_memory
 from featurestore.util.switches import swap
 
 FUSED_ACTIVATIONS = {"GELUTanh": "gelu_tanh", "GELUActivation": "gelu", "SiLUActivation": "silu"}
-FEWEST_WIDENED_ROWS = 16  # fewer don't repay copying the weight
 # A linear layer and the activation that follows it, as transformers names them.
 ACTIVATED = [("fc1", "activation_fn"), ("gate_proj", "act_fn"), ("dense", "intermediate_act_fn")]
+WIDENING_SHARE = 0.25  # of the free memory, the most that float32 copies of the weights may take
 
 
-class OneDnnLinear(nn.Linear):
-    """A linear layer on oneDNN, with the activation that follows it."""
+def suit_cpu(model: Model) -> None:
+    """Spare a loaded model the CPU's slow ways, on every path.
 
-    activation: torch_compat.Activation = "none"
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return torch_compat.onednn_linear(input, self.weight, self.bias, self.activation)
-
-
-class WidenedLinear(nn.Linear):
-    """A linear layer that computes in float32, for a half precision that the processor lacks."""
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if input.numel() < FEWEST_WIDENED_ROWS * self.in_features:
-            return super().forward(input)
-        bias = None if self.bias is None else self.bias.float()
-        output = torch_compat.onednn_linear(input.float(), self.weight.float(), bias)
-        return output.to(input.dtype)
+    A half precision that the processor lacks keeps its rounded weights, and computes in float32 if memory allows.
+    """
+    network = model.network if model.generator is None else model.generator
+    halves = [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.dtype == model.dtype]
+    widened_bytes = 2 * sum(tensor.nbytes for tensor in halves)
+    if cpu_lacks(model.dtype) and widened_bytes <= WIDENING_SHARE * free_memory(model.device):
+        for tensor in halves:
+            tensor.data = tensor.data.float()
+        model.dtype = torch.float32
+    for layer in filter(is_nf4, network.modules()):
+        layer.compute_dtype = model.dtype
+        if model.generator is None or cpu_lacks(torch.bfloat16):
+            keep_plain_layout(layer)
 
 
 def has_onednn(device: torch.device) -> bool:
-    return device.type == "cpu" and torch_compat.HAS_ONEDNN and platform.machine() in ("x86_64", "AMD64")
+    return device.type == "cpu" and torch_compat.HAS_ONEDNN and torch_compat.IS_X86
 
 
 def use_onednn(model: Model, undo: ExitStack) -> None:
     """Put oneDNN's layers in the place of the model's own, until `undo` closes."""
-    native = {torch.bfloat16: has_bf16(model.device), torch.float16: torch_compat.onednn_has_fp16()}
     for module in model.network.modules():
-        if type(module) is nn.Linear:
-            swap(undo, module, "__class__", OneDnnLinear if native.get(model.dtype, True) else WidenedLinear)
+        use_kernel(module, undo)
     for block in model.blocks():
         undo.enter_context(block.register_forward_pre_hook(_contiguous))
     # Other code may read a layer's weight, so only those of known blocks are put in oneDNN's own layout.
     for module in [module for block in model.blocks() for module in block.modules()]:
         _fuse_activation(module, undo)
-        if isinstance(module, OneDnnLinear):
-            module.weight = nn.Parameter(torch_compat.onednn_weight(module.weight), requires_grad=False)
-            undo.callback(_restore_layout, module)
+        if isinstance(module.forward, FloatKernel):
+            module.forward.rearrange(undo)
         if hasattr(module, "is_causal") and module.config._attn_implementation == "sdpa":
             swap(undo, module.config, "_attn_implementation", DENSE)
-
-
-def _restore_layout(linear: nn.Linear) -> None:
-    linear.weight = nn.Parameter(linear.weight.to_dense(), requires_grad=False)
 
 
 def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
@@ -74,8 +67,8 @@ def _contiguous(block: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[tor
 
 def _fuse_activation(module: nn.Module, undo: ExitStack) -> None:
     for linear_name, activation_name in ACTIVATED:
-        linear = getattr(module, linear_name, None)
+        kernel = getattr(getattr(module, linear_name, None), "forward", None)
         activation = getattr(module, activation_name, None)
-        if isinstance(linear, OneDnnLinear) and (fused := FUSED_ACTIVATIONS.get(type(activation).__name__)):
-            swap(undo, linear, "activation", fused)
+        if isinstance(kernel, Kernel) and (fused := FUSED_ACTIVATIONS.get(type(activation).__name__)):
+            swap(undo, kernel, "activation", fused)
             swap(undo, module, activation_name, nn.Identity())

@@ -66,7 +66,7 @@ def _token_layout(model: Model, lengths: np.ndarray, prompts: Sequence[Prompt]) 
             ids[: 0 if len(prompt.ids) else model.leading_tokens] = LEADING
         rows.append(ids[slice(*prompt.counted)] if prompt.counted else ids)
     offsets = offsets_of([len(row) for row in rows])
-    return TokenLayout(np.concatenate(rows).astype(np.int32), offsets, halved=model.dtype != torch.float32)
+    return TokenLayout(np.concatenate(rows).astype(np.int32), offsets, halved=model.recipe.precision != "fp32")
 
 
 def _mean_after(skipped: int, flat: torch.Tensor, tokens: np.ndarray, lengths: np.ndarray) -> torch.Tensor:

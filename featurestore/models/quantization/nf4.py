@@ -25,6 +25,27 @@ def nf4_config(unquantized: list[str]) -> Any:
     )
 
 
+def is_nf4(module: torch.nn.Module) -> bool:
+    return hasattr(module, "quant_state")
+
+
+def dequantized(layer: Any) -> torch.Tensor:
+    """A 4-bit layer's weight in bfloat16. The layer must keep its plain layout."""
+    from bitsandbytes.functional import dequantize_4bit
+
+    return dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+
+
+def keep_plain_layout(layer: Any) -> None:
+    """Stop a layer from taking bitsandbytes' kernel for AVX512-BF16, which suits only a few tokens at a time."""
+    layer.support_avx512bf16_for_cpu = False
+
+
+def rearranges_weights(network: torch.nn.Module) -> bool:
+    """Whether some layer puts its weight in that kernel's layout, during its first batch."""
+    return any(getattr(module, "support_avx512bf16_for_cpu", False) for module in network.modules())
+
+
 def import_bitsandbytes() -> None:
     """Import bitsandbytes with `kernels` hidden, or on some CPUs it would fetch a kernel from the hub and run it."""
     modules: dict[str, Any] = sys.modules

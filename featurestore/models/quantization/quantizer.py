@@ -8,7 +8,7 @@ from transformers.quantizers import HfQuantizer, register_quantizer
 from transformers.quantizers.quantizers_utils import get_module_from_name
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from featurestore.models.quantization.row_scaled import RowScaledLinear, quantize_linears, quantize_rows
+from featurestore.models.quantization.row_scaled import RowScaledLinear, quantize_linears, quantize_weight
 
 METHOD = "fstore_row_scaled"
 
@@ -29,8 +29,8 @@ class QuantizeRows(ConversionOps):
             layer, _leaf = get_module_from_name(model, name)
             if weight.shape != layer.weight.shape:  # transformers leaves this check to the quantizer
                 raise ValueError(f"{name} is misshapen")
-            codes, scales = quantize_rows(weight, layer.precision)
-            converted |= {name: codes, name.removesuffix("weight") + "scales": scales.T.contiguous()}
+            codes, scales = quantize_weight(weight, layer.precision)
+            converted |= {name: codes, name.removesuffix("weight") + "scales": scales}
         return converted
 
 

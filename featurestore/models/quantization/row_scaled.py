@@ -5,17 +5,36 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 
-from featurestore.util.torch_compat import fp8_product, int8_product
+from featurestore.util.torch_compat import fp8_product, int8_pairs_saturate, int8_product
 
 FORMATS = {"int8": (torch.int8, 127.0), "fp8": (torch.float8_e4m3fn, 448.0)}
+LEAST_PEAK = 1e-12  # so that a row of zeros has a scale
 ALIGNMENT = 16  # what CUDA's 8-bit products need of both widths
 FEWEST_ROWS = 32  # and its int8 product needs more than 16 rows
 
 
 def quantize_rows(rows: torch.Tensor, precision: str) -> tuple[torch.Tensor, torch.Tensor]:
     """8-bit codes for a matrix, and a scale for each of its rows."""
+    return _coded(rows, rows.abs().amax(-1, keepdim=True), precision)
+
+
+def quantize_weight(weight: torch.Tensor, precision: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """A linear layer's 8-bit codes, and a row of scales, one for each output.
+
+    Where the CPU adds neighbouring products in 16 bits, the scales are a little coarser, so that no two neighbouring
+    codes add up to more than 128. Times a byte, that never saturates.
+    """
+    peaks = weight.abs().amax(-1, keepdim=True).float()
+    if precision == "int8" and weight.is_cpu and int8_pairs_saturate():
+        pairs = weight[:, 0::2].float() + weight[:, 1::2]
+        peaks = peaks.maximum(pairs.abs().amax(-1, keepdim=True))
+    codes, scales = _coded(weight, peaks, precision)
+    return codes, scales.T.contiguous()
+
+
+def _coded(rows: torch.Tensor, peaks: torch.Tensor, precision: str) -> tuple[torch.Tensor, torch.Tensor]:
     dtype, largest = FORMATS[precision]
-    scales = rows.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / largest
+    scales = peaks.float().clamp(min=LEAST_PEAK) / largest
     scaled = rows / scales
     return (scaled.round_() if precision == "int8" else scaled).to(dtype), scales
 
@@ -28,9 +47,9 @@ class RowScaledLinear(torch.nn.Module):
 
     def __init__(self, linear: torch.nn.Linear, precision: str) -> None:
         super().__init__()
-        weight, scales = quantize_rows(linear.weight.detach(), precision)
+        weight, scales = quantize_weight(linear.weight.detach(), precision)
         self.register_buffer("weight", weight)
-        self.register_buffer("scales", scales.T.contiguous())
+        self.register_buffer("scales", scales)
         self.bias = linear.bias
         self.precision = precision
         self.in_features = linear.in_features

@@ -1,0 +1,120 @@
+"""Linear layers on oneDNN, one for each way in which weights are kept. Each applies the activation that follows it."""
+
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from featurestore.models.precision import cpu_lacks
+from featurestore.models.quantization.nf4 import dequantized, is_nf4, rearranges_weights
+from featurestore.models.quantization.row_scaled import LEAST_PEAK, RowScaledLinear
+from featurestore.util import torch_compat
+from featurestore.util.switches import swap
+from featurestore.util.torch_compat import BYTE_ZERO, Activation
+
+FEWEST_WIDENED_ROWS = 16  # fewer don't repay copying the weight
+_latest = threading.local()  # each stream's last input to an int8 layer, and its bytes
+
+
+class Kernel(ABC):
+    """Takes the place of a linear layer's `forward`."""
+
+    activation: Activation = "none"
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+    @abstractmethod
+    def __call__(self, input: Tensor) -> Tensor:
+        """The layer's output, after its activation."""
+
+
+class FloatKernel(Kernel):
+    """For a precision that the processor has."""
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return torch_compat.onednn_linear(input, self.layer.weight, self.layer.bias, self.activation)
+
+    def rearrange(self, undo: ExitStack) -> None:
+        """Put the weight in oneDNN's own layout, until `undo` closes."""
+        self._replace(torch_compat.onednn_weight(self.layer.weight))
+        undo.callback(lambda: self._replace(self.layer.weight.to_dense()))
+
+    def _replace(self, weight: Tensor) -> None:
+        self.layer.weight = nn.Parameter(weight, requires_grad=False)
+
+
+class WidenedKernel(Kernel):
+    """Multiplies in float32, for weights that must stay in a half precision that the processor lacks."""
+
+    def __call__(self, input: Tensor) -> Tensor:
+        layer = self.layer
+        if input.numel() < FEWEST_WIDENED_ROWS * layer.in_features:
+            return torch_compat.activate(type(layer).forward(layer, input), self.activation)
+        bias = None if layer.bias is None else layer.bias.float()
+        output = torch_compat.onednn_linear(input.float(), layer.weight.float(), bias, self.activation)
+        return output.to(input.dtype)
+
+
+class Nf4Kernel(Kernel):
+    """Expands a 4-bit weight for each batch, which costs little beside the batch's product."""
+
+    def __call__(self, input: Tensor) -> Tensor:
+        dtype = torch.float32 if cpu_lacks(input.dtype) else input.dtype
+        bias = None if self.layer.bias is None else self.layer.bias.to(dtype)
+        output = torch_compat.onednn_linear(input.to(dtype), dequantized(self.layer).to(dtype), bias, self.activation)
+        return output.to(input.dtype)
+
+
+class Int8Kernel(Kernel):
+    """Multiplies bytes. oneDNN applies the outputs' scales, but takes none for each token, so the rest follows it."""
+
+    def __init__(self, layer: RowScaledLinear, undo: ExitStack) -> None:
+        super().__init__(layer)
+        self._scales = layer.scales.flatten().float()
+        self._bias = None if layer.bias is None else layer.bias.float()
+        layer.weight = torch_compat.onednn_int8_weight(layer.weight)
+        undo.callback(lambda: setattr(layer, "weight", layer.weight.to_dense().T.contiguous()))
+
+    def __call__(self, input: Tensor) -> Tensor:
+        levels, token_scales = _shared_bytes(input)
+        output = torch_compat.onednn_int8_product(levels, self.layer.weight, self._scales)
+        if self._bias is None:
+            output.mul_(token_scales)
+        else:
+            torch.addcmul(self._bias, output, token_scales, out=output)
+        return torch_compat.activate(output, self.activation).to(input.dtype).view(*input.shape[:-1], -1)
+
+
+def use_kernel(module: nn.Module, undo: ExitStack) -> None:
+    """If the module is a linear layer that has a kernel, run it on that until `undo` closes."""
+    kernel: Kernel
+    if type(module) is nn.Linear:
+        kernel = WidenedKernel(module) if cpu_lacks(module.weight.dtype) else FloatKernel(module)
+    elif isinstance(module, RowScaledLinear) and torch_compat.HAS_ONEDNN_INT8:
+        kernel = Int8Kernel(module, undo)
+    elif is_nf4(module) and not rearranges_weights(module):
+        kernel = Nf4Kernel(module)
+    else:
+        return
+    swap(undo, module, "forward", kernel)
+
+
+def _shared_bytes(input: Tensor) -> tuple[Tensor, Tensor]:
+    """`_bytes`, made once for layers that take the same tensor in turn, as those of queries, keys and values do."""
+    if not hasattr(_latest, "input") or _latest.input() is not input:
+        _latest.bytes = _bytes(input.reshape(-1, input.shape[-1]).float())
+        _latest.input = weakref.ref(input)
+    return _latest.bytes
+
+
+def _bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token's int8 codes as unsigned bytes, and its scale."""
+    peaks = torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
+    scales = peaks.clamp_(min=LEAST_PEAK) / 127
+    # The conversion rounds down, hence the half.
+    return (rows * scales.reciprocal()).add_(BYTE_ZERO + 0.5).to(torch.uint8).contiguous(), scales
