@@ -21,7 +21,7 @@ Where = str | Sequence[str] | Mapping[str, Any]
 _SUGGESTED_AMONG = 5000  # values; finding the nearest of more takes seconds
 
 
-def conditions(where: Where) -> list[tuple[str, str]]:
+def conditions(where: Where | None) -> list[tuple[str, str]]:
     """The pairs of a column and a value in "COL=VALUE", in several of those, or in {COL: value or values}."""
     pairs = []
     if isinstance(where, Mapping):
@@ -31,7 +31,11 @@ def conditions(where: Where) -> list[tuple[str, str]]:
                 raise InputError(f"--where has no value for {column!r}. Give one or more.")
             pairs += [(column, as_text(value).strip()) for value in values]
         return pairs
-    for condition in [where] if isinstance(where, str) else where:
+    if where is None:
+        return []
+    for condition in where if isinstance(where, Iterable) and not isinstance(where, str) else [where]:
+        if not isinstance(condition, str):
+            raise InputError("--where takes conditions, and no mask of rows. Write one as --where 'COLUMN=VALUE'.")
         column, equals, value = condition.partition("=")
         if not equals or not column.strip() or column.endswith(("!", "<", ">")):
             raise InputError(f"{condition!r} is no condition. Write it as --where 'COLUMN=VALUE'.")

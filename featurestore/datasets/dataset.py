@@ -146,6 +146,8 @@ class Dataset:
 
     def column_name(self, typed: str) -> str:
         """The name of the column that a user means: `Claim OCR` is claim_ocr."""
+        if not isinstance(typed, str):
+            raise InputError(f"Give one column's name, and not a {type(typed).__name__}.")
         name = slug(typed)
         if name not in self._stored_as:
             hint = suggest(name, self._stored_as)
@@ -171,7 +173,7 @@ class Dataset:
         if self._original:
             return self._original.matches(where, split)
         wanted: dict[str, list[str]] = {}
-        for column, value in conditions(where or ()):
+        for column, value in conditions(where):
             wanted.setdefault(self.column_name(column), []).append(value)
         rows = self.table_positions(split)
         found = np.ones(len(rows), bool)

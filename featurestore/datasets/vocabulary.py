@@ -23,7 +23,7 @@ KNOWN = {*TEXT, "image", "claim_image", "evidence_image"}.union(*SURE.values(), 
 
 # Columns that state or explain the label: embedding one would hand a classifier the answer.
 LEAKING = re.compile(
-    r"(^|[_.-])(labels?|verdict|ruling|truthfulness|veracity|justification|explanation|rationale)($|[_.-])"
+    r"(^|[_.-])(labels?\d*|verdict|ruling|truthfulness|veracity|justification|explanation|rationale)($|[_.-])"
     rf"|^(origin|rating|{'|'.join(LIKELY['label'])})$"
 )
 CLUTTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")  # how the names of files that nobody meant start

@@ -10,8 +10,11 @@ from featurestore.probes.inputs.transform import Layout, Transform
 from featurestore.scores.catalog import measure_all
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Outputs, Target
+from featurestore.scores.targets.platt import logit, sigmoid
 from featurestore.util.joins import positions_of
 from featurestore.util.matrices import subset
+
+MOST_COMPARED = 2000  # rows on which two fits' mean probabilities are compared
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,11 @@ class Model:
     validation: Validation | None  # None if nothing was chosen
     thresholds: np.ndarray | None = None  # for each class of a multi-label target
 
+    def probabilities(self, vectors: np.ndarray, cells: Cells | None = None) -> np.ndarray:
+        return self.fitted.probabilities(self.transform(vectors, cells))
+
     def outputs(self, vectors: np.ndarray, cells: Cells | None = None) -> Outputs:
-        probabilities = self.fitted.probabilities(self.transform(vectors, cells))
-        return self.target.outputs(probabilities, self.classes, self.thresholds)
+        return self.target.outputs(self.probabilities(vectors, cells), self.classes, self.thresholds)
 
 
 @dataclass(frozen=True)
@@ -77,13 +82,17 @@ class Learner:
         if self.classifier.stops_on_val:
             return chosen
         final = self._fit(train, held, seed, chosen.fitted.settings, chosen)
+        if chosen.thresholds is not None:
+            common = np.flatnonzero(~val)
+            sample = train.take(common[:: 1 + len(common) // MOST_COMPARED])
+            final = replace(final, thresholds=_moved_thresholds(chosen, final, sample))
         fitted = replace(final.fitted, candidates=chosen.fitted.candidates)
         return replace(final, fitted=fitted, validation=chosen.validation)
 
     def _fit(
         self, train: Labelled, val: Labelled, seed: int, settings: Settings | None, earlier: Model | None = None
     ) -> Model:
-        """With an `earlier` model, val stands in train too, so that model's thresholds and calibration are kept."""
+        """With an `earlier` model, val stands in train too, so it sets no thresholds and no calibration."""
         classes = self.target.classes(train.labels)
         train_truth, val_truth = self.target.encode(train.labels, val.labels)
         layout = Layout(self.widths, self.blocks) if self.blocks else Layout.joined(self.widths)
@@ -101,14 +110,23 @@ class Learner:
         )
         fitted = self.classifier.fit(problem) if settings is None else self.classifier.refit(problem, settings)
         thresholds = None
-        if earlier and earlier.thresholds is not None:
-            thresholds = _carried(earlier.thresholds, earlier.classes, classes)
-        elif self.target.has_thresholds:
+        if self.target.has_thresholds and not earlier:
             given = fitted.val_probabilities
             thresholds = problem.thresholds(fitted.probabilities(problem.val.vectors) if given is None else given)
         validation = _validation(problem, fitted, classes, thresholds)
         sizes = (len(train.labels), len(val.labels))
         return Model(self.target, classes, transform, fitted, *sizes, validation, thresholds)
+
+
+def _moved_thresholds(earlier: Model, final: Model, rows: Labelled) -> np.ndarray:
+    """An earlier model's thresholds, moved as far as each label's mean odds have on rows that both were fitted on.
+
+    More rows change a label's share. Under a strong penalty, an unmoved threshold would then give it to all or none.
+    """
+    assert earlier.thresholds is not None
+    before = logit(earlier.probabilities(rows.vectors, rows.cells).mean(axis=0))
+    after = logit(final.probabilities(rows.vectors, rows.cells).mean(axis=0))
+    return sigmoid(after + _carried(logit(earlier.thresholds) - before, earlier.classes, final.classes))
 
 
 def _calibration(earlier: Model, classes: np.ndarray) -> Weights | None:

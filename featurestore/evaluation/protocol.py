@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurestore.datasets.tasks import as_numbers
+from featurestore.evaluation.cell_notes import cell_notes
 from featurestore.evaluation.fitting import Labelled, Learner, Model
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.leaks import Side, copies, overlap
@@ -287,6 +288,7 @@ class PlannedRun:
         truncated = ", ".join(f"{count:,} of {len(rows):,} {rows.split} rows" for rows, count in counts if count)
         if truncated:
             yield f"Text was truncated to fit the model in {truncated}. See `fstore materialize --long windows`."
+        yield from cell_notes(self.method.target.task, used[0], used[1:])
         question = self.method.question
         if question.shots and (note := shots.shortage(self.method.target.task, used[0].labels, question.shots)):
             yield note

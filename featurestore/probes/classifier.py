@@ -14,6 +14,8 @@ from featurestore.scores.targets import CLASSES, Target
 
 Settings = dict[str, Any]
 
+FEW_POSITIVES = 10  # val rows of a label
+
 
 @dataclass(frozen=True)
 class LabelledVectors:
@@ -37,6 +39,13 @@ class Problem:
     def thresholds(self, probabilities: np.ndarray) -> np.ndarray | None:
         """The thresholds that val chooses, if the target has any."""
         return self.target.thresholds(self.val.labels, probabilities, self.score.name)
+
+    @property
+    def chooses_by_loss(self) -> bool:
+        """Whether most labels have so few val rows that thresholds tuned on them make any setting look good."""
+        if not self.target.has_thresholds or self.score.needs_probabilities:
+            return False
+        return bool(np.median(self.val.labels.sum(axis=0)) < FEW_POSITIVES)
 
     def val_answers(self, probabilities: np.ndarray) -> Answers:
         return self.target.val_answers(self.val.labels, probabilities, self.thresholds(probabilities))
@@ -73,6 +82,7 @@ class Classifier(Protocol):
 def best_on_val(tried: Iterable[Fitted], problem: Problem, stop_early: bool = False) -> Fitted:
     """The fit with the best val score, and among equals the lowest loss. Only that one is kept in memory.
 
+    Where `problem.chooses_by_loss`, the loss alone decides.
     With `stop_early`, the fits are ever less smooth, and they end when one is below the best and its loss has risen.
     """
     best = None
@@ -85,7 +95,7 @@ def best_on_val(tried: Iterable[Fitted], problem: Problem, stop_early: bool = Fa
         value = problem.score(problem.val_answers(probabilities))
         loss = float(problem.target.losses(problem.val.labels, probabilities).mean())
         candidates.append({"settings": fitted.settings, f"val_{problem.score.name}": value, "val_loss": loss})
-        standing = (problem.score.merit(value), -loss)
+        standing = (-loss if problem.chooses_by_loss else problem.score.merit(value), -loss)
         if best is None or standing > best_standing:
             best_standing = standing
             best = replace(fitted, val_score=value, val_probabilities=probabilities)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from featurestore.evaluation.runs.ranking import filters_of
 from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.summary import (
     MAX_CLASS_COLUMNS,
@@ -50,6 +51,8 @@ class Report:
     def reference(self) -> str:
         """What the runs are tested against."""
         mixed = len({run.shots for run in self.runs}) > 1
+        if len(set(map(filters_of, self.runs))) > 1:
+            return f"the first run with the same filters{' and as many shots' if mixed else ''}"
         return "the first run of as many shots" if mixed else "run 1"
 
     @property

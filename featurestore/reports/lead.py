@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from featurestore.evaluation.runs.ranking import filters_of
 from featurestore.evaluation.runs.run import Difference, Run
 from featurestore.evaluation.runs.summary import decimal_places, number
 from featurestore.reports.tables import method
@@ -11,10 +12,10 @@ Words = tuple[str, bool]  # some text, and whether it is bold
 
 
 def lead(runs: Sequence[Run]) -> list[Words]:
-    """The paragraph for some ranked runs. Only those with as many shots are rivals."""
+    """The paragraph for some ranked runs. Only those with as many shots and the same filters are rivals."""
     leader = runs[0]
     score = leader.scorer
-    runs = [run for run in runs if run.shots == leader.shots]
+    runs = [run for run in runs if run.shots == leader.shots and filters_of(run) == filters_of(leader)]
     tested = [run.difference for run in runs if run.difference]
     opening = "The best on val is " if tested and leader.val_score is not None else "Run 1 is "
     places = decimal_places(leader)

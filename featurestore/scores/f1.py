@@ -1,6 +1,6 @@
 """Macro- and micro-F1 as scikit-learn defines them, with a jackknife that knows their bias with rare classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,16 @@ class F1(QuickScore):
     """It is resampled from each group's counts by class."""
 
     micro: bool = False  # all labels count as one class
+
+    def in_slice(self, answers: Answers) -> Answers:
+        """Macro-F1 averages the slice's own labels. Else each label that a stray answer names would add a zero."""
+        if self.micro:
+            return answers
+        if answers.multilabel:
+            own = answers.truth.any(axis=0)
+            return replace(answers, predicted=answers.predicted & own) if own.any() else answers
+        is_own = np.isin(answers.predicted, answers.truth)
+        return replace(answers, predicted=np.where(is_own, answers.predicted, UNANSWERED))
 
     def _outcomes(self, answers: Answers) -> np.ndarray:
         return answers.right.astype(float)

@@ -1,11 +1,9 @@
 """Counting and numbering labels, and the log-loss."""
 
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 
-from featurestore.scores.f1 import macro_f1
 from featurestore.util.strings import as_objects
 
 NO_ANSWER = ""
@@ -55,12 +53,3 @@ def describe_counts(counts: dict[str, int], most: int = 5) -> str:
     if counts.get(""):
         parts.append(f"{counts['']:,} unlabelled")
     return ", ".join(parts)
-
-
-# Only generative/ still imports these two.
-strings = as_objects
-
-
-def score(labels: np.ndarray, predicted: np.ndarray) -> SimpleNamespace:
-    classes, (truth, numbers) = encode(labels, predicted)
-    return SimpleNamespace(macro_f1=macro_f1(truth, np.where(numbers == len(classes), -1, numbers)))

@@ -65,6 +65,10 @@ class Score:
     def can_measure(self, answers: Answers) -> bool:
         return answers.probabilities is not None or not self.needs_probabilities
 
+    def in_slice(self, answers: Answers) -> Answers:
+        """What it measures of a slice's answers."""
+        return answers
+
     def check(self, value: float, what: str) -> None:
         """Refuse a value that the score can't have."""
         low, high = self.limits

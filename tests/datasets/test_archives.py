@@ -65,3 +65,7 @@ def test_unpacking_stops_at_the_limit(monkeypatch):
     for path in (write("a.csv.gz", gzip.compress(repetitive)), zipped({"a.csv": repetitive})):
         with pytest.raises(InputError, match="unpacks to over the limit"):
             read_dataset("data", path)
+
+
+def test_a_zip_gives_its_only_file_though_that_has_no_ending():
+    assert column(read_dataset("data", zipped({"all": "text\none\ntwo\n"})), "text") == ["one", "two"]

@@ -216,3 +216,37 @@ def test_strata_leave_out_unlabelled_rows_and_keep_equal_numbers_together():
     labels = [join_set("ba"), join_set("a"), join_set([]), ""]
     assert as_sets(labels) == [("a", "b"), ("a",), (), ()]
     assert strata("multilabel", labels).tolist() == [2, 1, 0, -1]
+
+
+def test_line_breaks_join_labels():
+    assert column(labelled(["\n".join(names) for names in SETS]), "label") == SETS
+    assert labelled(["very\ngood", "quite\nbad", "fair"]).task == "classes"
+
+
+@pytest.mark.parametrize("separator", ["/", " + ", " "])
+def test_a_rare_separator_is_asked_about_and_then_splits(separator):
+    sets = [["a"], ["b"], ["c"], ["d"], ["a", "b"], ["a", "c"], ["b", "c"], ["b", "d"], ["a", "c", "d"]]
+    cells = [separator.join(names) for names in sets]
+    with pytest.raises(InputError, match="could be several labels or one"):
+        labelled(cells)
+    assert column(labelled(cells, task="multilabel"), "label") == sets
+    assert labelled([f"{kind}{separator}{number}" for kind in "ab" for number in "xyz"]).task == "classes"
+
+
+@may_warn("Rows that share a common value of")
+@pytest.mark.parametrize(
+    ("label", "note"),
+    [
+        (lambda n: n / 7, lambda n: "rather high" if n > 25 else "rather low"),
+        (lambda n: SETS[n % 6], lambda n: f"mainly {SETS[n % 6][0]}"),
+    ],
+)
+def test_a_column_that_restates_a_number_or_a_set_is_no_input(label, note):
+    rows = [{"text": f"text {n}", "label": label(n), "note": note(n), "shop": f"shop {n % 5}"} for n in range(60)]
+    with pytest.warns(FstoreWarning, match="'note' gives the label away"):
+        assert read(rows).roles.text == ("text", "shop")
+
+
+def test_a_second_label_is_no_input():
+    with pytest.warns(FstoreWarning, match="'label2' may give the label away"):
+        assert read([{"text": "one", "label1": "joy", "label2": "fear"}], label="label1").roles.text == ("text",)

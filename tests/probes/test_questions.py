@@ -14,7 +14,7 @@ import featurestore
 from featurestore.datasets.tasks import as_sets, join_set
 from featurestore.errors import FstoreError, FstoreWarning
 from featurestore.evaluation.questions.shots import draw
-from featurestore.evaluation.questions.slices import MOST_SLICES, slice_names
+from featurestore.evaluation.questions.slices import MOST_SLICES, slice_names, slice_rows
 from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import SCORES
 from featurestore.scores.draws import compare_means, mean_interval
@@ -155,7 +155,8 @@ def test_slices_equal_scikit_learn_and_are_printed(cli, lab):
     sources = np.array([row["source"] for row in lab.rows[4::5]])
     for record in featurestore.load_run(lab.store, run.id).slices:
         rows = sources == record["value"]
-        expected = f1_score(run.predictions.labels[rows], run.predictions.predicted[rows], average="macro")
+        truth = run.predictions.labels[rows]
+        expected = f1_score(truth, run.predictions.predicted[rows], labels=np.unique(truth), average="macro")
         assert record["interval"][0] <= record["scores"]["macro_f1"] == pytest.approx(expected)
     scores = featurestore.rank([run], by="source").slices_to_pandas()["macro_f1"].tolist()
     assert scores == sorted(scores) and len(scores) == 3
@@ -166,7 +167,7 @@ def test_slices_equal_scikit_learn_and_are_printed(cli, lab):
 def test_numbers_are_sliced_into_ranges_and_rare_cells_share_a_slice():
     names = slice_names(np.array([*map(str, range(100)), ""], object))
     assert Counter(names) == {f"{low} to {low + 19}": 20 for low in range(0, 100, 20)} | {"": 1}
-    assert len(set(slice_names(np.array([f"user {n}" for n in range(999)], object)))) == MOST_SLICES
+    assert len(slice_rows(np.array([f"user {n}" for n in range(999)], object))) == MOST_SLICES
 
 
 def test_a_filter_equals_a_table_of_those_rows(lab):

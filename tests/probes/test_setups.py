@@ -16,6 +16,8 @@ from featurestore.probes.inputs.transform import Layout, Transform
 from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows
 
+pytestmark = may_warn("alone all but gives the target away")
+
 WIDTH = 60
 
 

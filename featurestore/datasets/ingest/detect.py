@@ -12,6 +12,7 @@ from featurestore.datasets.cells import is_s3, is_url
 from featurestore.datasets.images.decoding import looks_like_image
 from featurestore.datasets.images.finding import ImageFolder
 from featurestore.datasets.ingest.not_text import is_binary, other_content
+from featurestore.datasets.labels.giveaways import ROWS_PER_VALUE, gives_away
 from featurestore.datasets.labels.sets import holds_flags
 from featurestore.datasets.readers.source import Source
 from featurestore.datasets.roles import Roles
@@ -109,7 +110,7 @@ def _dropped(given: dict[str, tuple[str, ...]], earlier: Roles | None) -> tuple[
 
 
 def without_leaks(roles: Roles, table: Table) -> Roles:
-    """Drop text columns that only restate the label: a few values, each of which goes with one class."""
+    """Drop text columns that only restate the label: a few values, each of which tells it."""
     labels = table.text_digests("label")
     classes = len(np.unique(labels[labels != b""])) if set(roles.text) - vocabulary.TEXT else 0
     for column in roles.text:
@@ -117,12 +118,9 @@ def without_leaks(roles: Roles, table: Table) -> Roles:
             continue
         cells = table.digests(column)
         known = (labels != b"") & (cells != b"")
-        values, codes = np.unique(cells[known], return_inverse=True)
-        if not 1 < len(values) <= min(3 * classes, known.sum() // 3):
+        if len(np.unique(cells[known])) > min(3 * classes, known.sum() // ROWS_PER_VALUE):
             continue
-        label_of = np.empty(len(values), "S16")
-        label_of[codes] = labels[known]
-        if (label_of[codes] == labels[known]).all() and len(np.unique(label_of)) > 1:
+        if gives_away(roles.task or "classes", table.column("label").filter(known).to_pylist(), cells[known]):
             _warn_no_input(column, "gives the label away")
             roles = replace(roles, text=tuple(name for name in roles.text if name != column))
     return roles

@@ -98,6 +98,9 @@ def _of_joined(counts: Mapping[str, int], column: str) -> Task:
     """Multi-label if names recur in other company and in other places, as those in "Paris, France" don't."""
     separator = next((each for each in sets.SEPARATORS if any(each in cell for cell in counts)), None)
     if not separator:
+        if rare := sets.rare_separator(counts):
+            example = next(cell for cell in counts if rare in cell)
+            raise _ask_if_joined(column, example)
         return "classes"
     names = {cell: sets.split_by(separator, cell.casefold()) for cell in counts}
     joined = [cell for cell in counts if len(names[cell]) > 1]
@@ -105,12 +108,16 @@ def _of_joined(counts: Mapping[str, int], column: str) -> Task:
     uses = Counter(name for row in rows for name in set(row))
     later = [name for row in rows for name in row[1:]]
     recurring = sum(uses[name] > 1 for name in later) / max(1, len(later))
-    if not joined or (separator == "," and recurring < 0.25):
+    if not joined or (separator in ",\n" and recurring < 0.25):
         return "classes"
     if recurring >= 0.5 and {row[0] for row in rows} & set(later) and _share(joined, counts) >= _RARE:
         return "multilabel"
-    problem = f"has cells such as {joined[0][:60]!r}, which could be several labels or one"
-    raise _ask(column, problem, "multilabel", "classes")
+    raise _ask_if_joined(column, joined[0])
+
+
+def _ask_if_joined(column: str, cell: str) -> AmbiguousTask:
+    problem = f"has cells such as {cell[:60]!r}, which could be several labels or one"
+    return _ask(column, problem, "multilabel", "classes")
 
 
 def _share(cells: list[str], counts: Mapping[str, int]) -> float:

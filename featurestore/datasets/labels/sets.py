@@ -14,7 +14,9 @@ from featurestore.datasets.table import Table, factorize
 from featurestore.datasets.tasks import join_set
 from featurestore.errors import InputError, warn
 
-SEPARATORS = "|;,"  # where a column has several, the first joins the names
+SEPARATORS = "|;\n,"  # where a column has several, the first joins the names
+_RARE_SEPARATORS = "/+& "  # more often part of a name
+_FEWEST_JOINED = 5  # distinct cells that show one of those to be a separator
 _BLANK = -1
 _UNKNOWN = -2
 _TRUTHS = {"false": 0, "true": 1}
@@ -48,6 +50,16 @@ def split_by(separator: str, cell: str) -> list[str]:
     return [name for part in cell.split(separator) if (name := part.strip())]
 
 
+def rare_separator(cells: Collection[str]) -> str | None:
+    """A slash, plus, ampersand or space, if many cells have it between names that are whole cells too."""
+    for separator in _RARE_SEPARATORS:
+        joined = [names for cell in cells if len(names := split_by(separator, cell)) > 1]
+        whole = sum(name in cells for names in joined for name in names)
+        if len(joined) >= _FEWEST_JOINED and whole >= 0.75 * sum(map(len, joined)):
+            return separator
+    return None
+
+
 def names_of(cells: Iterable[str], known: Collection[str] = ()) -> dict[str, list[str]]:
     """The names in each distinct, filled cell. A `known` name is never split."""
     filled = list(filter(None, cells))
@@ -55,7 +67,8 @@ def names_of(cells: Iterable[str], known: Collection[str] = ()) -> dict[str, lis
     joined = {cell: [cell] for cell in filled if cell not in lists}
     whole = {*known, *(name for names in lists.values() for name in names)}
     is_first = True
-    for separator in SEPARATORS:
+    is_usual = lists or any(separator in cell for cell in joined for separator in SEPARATORS)
+    for separator in SEPARATORS if is_usual else rare_separator(joined) or "":
         names = {name for each in joined.values() for name in each}
         parts = {name: split_by(separator, name) for name in names - whole if separator in name}
         if not is_first:

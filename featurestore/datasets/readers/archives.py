@@ -56,6 +56,8 @@ def _tables(archive: Path, names: list[str], split: str | None, endings: Collect
     files = {name: path for name, path in paths.items() if not any(part.startswith(CLUTTER) for part in path.parts)}
     tables = [name for name, path in files.items() if path.suffix.lower().removeprefix(".") in endings]
     tables = tables or [name for name in files if name.lower().endswith(".txt")]
+    if len(files) == 1:  # pandas names the table in a.zip just "a"
+        tables = tables or [name for name, path in files.items() if not path.suffix]
     if not tables:
         raise InputError(f"{archive} holds no table. If it holds images, unpack it and name the folder.")
     if images := sum(name.lower().endswith(IMAGE_ENDINGS) for name in files):

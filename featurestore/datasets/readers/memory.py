@@ -24,7 +24,7 @@ def holds_columns(given: Mapping[str, Any]) -> bool:
     """Whether a mapping is {column: cells}, rather than {split: paths or a table}."""
     if not all(key and not usual_split(str(key)) and _is_column(value) for key, value in given.items()):
         return False
-    return any(len(cells) and not _is_path(next(iter(cells))) for cells in given.values())
+    return any(len(cells) and _is_cell(next(iter(cells))) for cells in given.values())
 
 
 def holds_rows(given: Sequence[Any]) -> bool:
@@ -101,6 +101,13 @@ def _cell(value: Any) -> str | bytes:
 
 def _is_column(value: Any) -> bool:
     return isinstance(value, list | tuple | range | pa.Array | pa.ChunkedArray) or getattr(value, "ndim", None) == 1
+
+
+def _is_cell(first: Any) -> bool:
+    """Whether a list's first item is a cell, rather than a split's first row or file."""
+    if isinstance(first, Mapping):
+        return first.keys() == {"bytes", "path"}  # how Hugging Face stores an image
+    return not _is_path(first)
 
 
 def _is_path(cell: Any) -> bool:

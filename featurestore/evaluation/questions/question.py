@@ -69,7 +69,7 @@ def questions(
         raise InputError("--cv is the number of folds: a whole number, 2 or more.")
     folds = None if cv is None else int(cv)
     sliced = tuple(dict.fromkeys(map(slug, [by] if isinstance(by, str) else by or ())))
-    filters = tuple(f"{slug(column)}={value}" for column, value in conditions(where or ()))
+    filters = tuple(f"{slug(column)}={value}" for column, value in conditions(where))
     if not counts:
         return [Question(cv=folds, by=sliced, where=filters)]
     return [Question(int(count), int(draws or DRAWS), folds, sliced, filters) for count in sorted(set(counts))]

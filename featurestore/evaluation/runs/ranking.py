@@ -116,6 +116,7 @@ def rank(
 
     Runs with no val score come last, as given: a test score never decides the order. Few-shot runs follow the
     others, from the most shots to the fewest, and are ranked and tested among those with as many shots.
+    Filtered runs follow the unfiltered in the same way.
 
     Args:
         runs: Runs, or their ids.
@@ -144,11 +145,20 @@ def rank(
     ranked: list[Run] = []
     notes: list[str] = []
     for shots in sorted({run.shots for run in given}, key=lambda shots: -(shots or np.inf)):
-        rivals, val_notes = _by_val([run for run in given if run.shots == shots])
-        rivals = against_first(rivals)
-        ranked += rivals
-        notes += [*_mismatches(rivals), *val_notes, *_relabelled(rivals)]
+        alike = [run for run in given if run.shots == shots]
+        if len(set(map(filters_of, alike))) > 1:
+            notes.append("The runs were given different --where filters, so their scores don't compare.")
+        for filters in sorted(set(map(filters_of, alike))):
+            rivals, val_notes = _by_val([run for run in alike if filters_of(run) == filters])
+            rivals = against_first(rivals)
+            ranked += rivals
+            notes += [*_mismatches(rivals), *val_notes, *_relabelled(rivals)]
     return Evaluation(ranked, list(dict.fromkeys([*_own_notes(ranked), *_leak_note(ranked), *notes])))
+
+
+def filters_of(run: Run) -> tuple[str, ...]:
+    """The conditions that chose a run's rows."""
+    return tuple(sorted(run.options.get("where") or ()))
 
 
 def _by_val(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
@@ -263,9 +273,7 @@ def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
     tables = dict.fromkeys(f"{run.dataset} v{run.dataset_version}" for run in runs)
     if len(tables) > 1:
         yield f"The runs read different tables ({', '.join(tables)})."
-    if len({tuple(run.options.get("where", ())) for run in runs}) > 1:
-        yield "The runs were given different --where filters, so their scores don't compare."
-    elif len({run.protocol for run in runs}) > 1 or len({run.test_split for run in runs}) > 1:
+    if len({run.protocol for run in runs}) > 1 or len({run.test_split for run in runs}) > 1:
         yield "The setups were chosen or scored on different splits, so their scores don't compare."
     elif any(_rows_differ(runs[0], run) for run in runs[1:]):
         yield "The setups have different rows: each is scored on its own, and differences use the test rows in common."

@@ -77,9 +77,6 @@ class Setup:
                     f"{feature} shows the target {self.dataset.target!r}, so it would give the answers away. "
                     "Name other features."
                 )
-        for feature in self.features:
-            if self.dataset.target in self.dataset.inputs.get(feature.input, ()):
-                raise InputError(f"{feature} shows the target itself, so it would give the answers away. Leave it out.")
         self.name = "+".join(map(str, self.terms))
         self.pairs = [term for term in self.terms if isinstance(term, Pair)]
         self.table_columns = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Column)))

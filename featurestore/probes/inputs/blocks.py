@@ -16,6 +16,7 @@ Cells = Mapping[str, np.ndarray]  # the strings of each table column, with "" fo
 
 MOST_CATEGORIES = 1000
 LARGEST = 1e30  # beyond it, a number would overflow float32 once it is scaled
+FAR = 30  # deviations from train's mean
 _CODE = re.compile(r"0[0-9]+")  # such as 007, which is no number
 
 
@@ -151,6 +152,21 @@ class TableColumn(OfColumn):
         values = np.array([numbers.get(text, self.mean) for text in texts])
         one_hot[[text in numbers for text in texts]] = 0
         return np.column_stack([(values - self.mean) / self.deviation, one_hot]).astype(np.float32)
+
+    def outlier_note(self, cells: Cells) -> str | None:
+        """A warning, if some number lies so far from train's that it alone decides its row's answer."""
+        mean = self.mean
+        if mean is None:
+            return None
+        numbers = _numbers(sorted({cell.strip() for cell in cells[self.column].tolist()}), self.decimal_comma)
+        distances = {text: abs(value - mean) / self.deviation for text, value in numbers.items()}
+        if max(distances.values(), default=0) <= FAR:
+            return None
+        farthest = max(distances, key=distances.__getitem__)
+        return (
+            f"In {self.column}, {farthest!r} lies {distances[farthest]:,.0f} deviations from train's mean, so it can "
+            "outweigh all else in its row. If it stands for no value, make it blank."
+        )
 
     def unknown(self, cells: Cells) -> list[str]:
         """The distinct cells that it can only take for "any other"."""

@@ -16,15 +16,32 @@ def calibrate(problem: Problem, weights: Weights) -> Weights:
     if problem.target.task == "regression":
         return {}
     if problem.calibration:
-        return problem.calibration
+        return _recentred(problem, weights, problem.calibration)
     scores = linear_scores(weights, problem.val.vectors)
     if problem.target.task == "multilabel":
         scale, shift = platt_scaling(scores, problem.val.labels[:, : problem.classes])
-        return {"scale": scale, "shift": shift}
+        return {"scale": scale, "shift": shift, "centre": _centre(problem, weights)}
     return {
         "scale": np.full(problem.classes, softmax_scale(scores, problem.val.labels)),
         "shift": np.zeros(problem.classes),
     }
+
+
+def _recentred(problem: Problem, weights: Weights, earlier: Weights) -> Weights:
+    """An earlier fit's calibration, for a fit on more rows.
+
+    A label's scores follow its share of train. Under a strong penalty, a change in that outweighs all their spread.
+    """
+    if "centre" not in earlier:
+        return earlier
+    centre = _centre(problem, weights)
+    shift = earlier["shift"] + earlier["scale"] * (earlier["centre"] - centre)
+    return {"scale": earlier["scale"], "shift": shift, "centre": centre}
+
+
+def _centre(problem: Problem, weights: Weights) -> np.ndarray:
+    """The mean of each output on train."""
+    return weights["weight"] @ problem.train.vectors.mean(axis=0, dtype=np.float64) + weights["bias"]
 
 
 def softmax_scale(scores: np.ndarray, truth: np.ndarray) -> float:

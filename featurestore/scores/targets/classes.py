@@ -8,7 +8,7 @@ from featurestore.errors import InputError
 from featurestore.scores.answers import UNANSWERED, Answers
 from featurestore.scores.f1 import f1_by_class
 from featurestore.scores.metrics import NO_ANSWER, count_labels, distinct, encode, log_losses
-from featurestore.scores.targets.target import Outputs, Target, widened
+from featurestore.scores.targets.target import NO_COMMON_LABEL, Outputs, Target, widened
 from featurestore.util.joins import positions_of
 from featurestore.util.strings import as_objects, for_caller
 
@@ -32,10 +32,7 @@ class Classes(Target):
         val_truth = positions_of(val, classes)
         unknown = val_truth < 0
         if unknown.all():
-            raise InputError(
-                "Train and val have no label in common. If each class lies in one group or one split, add the dataset "
-                "again with --group '' --split '' --resplit. If the splits spell their labels differently, repair that."
-            )
+            raise InputError(NO_COMMON_LABEL)
         val_truth[unknown] = len(classes) + positions_of(val[unknown], distinct(val[unknown]))
         return positions_of(train, classes), val_truth
 

@@ -11,7 +11,7 @@ from featurestore.errors import InputError
 from featurestore.scores.answers import Answers
 from featurestore.scores.metrics import count_labels, log_losses
 from featurestore.scores.targets.platt import sigmoid
-from featurestore.scores.targets.target import Outputs, Target, widened
+from featurestore.scores.targets.target import NO_COMMON_LABEL, Outputs, Target, widened
 from featurestore.scores.targets.thresholds import EVEN, choose_thresholds
 from featurestore.util.joins import positions_of
 from featurestore.util.strings import as_objects
@@ -35,9 +35,7 @@ class MultiLabel(Target):
         in_val = set(self.classes(val).tolist())
         unknown = sorted(in_val.difference(classes))
         if unknown and len(unknown) == len(in_val):
-            raise InputError(
-                "Train and val have no label in common. Spell the labels alike, and add the dataset again."
-            )
+            raise InputError(NO_COMMON_LABEL)
         return indicators(train, classes), indicators(val, classes + unknown)
 
     def as_matrix(self, truth: np.ndarray, width: int) -> np.ndarray:

@@ -9,6 +9,11 @@ import numpy as np
 from featurestore.datasets.tasks import Task, strata
 from featurestore.scores.answers import Answers
 
+NO_COMMON_LABEL = (
+    "Train and val have no label in common. If each class lies in one group or one split, add the dataset "
+    "again with --group '' --split '' --resplit. If the splits spell their labels differently, repair that."
+)
+
 
 class Outputs(NamedTuple):
     """What a classifier gave for some rows, in the table's own labels."""

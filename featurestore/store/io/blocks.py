@@ -54,9 +54,6 @@ def rebatch(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
         yield np.concatenate(held)
 
 
-recut = rebatch
-
-
 def with_progress(title: str, blocks: Iterable[np.ndarray], rows: int) -> Generator[np.ndarray, None, None]:
     from featurestore.util.progress import progress_bar
 

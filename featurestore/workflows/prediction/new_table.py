@@ -56,7 +56,7 @@ def read_new_table(
     header = _header(source, {like.id_column or "id", *columns, *cells}, options) if like.id_column or cells else []
     if missing := [column for column in cells if column not in header]:
         raise InputError(
-            f"The run reads table:{missing[0]}, and {source} has no such column. Add it, blank if unknown."
+            f"The run reads table:{missing[0]}, and the new table has no such column. Add it, blank if unknown."
         )
     if like.id_column in header:
         roles["id"] = like.id_column
@@ -66,7 +66,7 @@ def read_new_table(
 
 def _header(source: str | os.PathLike[str], expected: set[str], options: dict[str, Any]) -> list[str]:
     reading = {each.name: options[each.name] for each in fields(ReadOptions) if each.name in options}
-    _, path = readers.located(source)[0]
+    _, path = readers.located(source, options.get("format"))[0]
     return readers.open_source(
         path, None, options.get("format"), ReadOptions(**reading, expected=KNOWN | expected)
     ).columns

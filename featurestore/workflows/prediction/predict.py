@@ -17,7 +17,7 @@ from featurestore.engine.stored_recipe import Embedded, embed
 from featurestore.engine.windows import ImageSource
 from featurestore.errors import InputError, StaleError, warn
 from featurestore.evaluation.predicted import Predicted
-from featurestore.evaluation.runs.run import Location, Run, load_run
+from featurestore.evaluation.runs.run import Location, Run, resolve_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.probes.inputs.blocks import Cells, TableColumn
 from featurestore.serving.load import load_model, package_folder
@@ -26,7 +26,7 @@ from featurestore.serving.models.needs import feature_settings
 from featurestore.serving.rows import is_one_row
 from featurestore.store import Store
 from featurestore.store import open as open_store
-from featurestore.store.io.blocks import recut
+from featurestore.store.io.blocks import rebatch
 from featurestore.store.io.publishing import again_if_removed
 from featurestore.util.arguments import public
 from featurestore.util.joins import examples
@@ -157,7 +157,7 @@ def _from_store(
     weights: Folders,
 ) -> Predicted:
     """Label a table or a split, with the vectors that the store has for its contents."""
-    run = named if isinstance(named, Run) else load_run(store, str(named))
+    run = resolve_run(store, os.fspath(named) if isinstance(named, os.PathLike) else named)
     if run.reads_vectors:
         saved = SavedClassifier(store, run, classifier, machine.device)
         rows = _stored_rows(store, run, split) if table is None else _new_rows(saved, table, split, reading)
@@ -255,7 +255,7 @@ def _probabilities(saved: SavedClassifier, features: list[Embedded], cells: Cell
     if saved.run.kind == "attention":
         width *= TOKENS_PER_ROW
     spans = list(blocks(len(positions), width))
-    streams = [recut(feature.blocks(positions), spans[0].stop) for feature in features]
+    streams = [rebatch(feature.blocks(positions), spans[0].stop) for feature in features]
     found = []
     for span, *vectors in zip(spans, *streams, strict=True):
         joined = np.hstack(vectors) if vectors else np.empty((len(positions[span]), 0))
@@ -266,7 +266,11 @@ def _probabilities(saved: SavedClassifier, features: list[Embedded], cells: Cell
 
 def _warn_of_unknown_cells(saved: SavedClassifier, cells: Cells) -> None:
     for block in saved.restored.transform.layout.blocks:
-        if isinstance(block, TableColumn) and (unknown := block.unknown(cells)):
+        if not isinstance(block, TableColumn):
+            continue
+        if note := block.outlier_note(cells):
+            warn(note)
+        if unknown := block.unknown(cells):
             shown = examples(np.array(unknown, object))
             warn(f"In {block.column}, train had {shown} once or never, so the run takes such cells as one category.")
 
