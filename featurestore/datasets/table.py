@@ -60,7 +60,7 @@ class Table:
 
     def strings(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """A column as an array of Python strings, since NumPy's own would pad each to the longest."""
-        cells = self.column(name) if rows is None else self.column(name).take(rows)
+        cells = self.column(name) if rows is None else self.column(name).take(_indices(rows))
         if name == "id":  # they hardly repeat, so there is nothing to share
             return np.fromiter(cells.to_pylist(), object, len(cells))
         values, codes = factorize(cells)
@@ -88,13 +88,13 @@ class Table:
     def take(self, name: str, rows: np.ndarray) -> list[Any]:
         """Some cells of a column, reading only the row groups that hold them."""
         if name in self._columns:
-            return self._columns[name].take(rows).to_pylist()
+            return self._columns[name].take(_indices(rows)).to_pylist()
         stored = rows if self._kept is None else self._kept[rows]
         groups = np.searchsorted(self._starts, stored, side="right") - 1
         values: list[Any] = [None] * len(rows)
         for group in np.unique(groups).tolist():
             places = np.flatnonzero(groups == group)
-            cells = self._group(name, group).take(stored[places] - self._starts[group]).to_pylist()
+            cells = self._group(name, group).take(_indices(stored[places] - self._starts[group])).to_pylist()
             for place, cell in zip(places.tolist(), cells, strict=True):
                 values[place] = cell
         return values
@@ -137,6 +137,11 @@ class Table:
     def _lock(self) -> threading.Lock:
         # One per process: a fork may copy a lock while it is held.
         return self._locks.setdefault(os.getpid(), threading.Lock())
+
+
+def _indices(rows: np.ndarray) -> pa.Array:
+    """Positions as Arrow's own array. Given NumPy's, it would import pandas, which takes longer than a search."""
+    return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(np.ascontiguousarray(rows, np.int64))])
 
 
 def schema(names: Sequence[str]) -> pa.Schema:

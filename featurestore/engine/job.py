@@ -21,6 +21,7 @@ from featurestore.version import __version__
 
 if TYPE_CHECKING:
     from featurestore.engine.encoder import Encoder
+    from featurestore.engine.onnx.standalone.cached import CachedEncoder
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ class Job:
         )
 
 
-def compute(encoder: "Encoder", works: Sequence[Work], dataset: Dataset, writer: PartWriter) -> int:
+def compute(encoder: "Encoder | CachedEncoder", works: Sequence[Work], dataset: Dataset, writer: PartWriter) -> int:
     """Embed works in this process, with a progress bar. Gives the number of contents that got vectors."""
     computed = 0
     with progress_bar(encoder.settings.name, sum(map(len, works))) as bar:

@@ -14,6 +14,7 @@ from featurestore.datasets import Cell, Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.job import compute
 from featurestore.engine.naming import Folders, with_current_folders
+from featurestore.engine.onnx.standalone.cached import CachedEncoder, cached_encoder
 from featurestore.engine.plan import plan, samples
 from featurestore.engine.targets import Target, towers_by_input
 from featurestore.engine.windows import Samples, Window, kinds_of
@@ -81,14 +82,15 @@ def computed(
             targets = targets_in(dataset)
             works = plan(targets, reusable)
         if works:
-            encoder = _load(store, settings, machine, weights, samples(works, dataset))
+            encoder = _load(store, settings, machine, weights, samples(works, dataset), sum(map(len, works)))
+            is_the_recipe = encoder.settings.recipe == settings.recipe  # and not its export in another precision
             with ExitStack() as stack:
-                compute(encoder, works, dataset, open_writer(stack))
+                compute(encoder, works, dataset, open_writer(stack, keep=is_the_recipe))
         yield targets, reusable
 
 
 @contextmanager
-def unpublished(store: Store, fingerprint: str) -> Iterator[tuple[ReusableVectors, Callable[[ExitStack], PartWriter]]]:
+def unpublished(store: Store, fingerprint: str) -> Iterator[tuple[ReusableVectors, Callable[..., PartWriter]]]:
     """A recipe's stored vectors, and a way to add to them. What a read-only store can't keep lasts for the block."""
     with tempfile.TemporaryDirectory() as scratch:
         spare = Store(scratch).reusable(fingerprint)
@@ -96,9 +98,9 @@ def unpublished(store: Store, fingerprint: str) -> Iterator[tuple[ReusableVector
         yield reusable, partial(_open_writer, reusable, spare)
 
 
-def _open_writer(reusable: ReusableVectors, spare: ReusableVectors, stack: ExitStack) -> PartWriter:
+def _open_writer(reusable: ReusableVectors, spare: ReusableVectors, stack: ExitStack, keep: bool = True) -> PartWriter:
     try:
-        return stack.enter_context(reusable.writer())
+        return stack.enter_context((reusable if keep else spare).writer())
     except StorageError:
         log.info("The store can't be written to, so new vectors are not kept.")
         return stack.enter_context(spare.writer())
@@ -123,7 +125,8 @@ def embed_rows(
         return stored
     tower = settings.traits.tower_for(kinds_of(rows[0]))
     assert tower is not None
-    return _load(store, settings, machine, weights, {tower: (Window.of(rows[:1]), [view])}).encode(rows, view)
+    sample = {tower: (Window.of(rows[:1]), [view])}
+    return _load(store, settings, machine, weights, sample, len(rows)).encode(rows, view)
 
 
 @again_if_removed
@@ -133,7 +136,12 @@ def _stored_vectors(reusable: ReusableVectors, digests: np.ndarray, view: str) -
     return np.concatenate(list(reusable.blocks(digests, view)))
 
 
-def _load(store: Store, settings: ModelSettings, machine: Machine, weights: Folders, rows: Samples) -> "Encoder":
+def _load(
+    store: Store, settings: ModelSettings, machine: Machine, weights: Folders, rows: Samples, count: int
+) -> "Encoder | CachedEncoder":
+    views = {tower: names for tower, (_, names) in rows.items()}
+    if machine.backend is None and (cached := cached_encoder(settings, views, machine.device, count)):
+        return cached
     from featurestore.engine.encoder import Encoder
 
     return Encoder(with_current_folders(store, settings, weights), machine, rows)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 from xxhash import xxh3_64_hexdigest
 
 from featurestore.datasets import Dataset
@@ -64,6 +63,8 @@ class Question:
 
     def by_likelihood(self, scores: Sequence[Sequence[float]]) -> tuple[str, dict[str, float]]:
         """From each step's log-probability of each choice: the label, and every label's probability."""
+        from scipy.special import softmax
+
         first, *rest = softmax(scores, axis=1)
         probabilities = [*(first[0] * rest[0]), first[1]] if self.two_step else first
         return self._label(np.argmax(scores, axis=1).tolist()), dict(zip(self.offered, probabilities, strict=True))

@@ -8,8 +8,8 @@ import numpy as np
 
 from featurestore.datasets import limits
 from featurestore.datasets.cells import Cell, ImageRef
+from featurestore.engine.resident import Content
 from featurestore.errors import InputError
-from featurestore.serving.encoders.base import Content
 from featurestore.util.names import slug
 
 if TYPE_CHECKING:

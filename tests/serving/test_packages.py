@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, normalizers
 
 import featurestore
 from featurestore import DamagedError, FstoreWarning, InputError, ModelError
-from featurestore.serving.packages import graphs
+from featurestore.engine.onnx.standalone import steps
 from featurestore.serving.packages.manifest import read_manifest
 from tests.engine import tiny
 from tests.expected import may_warn
@@ -44,6 +44,14 @@ for name, rows in json.load(sys.stdin).items():
     answers[name] = [result.predicted.tolist(), None if result.probabilities is None else result.probabilities.tolist()]
     answers.setdefault("first imports", list(sys.modules))
 json.dump(answers | {"imports": list(sys.modules)}, sys.stdout)
+"""
+COMMANDS = """
+import json, sys
+from click.testing import CliRunner
+from featurestore.cli import main
+
+results = [CliRunner().invoke(main, words, catch_exceptions=False) for words in json.load(sys.stdin)]
+json.dump([*(json.loads(result.stdout) for result in results), list(sys.modules)], sys.stdout)
 """
 
 
@@ -137,12 +145,36 @@ def test_loading_finds_a_library_that_tokenizes_otherwise(copy):
 
 def test_a_package_that_disagrees_is_not_kept_and_the_old_one_stays(store, runs, copy, monkeypatch):
     before = shop.files(copy.parent)
-    steps_of = graphs._text_steps
+    steps_of = steps._text_steps
     unprompted = lambda *given: msgspec.structs.replace(steps_of(*given), template="{text}")  # noqa: E731
-    monkeypatch.setattr(graphs, "_text_steps", unprompted)
+    monkeypatch.setattr(steps, "_text_steps", unprompted)
     with pytest.raises(ModelError, match="disagrees with the run"):
         featurestore.package(store, runs["text"], copy)
     assert shop.files(copy.parent) == before
+
+
+def test_with_a_cached_export_search_and_predict_import_no_torch(store, runs, rows, tmp_path):
+    texts = ["red red never seen", "blue " * 300, "old </s> and new"]
+    (tmp_path / "new.csv").write_text("claim\n" + "\n".join(f"{text} in a table" for text in texts))
+    copied = shutil.copytree(store.location, tmp_path / "store")
+    commands = [
+        ["search", "words:claim", "--text", texts[0]],
+        ["predict", runs["text"].id, "--text", texts[1]],
+        ["predict", runs["text"].id, str(tmp_path / "new.csv")],
+    ]
+    words = [[*command, "--store", str(copied), "--json"] for command in commands]
+    done = subprocess.run([sys.executable, "-c", COMMANDS], input=json.dumps(words), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    hits, given, table, imports = json.loads(done.stdout)
+    assert not {"torch", "transformers"} & set(imports)
+
+    encoder = featurestore.Encoder.from_feature(store, "words:claim", backend="torch")
+    vectors = encoder.encode([texts[0], texts[1], *(f"{text} in a table" for text in texts)])
+    far = np.sort(np.linalg.norm(store.read("words:claim").vectors - vectors[0], axis=1))
+    np.testing.assert_allclose([hit["distance"] for hit in hits], far[:10], atol=1e-4)
+    wanted = featurestore.SavedClassifier(store, runs["text"])(vectors[1:])
+    shares = [[row[f"p_{name}"] for name in given["classes"]] for row in (*given["rows"], *table["rows"])]
+    np.testing.assert_allclose(shares, wanted, atol=1e-3)
 
 
 def test_only_a_package_is_replaced(store, runs, copy):
@@ -194,22 +226,22 @@ def test_a_bare_tokenizer_is_taken_only_if_it_equals_the_engines(name, prompt, i
     model = tiny.opened(name, prompt=prompt)
     contents = [("the river", "a bridge")]
     if is_equal:
-        assert graphs._text_steps(model, contents, tmp_path).max_tokens == model.recipe.max_tokens
+        assert steps._text_steps(model, contents, tmp_path).max_tokens == model.recipe.max_tokens
     else:
         with pytest.raises(ModelError, match="other tokens"):
-            graphs._text_steps(model, contents, tmp_path)
+            steps._text_steps(model, contents, tmp_path)
 
 
 def test_bare_pixels_are_taken_only_if_they_equal_the_processors(monkeypatch):
     import transformers
 
     model = tiny.opened("vit")
-    assert graphs._image_steps(model, []).size == (32, 32)
+    assert steps._image_steps(model, []).size == (32, 32)
     monkeypatch.setattr(model, "image_processor", transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}))
-    assert graphs._image_steps(model, []).crop == (32, 32)
+    assert steps._image_steps(model, []).crop == (32, 32)
     monkeypatch.setattr(model, "image_processor", transformers.MobileViTImageProcessorPil())  # it swaps the channels
     with pytest.raises(ModelError, match="does more than"):
-        graphs._image_steps(model, [])
+        steps._image_steps(model, [])
 
 
 def test_predict_takes_a_package_texts_and_images(store, runs, rows, home, cli, tmp_path):

@@ -17,6 +17,8 @@ from featurestore.util.cache import cache_folder
 
 FORMAT = 1  # raise it when graphs or records change, so that old ones are made again
 RECORD = "export.json"
+STEPS = "steps.json"  # in an export that stands alone, with any tokenizer's file
+TOKENIZERS = ("tokenizer.json", "spiece.model")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,19 @@ def has_any(recipe: Recipe) -> bool:
         return any(_root(recipe).glob(f"*/*/{RECORD}"))
     except OSError:  # a job on torch needs no cache folder
         return False
+
+
+def find_standalone(recipe: Recipe, tower: str, views: Sequence[str]) -> Export | None:
+    """An export that needs no torch, and that passed on this ONNX Runtime. Like a package, it suits any processor."""
+    import onnxruntime
+
+    for steps in sorted(_root(recipe).glob(f"{tower}-cpu-*/*/{STEPS}")):
+        export = _read(steps.with_name(RECORD))
+        if export and set(views) <= set(export.views):
+            is_current = ExportCache(recipe, tower, "cpu", export.hardware).folder == steps.parents[1]
+            if is_current and export.hardware.startswith(f"onnxruntime {onnxruntime.__version__} "):
+                return export
+    return None
 
 
 class ExportCache:
@@ -116,6 +131,6 @@ def _read(record: Path) -> Export | None:
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    files = sorted(folder.glob("model.*"))
+    files = sorted(file for pattern in ("model.*", STEPS, *TOKENIZERS) for file in folder.glob(pattern))
     digests = file_digests([str(file) for file in files])
     return {file.name: (digest or b"").hex() for file, digest in zip(files, digests, strict=True)}

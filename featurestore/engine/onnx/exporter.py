@@ -16,6 +16,7 @@ from featurestore.engine.onnx.plans import Plan
 from featurestore.engine.onnx.rows import ORDINARY, Row, gate_rows, own_rows
 from featurestore.engine.onnx.runner import Exported, OnnxRunner
 from featurestore.engine.onnx.runtime import providers, trt
+from featurestore.engine.onnx.standalone.steps import write_steps
 from featurestore.engine.onnx.support import in_precision
 from featurestore.engine.torch.backend import TorchBackend
 from featurestore.engine.torch.runners import Runner
@@ -95,7 +96,7 @@ class Exporter:
         if not verdict.passed:
             fix = "Check the graph against the model" if self.plan.precision == "fp32" else "Try --precision fp32"
             raise ModelError(f"{failure}: {verdict}.\nIt was not kept. {fix}, or use --backend torch.")
-        return Export(
+        export = Export(
             folder=folder,
             tower=spec.tower,
             views=spec.views,
@@ -108,6 +109,12 @@ class Exporter:
             torch_rows_per_second=torch_rate,
             torch_precision=rival,
         )
+        if self.plan.provider == "cpu":
+            try:
+                write_steps(export, model, list(map(tuple, cells[:TEXTS])), runner.sessions[spec.tower].inputs)
+            except Exception as error:  # a processor may refuse the awkward rows in any way, and the export is sound
+                log.debug("The export needs transformers to prepare its rows. %s", error)
+        return export
 
     def _reference(self, groups: Mapping[str, Sequence[Row]], views: list[View]) -> tuple[dict[str, Vectors], bool]:
         runner = self._torch("fp32")

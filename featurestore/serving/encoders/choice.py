@@ -7,12 +7,12 @@ from typing import Any
 
 from featurestore.engine.backends import Machine, suited
 from featurestore.engine.naming import Folders, model_settings, with_current_folders
+from featurestore.engine.resident import Content
 from featurestore.errors import InputError
 from featurestore.models.presets import Preset, presets
 from featurestore.models.prompts.template import columns_of
 from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings
 from featurestore.models.views import TOKENS, View, named_views
-from featurestore.serving.encoders.base import Content
 from featurestore.serving.rows import Kind, as_rows, content_of, named_cells, read_cell
 from featurestore.store import Store, Version, parse_feature
 from featurestore.util.names import slug

@@ -7,9 +7,9 @@ import numpy as np
 
 from featurestore.engine.backends import Backend, Machine
 from featurestore.engine.naming import Folders
+from featurestore.engine.resident import vectors_of
 from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions
-from featurestore.serving.encoders.base import vectors_of
 from featurestore.serving.encoders.choice import Choice
 from featurestore.serving.encoders.engine import EngineEncoder
 from featurestore.serving.rows import is_one_row

@@ -7,11 +7,11 @@ from itertools import islice
 from featurestore.engine.backends import Machine
 from featurestore.engine.encoder import Encoder
 from featurestore.engine.onnx.rows import made_up
+from featurestore.engine.resident import Content, Outcome, ResidentEncoder
 from featurestore.engine.windows import Window
 from featurestore.models.prompts.columns import row_prompts
 from featurestore.models.prompts.template import columns_of
 from featurestore.models.settings import ModelSettings
-from featurestore.serving.encoders.base import Content, Outcome, ResidentEncoder
 
 CHECKED_ROWS = 4
 

@@ -15,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from xxhash import xxh3_128_hexdigest
 
 from featurestore.engine.backends import Backend, Machine
+from featurestore.engine.resident import Content, Outcome, vectors_of, windows_of
 from featurestore.engine.stored_recipe import unpublished
 from featurestore.engine.windows import Window
 from featurestore.errors import InputError
 from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions, ModelSettings
-from featurestore.serving.encoders.base import Content, Outcome, vectors_of, windows_of
 from featurestore.serving.encoders.choice import Choice
 from featurestore.serving.encoders.engine import EngineEncoder
 from featurestore.store import PartWriter, Store

@@ -4,10 +4,11 @@ from typing import Any
 
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders, with_current_folders
+from featurestore.engine.onnx.standalone.cached import cached_encoder
+from featurestore.engine.resident import ResidentEncoder
 from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.models.settings import ModelSettings
-from featurestore.serving.encoders.base import ResidentEncoder
 from featurestore.serving.models.model import Placement, ResidentModel
 from featurestore.serving.models.needs import Needs
 from featurestore.serving.models.vectors import VectorModel
@@ -29,7 +30,10 @@ def model_of_run(store: Store, run: Run, classifier: Any, weights: Folders, plac
 
 
 def _on_engine(needs: Needs, encoder: str, placement: Placement) -> ResidentEncoder:
+    settings = needs.settings[encoder]
+    if placement.rows and (cached := cached_encoder(settings, needs.views[encoder], placement.device, placement.rows)):
+        return cached.resident
     from featurestore.serving.encoders.engine import EngineEncoder
 
     machine = Machine(None, placement.device, placement.trust_remote_code)
-    return EngineEncoder(needs.settings[encoder], needs.views[encoder], machine)
+    return EngineEncoder(settings, needs.views[encoder], machine)

@@ -24,6 +24,7 @@ class Placement:
     device: str | None = None
     trust_remote_code: bool = False
     threads: int | None = None  # that share one batch of a graph
+    rows: int | None = None  # how many it will ever be asked about, if that is known
 
     @property
     def cores(self) -> int:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from featurestore.engine.resident import Content, ResidentEncoder
 from featurestore.probes.saved import Restored
 from featurestore.scores.targets import Outputs
-from featurestore.serving.encoders.base import Content, ResidentEncoder
 from featurestore.serving.models.model import Cells, ResidentModel
 from featurestore.serving.rows import Kind, content_of
 from featurestore.util.strings import as_objects

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from featurestore.engine.onnx.runtime.options import GRAPH, open_session
+from featurestore.engine.onnx.standalone.texts import TOKENIZER, TextSteps
 from featurestore.models.prompts.template import columns_of
 from featurestore.probes.saved import Restored
-from featurestore.serving.encoders.texts import TOKENIZER, TextSteps
 from featurestore.serving.packages.manifest import CLASSIFIER, ENCODERS, Manifest
 
 EXAMPLES = {"text": "some text", "image": "photo.jpg", "value": "1", "vector": [0.0]}

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import xxhash
 
+from featurestore.engine.onnx.standalone.graph import Graph
 from featurestore.errors import DamagedError, InputError
-from featurestore.serving.encoders.graph import Graph
 from featurestore.serving.models.vectors import Feature
 from featurestore.serving.rows import Kind
 

@@ -14,12 +14,12 @@ import numpy as np
 
 from featurestore.engine.naming import Folders
 from featurestore.engine.onnx.plans import INT8_SCHEME
+from featurestore.engine.resident import Content
 from featurestore.errors import FstoreError, InputError, ModelError, StorageError, warn
 from featurestore.evaluation.runs.arrays import pack
 from featurestore.evaluation.runs.run import Location, Run, resolve_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
 from featurestore.models.recipe import SCHEMES
-from featurestore.serving.encoders.base import Content
 from featurestore.serving.models.model import Placement
 from featurestore.serving.models.needs import Needs
 from featurestore.serving.packages.card import model_card

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+from featurestore.engine.onnx.standalone.graph import GraphEncoder
+from featurestore.engine.resident import ResidentEncoder
 from featurestore.evaluation.runs.arrays import unpack
 from featurestore.probes.saved import Restored
-from featurestore.serving.encoders.base import ResidentEncoder
-from featurestore.serving.encoders.graph import GraphEncoder
 from featurestore.serving.models.model import Placement
 from featurestore.serving.models.vectors import VectorModel
 from featurestore.serving.packages.manifest import (
@@ -39,7 +39,8 @@ def unchecked_model(folder: Path, manifest: Manifest, placement: Placement) -> V
 
 def _encoder(folder: Path, packaged: PackagedEncoder, placement: Placement) -> ResidentEncoder:
     if packaged.settings is None:
-        return GraphEncoder(folder, packaged.graphs, packaged.views, placement.device, placement.cores)
+        folders = {tower: folder / tower for tower in packaged.graphs}
+        return GraphEncoder(folders, packaged.graphs, packaged.views, placement.device, placement.cores)
     from featurestore.engine.backends import Machine
     from featurestore.models.settings import ModelSettings
     from featurestore.serving.encoders.engine import EngineEncoder

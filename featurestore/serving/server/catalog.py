@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from featurestore.engine.resident import Content, Outcome, ResidentEncoder
 from featurestore.errors import InputError, NotFoundError, suggest
-from featurestore.serving.encoders.base import Content, Outcome, ResidentEncoder
 from featurestore.serving.load import load_model, package_folder
 from featurestore.serving.models.model import Placement, ResidentModel
 from featurestore.serving.models.vectors import VectorModel

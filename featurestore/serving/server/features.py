@@ -9,12 +9,12 @@ import numpy as np
 
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import with_current_folders
+from featurestore.engine.resident import Content, ResidentEncoder
 from featurestore.engine.windows import as_image
 from featurestore.errors import FstoreError, InputError, NotFoundError, suggest
 from featurestore.models.settings import ModelSettings
 from featurestore.retrieval.nearest import RowName, nearest_in, row_queries
 from featurestore.retrieval.search import SHARED_VIEWS, default_metric, view_for, with_cells
-from featurestore.serving.encoders.base import Content, ResidentEncoder
 from featurestore.serving.models.model import Placement
 from featurestore.serving.rows import read_cell
 from featurestore.serving.server import messages

@@ -10,8 +10,8 @@ import numpy as np
 from fastapi import Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from featurestore.engine.resident import Outcome
 from featurestore.errors import InputError, NotFoundError
-from featurestore.serving.encoders.base import Outcome
 from featurestore.serving.models.model import ResidentModel
 from featurestore.serving.rows import named_cells, read_cell
 from featurestore.serving.server import limits, messages

@@ -128,14 +128,15 @@ def predict(
     _check_out(out, table)
     if reading and table is None:
         raise InputError(f"--{next(iter(reading)).replace('_', '-')} is for reading a new table. Name the table.")
-    is_given = any(is_one_row(cells) or len(cells) for cells in (text, image))  # type: ignore[arg-type]
+    count = max(1 if is_one_row(cells) else len(cells) for cells in (text, image))  # type: ignore[arg-type]
+    is_given = count > 0
     if is_given and (table is not None or split):
         raise InputError("Give one kind of rows: a table, --split, or else --text and --image.")
     is_package = package_folder(run) is not None
     if is_package and not is_given and table is None:
         raise InputError("A package has no rows of its own. Give it a table, --text or --image.")
     if is_given or is_package:
-        model = load_model(run, store, Placement(device, trust_remote_code), classifier, weights)
+        model = load_model(run, store, Placement(device, trust_remote_code, rows=count), classifier, weights)
         result = label_given(model, text, image) if table is None else label_table(model, table, split, reading)
     else:
         machine = Machine(None, device, trust_remote_code)

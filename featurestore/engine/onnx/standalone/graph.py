@@ -9,17 +9,18 @@ import numpy as np
 from featurestore.datasets.cells import ImageRef, UnreadableImage
 from featurestore.engine.onnx.runtime.arrays import text_arrays
 from featurestore.engine.onnx.runtime.options import GRAPH, open_session
+from featurestore.engine.onnx.standalone.pixels import ImageSteps
+from featurestore.engine.onnx.standalone.texts import TextPreparer, TextSteps
+from featurestore.engine.resident import Content, Outcome, ResidentEncoder
 from featurestore.errors import InputError
 from featurestore.models.prompts.prompt import Prompt
-from featurestore.serving.encoders.base import Content, Outcome, ResidentEncoder
-from featurestore.serving.encoders.pixels import ImageSteps
-from featurestore.serving.encoders.texts import TextPreparer, TextSteps
 from featurestore.util.batching import padded_batches
 
 # What one thread computes at a time. Larger batches fall out of a core's cache.
 BATCH_TOKENS = 512
 BATCH_IMAGES = 2
 GPU_BATCHES = 32  # a card takes this many times as much
+NOT_FINITE = "the model gave NaN or infinity"
 
 Batch = tuple[list[int], dict[str, np.ndarray]]  # some contents' places, and the graph's inputs for them
 
@@ -35,11 +36,11 @@ class Graph(msgspec.Struct, frozen=True):
 
 
 class GraphEncoder(ResidentEncoder):
-    """Runs each tower's graph, which lies in the subfolder of the tower's name."""
+    """Runs each tower's graph, which lies in the tower's folder."""
 
     def __init__(
         self,
-        folder: Path,
+        folders: Mapping[str, Path],
         graphs: Mapping[str, Graph],
         views: Mapping[str, Sequence[str]],
         device: str | None,
@@ -49,10 +50,10 @@ class GraphEncoder(ResidentEncoder):
         self.graphs = graphs
         gpu = _gpu(device, graphs)
         self._scale = threads if gpu is None else GPU_BATCHES
-        self._sessions = {tower: open_session(folder / tower / GRAPH, gpu, threads) for tower in graphs}
+        self._sessions = {tower: open_session(folders[tower] / GRAPH, gpu, threads) for tower in graphs}
         self._inputs = {tower: [each.name for each in self._sessions[tower].get_inputs()] for tower in graphs}
         if "text" in graphs and graphs["text"].text:
-            self._prompts = TextPreparer(graphs["text"].text, folder / "text")
+            self._prompts = TextPreparer(graphs["text"].text, folders["text"])
 
     def compute(self, tower: str, contents: Sequence[Content]) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
@@ -63,11 +64,17 @@ class GraphEncoder(ResidentEncoder):
             finite = np.isfinite(np.hstack(matrices)).all(axis=1).tolist()
             for index, place in enumerate(places):
                 vectors = {view: matrix[index] for view, matrix in zip(views, matrices, strict=True)}
-                outcomes[place] = vectors if finite[index] else "the model gave NaN or infinity"
+                outcomes[place] = vectors if finite[index] else NOT_FINITE
         return [outcomes[place] for place in range(len(contents))]
 
     def count_tokens(self, contents: Sequence[Content]) -> list[int]:
         return [prompt.extras.get("length", prompt.tokens) for prompt in self._prompts(contents)]
+
+    def truncated(self, tower: str, contents: Sequence[Content]) -> list[bool]:
+        """Whether each content was cut to the model's limit."""
+        if tower != "text" or not contents:
+            return [False] * len(contents)
+        return [prompt.truncated for prompt in self._prompts(contents)]
 
     def _text_batches(self, contents: Sequence[Content], outcomes: dict[int, Outcome]) -> Iterator[Batch]:
         """Texts of like length together. A model that padding would disturb gets one length at a time."""
