@@ -229,7 +229,7 @@ def _train(prompted: PromptedModel, plan: RowPlan, schedule: Schedule, checkpoin
     from featurestore.generative.chat import Chat
     from featurestore.generative.training import Rows, train
 
-    rows = {}
+    rows: dict[str, Rows] = {}
     skipped_by_label = {}
     notes = []
     with threads(usable_cores()) as decoding:

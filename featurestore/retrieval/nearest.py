@@ -136,7 +136,7 @@ def nearest_in(
     queries = in_space(queries, metric)
     allowed = passing(rows, where)
     sought = k + 1 if own else k
-    count = len(rows) if allowed is None else np.count_nonzero(allowed)
+    count = len(rows) if allowed is None else int(np.count_nonzero(allowed))
     index = None if exact or not may_help(count, sought) else index_of(rows, metric)
     if index:
         near = index.search(rows, queries, sought, allowed)

@@ -9,7 +9,7 @@ import numpy as np
 from featurestore.engine.onnx import cache
 from featurestore.engine.onnx.support import in_precision
 from featurestore.engine.resident import Content, vectors_of
-from featurestore.engine.windows import Encoded, Window
+from featurestore.engine.windows import Encoded, Row, Window
 from featurestore.errors import ModelError
 from featurestore.models.settings import ModelSettings
 from featurestore.util.host import usable_cores
@@ -55,7 +55,7 @@ class CachedEncoder:
         self.settings = settings
         self.resident = resident
 
-    def encode(self, rows: Sequence[Content], view: str) -> np.ndarray:
+    def encode(self, rows: Sequence[Row], view: str) -> np.ndarray:
         contents = Window.of(rows).rows
         return vectors_of(self.resident.embed(_tower(contents), contents), view)
 
