@@ -34,8 +34,14 @@ def checked(name: str, typed: Sequence[str], roles: Roles) -> tuple[str, ...]:
     return parts
 
 
+def defined(inputs: Mapping[str, Sequence[str]], roles: Roles) -> dict[str, Sequence[str]]:
+    """The inputs that a user defined. The others end when their column is no longer a text or an image."""
+    fixed = built_in(roles.content)
+    return {name: parts for name, parts in inputs.items() if fixed.get(name) != tuple(parts)}
+
+
 def still_possible(inputs: Mapping[str, Sequence[str]], roles: Roles) -> dict[str, tuple[str, ...]]:
-    """The built-in inputs, and those of an earlier version whose columns remain."""
+    """The built-in inputs, and those of `inputs` whose columns remain."""
     fixed = built_in(roles.content)
     columns = roles.showable
     kept = {name: tuple(parts) for name, parts in inputs.items() if name not in fixed and set(parts) <= set(columns)}

@@ -20,8 +20,8 @@ def cell_notes(task: Task, train: Joined, others: Sequence[Joined]) -> Iterator[
     for column, cells in train.cells.items():
         if len(train) >= FEWEST_ROWS and gives_away(task, train.labels.tolist(), _values(cells), SLACK):
             yield (
-                f"table:{column} alone all but gives the target away, so the score says little about the vectors. "
-                "Leave it out, unless new rows have it before they have the target."
+                f"The column {column!r} alone all but gives the target away, so the score says little about "
+                "the vectors. Leave it out, unless new rows have it before they have the target."
             )
         block = TableColumn(column, column).fit([], train.cells)
         every = np.concatenate([rows.cells[column] for rows in (train, *others)])

@@ -11,6 +11,7 @@ from featurestore.scores.catalog import measure_all
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Outputs, Target
 from featurestore.scores.targets.platt import logit, sigmoid
+from featurestore.scores.targets.thresholds import thresholds_from_train
 from featurestore.util.joins import positions_of
 from featurestore.util.matrices import subset
 
@@ -88,6 +89,13 @@ class Learner:
             final = replace(final, thresholds=_moved_thresholds(chosen, final, sample))
         fitted = replace(final.fitted, candidates=chosen.fitted.candidates)
         return replace(final, fitted=fitted, validation=chosen.validation)
+
+    def fit_alone(self, train: Labelled, seed: int) -> Model:
+        """With no row to spare, the settings that fit train best are taken, and there is no val score."""
+        model = replace(self._fit(train, train, seed, None), validation=None, n_val=0)
+        if not self.target.has_thresholds:
+            return model
+        return replace(model, thresholds=thresholds_from_train(model.probabilities(train.vectors, train.cells)))
 
     def _fit(
         self, train: Labelled, val: Labelled, seed: int, settings: Settings | None, earlier: Model | None = None

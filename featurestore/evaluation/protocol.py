@@ -157,9 +157,7 @@ class PlannedRun:
         held = shots.held_within(task, few.labels, self.folds.groups[rows])
         if held.any():
             return Fit(self.learner.fit(few, held, method.seed + draw), rows, rows[held])
-        # With no row to spare, the settings that fit the draw best are taken, and there is no val score.
-        model = self.learner.fit(few, few, method.seed + draw)
-        return Fit(replace(model, validation=None, n_val=0), rows, rows[held])
+        return Fit(self.learner.fit_alone(few, method.seed + draw), rows, rows[held])
 
     def _answers(self, outcomes: Sequence[Outcome]) -> list[Answers]:
         return self.method.target.answers(self.scored.labels, *(outcome.outputs for outcome in outcomes))

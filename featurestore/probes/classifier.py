@@ -11,6 +11,7 @@ from featurestore.scores.answers import Answers
 from featurestore.scores.catalog import MACRO_F1
 from featurestore.scores.score import Score
 from featurestore.scores.targets import CLASSES, Target
+from featurestore.scores.targets.thresholds import POOLING_SCORES, thresholds_by_share
 
 Settings = dict[str, Any]
 
@@ -38,14 +39,19 @@ class Problem:
 
     def thresholds(self, probabilities: np.ndarray) -> np.ndarray | None:
         """The thresholds that val chooses, if the target has any."""
+        # Shares of a vote, which are often 0, have no logits.
+        if self.has_few_positives and self.score.name not in POOLING_SCORES and probabilities.all():
+            return thresholds_by_share(self.train.labels.mean(axis=0), probabilities)
         return self.target.thresholds(self.val.labels, probabilities, self.score.name)
 
     @property
+    def has_few_positives(self) -> bool:
+        """Whether most labels of a set have too few val rows for their F1 to be more than luck."""
+        return self.target.has_thresholds and bool(np.median(self.val.labels.sum(axis=0)) < FEW_POSITIVES)
+
+    @property
     def chooses_by_loss(self) -> bool:
-        """Whether most labels have so few val rows that thresholds tuned on them make any setting look good."""
-        if not self.target.has_thresholds or self.score.needs_probabilities:
-            return False
-        return bool(np.median(self.val.labels.sum(axis=0)) < FEW_POSITIVES)
+        return self.has_few_positives and not self.score.needs_probabilities
 
     def val_answers(self, probabilities: np.ndarray) -> Answers:
         return self.target.val_answers(self.val.labels, probabilities, self.thresholds(probabilities))

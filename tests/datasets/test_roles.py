@@ -203,3 +203,4 @@ def test_evidence_may_be_a_list_of_sentences():
 def test_a_label_named_later_finds_the_column_that_gives_it_away():
     rows = [{"text": f"t{n}", "stamp": ["wrong", "right"][n % 2], "stars": n % 2} for n in range(12)]
     assert list(read(rows, previous=read(rows), label="stars").inputs) == ["text"]
+    assert list(read(rows, previous=read(rows), text="text").inputs) == ["text"]

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, precision_recall_curve
 
 import featurestore
 from featurestore.datasets.labels.giveaways import gives_away
 from featurestore.datasets.tasks import join_set
 from featurestore.errors import FstoreWarning, InputError
 from featurestore.evaluation.fitting import Labelled, Learner
+from featurestore.evaluation.questions.shots import draw, held_within
 from featurestore.evaluation.questions.slices import slice_rows
 from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.linear import Logistic
@@ -35,7 +36,7 @@ def lab(tmp_path_factory):
 
 @pytest.mark.parametrize(("column", "target"), [("fine", None), ("percent", "amount")])
 def test_a_column_that_restates_the_target_is_named(lab, column, target):
-    with pytest.warns(FstoreWarning, match=f"table:{column} alone all but gives the target away"):
+    with pytest.warns(FstoreWarning, match=f"{column!r} alone all but gives the target away"):
         featurestore.ridge(lab.store, f"table:{column}+table:noise+table:source", target=target)
 
 
@@ -99,6 +100,23 @@ def test_thresholds_survive_a_refit_under_a_strong_penalty(classifier):
     model = learner.fit(Labelled(vectors[:100], labels[:100]), held, 0)
     given = model.probabilities(vectors[100:]) > model.thresholds
     assert f1_score(truth[100:], given, average=None).min() > 0.7
+
+
+@pytest.mark.parametrize("shots", [1, 4])
+def test_few_shots_give_each_label_to_some_new_rows(shots):
+    random = np.random.default_rng(0)
+    truth = random.random((900, 12)) < 0.1
+    vectors = (truth @ random.normal(size=(12, 100)) + 2 * random.normal(size=(900, 100))).astype(np.float32)
+    labels = np.array([join_set(np.array(list("abcdefghijkl"))[row]) for row in truth], object)
+    rows = draw("multilabel", np.arange(400).astype(str), labels[:400], shots, [0])
+    few = Labelled(vectors[rows], labels[rows])
+    held = held_within("multilabel", few.labels, rows)
+    learner = Learner(Ridge([1, 100]), True, (100,), MULTILABEL, MACRO_F1)
+    model = learner.fit(few, held, 0) if held.any() else learner.fit_alone(few, 0)
+    probabilities = model.probabilities(vectors[400:])
+    curves = [precision_recall_curve(*each)[:2] for each in zip(truth[400:].T, probabilities.T, strict=True)]
+    best = np.mean([np.max(2 * precision * recall / (precision + recall + 1e-9)) for precision, recall in curves])
+    assert f1_score(truth[400:], probabilities > model.thresholds, average="macro") > 0.8 * best
 
 
 def test_few_val_rows_of_a_label_choose_by_loss():

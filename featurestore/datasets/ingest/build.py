@@ -134,7 +134,7 @@ def read_dataset(
             table, _ = with_splits(unsplit, roles, History(unfetched, len(unfetched.ids), roles.group))
     if placements:
         Placements.of(table, roles).warn_of_moves(placements)
-    known_inputs = inputs.still_possible(previous.inputs if previous else {}, roles)
+    known_inputs = inputs.still_possible(inputs.defined(previous.inputs, previous.roles) if previous else {}, roles)
     return Dataset(describe(table, roles, known_inputs, skipped, origin), table, name=name)
 
 

@@ -6,6 +6,8 @@ from featurestore.scores.targets.platt import logit, platt_scaling, sigmoid
 
 EVEN = 0.5
 CLEAR_GAIN = 1.5  # standard errors of F1
+OWN_ROWS_REACH = 0.5  # deviations; set on draws of one shot, scored on val
+POOLING_SCORES = ("micro_f1", "accuracy")  # which take one threshold for all labels
 
 
 def choose_thresholds(truth: np.ndarray, probabilities: np.ndarray, score: str) -> np.ndarray:
@@ -23,6 +25,32 @@ def choose_thresholds(truth: np.ndarray, probabilities: np.ndarray, score: str) 
         for label, chances in zip(np.flatnonzero(own), sigmoid(logits * scale + shift).T, strict=True):
             thresholds[label] = _for_one_label(truth[:, label], probabilities[:, label], chances)
     return thresholds
+
+
+def thresholds_by_share(shares: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The thresholds that give each label to about a share of rows. They need no truth.
+
+    A few rows don't show one label's upper tail, so all labels' logits are standardized and pooled for its shape.
+    """
+    logits = logit(probabilities)
+    varies = np.ptp(logits, axis=0) > 0
+    thresholds = np.full(len(shares), EVEN)
+    if varies.any():
+        means = logits[:, varies].mean(axis=0)
+        deviations = logits[:, varies].std(axis=0)
+        cuts = np.quantile((logits[:, varies] - means) / deviations, 1 - shares[varies])
+        thresholds[varies] = sigmoid(means + deviations * cuts)
+    return np.where(shares < 1, thresholds, 0)
+
+
+def thresholds_from_train(probabilities: np.ndarray) -> np.ndarray:
+    """Thresholds from a classifier's own train rows, where none can be held out.
+
+    It is far surer of those than of any new row, so the cut lies only a little above each label's mean logit.
+    """
+    logits = logit(probabilities)
+    cuts = sigmoid(logits.mean(axis=0) + OWN_ROWS_REACH * logits.std(axis=0))
+    return np.where(np.ptp(logits, axis=0) > 0, cuts, EVEN)
 
 
 def _for_one_label(truth: np.ndarray, probabilities: np.ndarray, chances: np.ndarray) -> float:
