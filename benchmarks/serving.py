@@ -34,7 +34,7 @@ TROUBLES = ("has not arrived", "was declined", "looks wrong", "is still pending"
 TROUBLES += ("needs changing",)
 OPENINGS = ("", "Hi, ", "Help! ", "Why is it that ", "I was told that ", "I am writing because ")
 ENDINGS = ("", " today", " since I moved abroad", ", what can I do?", " and nobody at the branch could tell me why")
-FLAT = 0.05  # the most that memory may grow after the first fifth of a soak
+FLAT_MEGABYTES = 32  # the most that memory may grow after the first fifth of a soak
 
 
 def made_up_rows() -> list[dict[str, str]]:
@@ -66,8 +66,10 @@ def prepare(folder: Path, precisions: tuple[str, ...]) -> None:
 
 def environment() -> dict[str, str]:
     """This checkout, no network, and no usage reports."""
-    quiet = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "FSTORE_TOKEN": ""}
-    return os.environ | quiet | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    quiet = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "ORT_DISABLE_TELEMETRY": "1"}
+    return (
+        os.environ | quiet | {"HF_HUB_OFFLINE": "1", "FSTORE_TOKEN": "", "PYTHONPATH": str(Path(__file__).parents[1])}
+    )
 
 
 def timed(folder: Path, texts: list[str], starts: int, *side: str) -> tuple[float, dict[str, float]]:
@@ -84,7 +86,8 @@ def timed(folder: Path, texts: list[str], starts: int, *side: str) -> tuple[floa
 def one_text(folder: Path, texts: list[str], starts: int) -> Iterator[tuple]:
     their_cold, medians = timed(folder, texts, starts)
     best = min(medians, key=medians.get)
-    yield f"sentence-transformers ({best})", 1e3 * medians[best], 1.0, their_cold, 1.0
+    for way, median in medians.items():
+        yield f"sentence-transformers, {way}", 1e3 * median, medians[best] / median, their_cold, 1.0
     for package in PACKAGES:
         cold, ours = timed(folder, texts, starts, "--package", package)
         yield f"fstore, {package}", 1e3 * ours[package], medians[best] / ours[package], cold, their_cold / cold
@@ -207,10 +210,12 @@ def soak(folder: Path, count: int) -> None:
             wrong += load.wrong
             lines.append((tenth * (count // 10), len(wrong), server.memory_info().rss / 1e6))
     report(lines, ["requests", "wrong replies", "server's memory, MB"], floatfmt=".1f", intfmt=",")
-    growth = lines[-1][2] / lines[1][2] - 1
+    growth = lines[-1][2] - lines[1][2]
     is_unchanged = store_files() == before
-    print(f"\nAfter the first fifth, memory grew by {growth:.1%}. The store is {'un' if is_unchanged else ''}changed.")
-    if wrong or not is_unchanged or (growth > FLAT and count >= 10_000):
+    print(
+        f"\nAfter the first fifth, memory grew by {growth:.1f} MB. The store is {'un' if is_unchanged else ''}changed."
+    )
+    if wrong or not is_unchanged or (growth > FLAT_MEGABYTES and count >= 10_000):
         raise SystemExit(f"The soak failed. {[(each[0].data[:200], each[1], each[2][:200]) for each in wrong[:3]]}")
 
 

@@ -30,15 +30,28 @@ class EmptyCellError(InputError):
 
 def is_one_row(rows: Any) -> bool:
     """Whether this is a single text, image or dict, and not a collection of rows."""
-    return isinstance(rows, str | bytes | os.PathLike | Mapping) or not isinstance(rows, Iterable)
+    if isinstance(rows, Mapping):
+        return not _holds_columns(rows)
+    return isinstance(rows, str | bytes | os.PathLike) or not isinstance(rows, Iterable)
+
+
+def _holds_columns(given: Mapping[str, Any]) -> bool:
+    """Whether a dict has a list of cells for each column. Lists of numbers alone are one row's vectors."""
+    if not all(isinstance(cells, list | tuple) for cells in given.values()):
+        return False
+    return any(not isinstance(cell, int | float | np.number) for cells in given.values() for cell in cells[:1])
 
 
 def as_rows(rows: Any) -> list[Any]:
-    """A list of rows. Those of a pandas, Polars or Arrow table are dicts."""
+    """A list of rows. Those of a pandas, Polars or Arrow table, or of a dict of columns, are dicts."""
     if is_one_row(rows):
         return [rows]
     if isinstance(rows, list | tuple):
         return list(rows)
+    if isinstance(rows, Mapping):
+        if len(set(map(len, rows.values()))) > 1:
+            raise InputError("The columns differ in length. Give each a cell for every row.")
+        return [dict(zip(rows, cells, strict=True)) for cells in zip(*rows.values(), strict=True)]
     if hasattr(rows, "isna"):  # pandas has several marks for a missing cell
         plain = rows.astype(object).where(~rows.isna(), None)
         return plain.to_dict("records") if hasattr(rows, "columns") else plain.tolist()
@@ -130,7 +143,7 @@ def _vector(cell: Any, column: str) -> np.ndarray:
         with np.errstate(over="ignore"):
             vector = np.asarray(cell, np.float32)
     except (TypeError, ValueError, OverflowError):
-        vector = np.empty(())
+        vector = np.empty((), np.float32)
     if vector.ndim != 1 or not np.isfinite(vector).all():
         raise InputError(f"{column} must be a list of finite numbers")
     return vector

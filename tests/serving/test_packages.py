@@ -133,6 +133,14 @@ def test_damage_and_a_later_format_are_refused(copy):
         featurestore.load(copy)
 
 
+def test_a_loaded_package_outlives_a_write_to_its_files(runs, rows, copy):
+    model = featurestore.load(copy)
+    weights = copy / "encoders/words/text/model.onnx.data"
+    weights.write_bytes(bytes(weights.stat().st_size))
+    result = model.predict({"claim": [row["claim"] for row in shop.scored_rows(rows, runs["text"])]})
+    shop.assert_same_answers(result.predicted, result.probabilities, runs["text"])
+
+
 def test_loading_finds_a_library_that_tokenizes_otherwise(copy):
     file = copy / "encoders/words/text/tokenizer.json"
     tokenizer = Tokenizer.from_file(str(file))

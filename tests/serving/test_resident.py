@@ -140,9 +140,10 @@ def test_a_bad_row_keeps_its_line(store, rows, home):
 
 
 @pytest.mark.filterwarnings("ignore::featurestore.FstoreWarning")
-def test_a_zero_shot_run_stays_loaded(store, rows, home, tmp_path):
+def test_a_zero_shot_run_stays_loaded_and_is_packaged(store, rows, home, tmp_path):
     (tmp_path / "prompt.txt").write_text("{claim} is\n")
     [run] = featurestore.zero_shot(store, checkpoint("llama"), prompt=tmp_path / "prompt.txt", precision="fp32")
-    result = featurestore.load(run).predict(["", *(row["claim"] for row in shop.scored_rows(rows, run))])
-    shop.assert_same_answers(result.predicted[1:], result.probabilities[1:], run)
-    assert list(result.skipped) == ["0"]
+    for source in (run, featurestore.package(store, run, tmp_path / "asking").folder):
+        result = featurestore.load(source).predict(["", *(row["claim"] for row in shop.scored_rows(rows, run))])
+        shop.assert_same_answers(result.predicted[1:], result.probabilities[1:], run)
+        assert list(result.skipped) == ["0"]

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from featurestore.engine.prepare import thread_pool
 from featurestore.generative.answerer import Answerer
@@ -27,21 +27,26 @@ class _Table:
         return [{column: self.rows[place][column] for column in columns} for place in positions]
 
 
+def question_columns(details: Mapping[str, Any]) -> dict[str, Kind]:
+    """The columns that a generative run's question shows."""
+    images: dict[str, Kind] = dict.fromkeys(details["question"]["images"], "image")
+    return images | dict.fromkeys(details["question"]["texts"], "text")
+
+
 class GenerativeModel(ResidentModel):
     def __init__(
         self, name: str, version: str, facts: Mapping[str, Any], settings: ModelSettings, placement: Placement
     ) -> None:
-        self._table: Any = _Table()
-        saved = PromptedModel.from_json(facts["details"], self._table, placement.device, placement.trust_remote_code)
+        self._table = _Table()
+        table = cast(Any, self._table)
+        saved = PromptedModel.from_json(facts["details"], table, placement.device, placement.trust_remote_code)
         self._prompted = replace(saved, settings=settings)
-        images = saved.question.images
-        columns: dict[str, Kind] = {column: "image" if column in images else "text" for column in saved.columns}
-        super().__init__(name, version, facts, columns)
+        super().__init__(name, version, facts, question_columns(facts["details"]))
         self._chat = Chat(self._prompted, thread_pool(placement.cores))
         self._answerer = Answerer(self._chat)
         self._turn = threading.Lock()
 
-    def _outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
+    def outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
         readable, skipped = self._read(rows)
         places = list(readable)
         field = "replies" if self._prompted.new_tokens else "log_probabilities"

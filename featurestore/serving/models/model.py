@@ -78,13 +78,13 @@ class ResidentModel(ABC):
 
     def answer(self, rows: Sequence[Any]) -> Predicted:
         """`predict` for a list, without its warning. A row that lacks a column is skipped like any other."""
-        outputs, skipped = self._outputs(rows)
+        outputs, skipped = self.outputs(rows)
         answered = np.array([place for place in range(len(rows)) if place not in skipped], int)
         reasons = {str(place): skipped[place] for place in sorted(skipped)}
         return Predicted.from_outputs(np.arange(len(rows)).astype(str), outputs, self.task, answered, reasons)
 
     @abstractmethod
-    def _outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
+    def outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
         """The outputs of the rows that can be answered, in order; and by place, why each other can't."""
 
     def _read(self, rows: Sequence[Any]) -> tuple[dict[int, Cells], dict[int, str]]:

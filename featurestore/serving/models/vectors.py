@@ -86,9 +86,9 @@ class VectorModel(ResidentModel):
         joined = np.hstack([np.empty((inputs.rows, 0), np.float32), *inputs.vectors])
         return self.classifier.probabilities(joined, inputs.cells)
 
-    def _outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
+    def outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
         probabilities = []
-        skipped = {}
+        skipped: dict[int, str] = {}
         for start in range(0, max(1, len(rows)), ROWS_AT_ONCE):
             inputs, reasons = self.inputs(rows[start : start + ROWS_AT_ONCE])
             probabilities.append(self.probabilities(inputs))

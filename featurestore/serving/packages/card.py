@@ -10,6 +10,8 @@ from featurestore.engine.onnx.runtime.options import GRAPH, open_session
 from featurestore.engine.onnx.standalone.texts import TOKENIZER, TextSteps
 from featurestore.models.prompts.template import columns_of
 from featurestore.probes.saved import Restored
+from featurestore.serving.models.model import ResidentModel
+from featurestore.serving.models.vectors import VectorModel
 from featurestore.serving.packages.manifest import CLASSIFIER, ENCODERS, Manifest
 
 EXAMPLES = {"text": "some text", "image": "photo.jpg", "value": "1", "vector": [0.0]}
@@ -18,9 +20,9 @@ MOST_CLASSES = 100
 FEEDS = {"input_ids": "ids", "attention_mask": "np.ones_like(ids)", "lengths": "np.array([length])"}
 
 
-def model_card(name: str, manifest: Manifest, folder: Path, classifier: Restored) -> str:
+def model_card(name: str, manifest: Manifest, folder: Path, model: ResidentModel) -> str:
     sections = [_summary(name, manifest), _scores(manifest), _recipes(manifest), _usage(name, manifest)]
-    if bare := _bare_usage(manifest, folder, classifier):
+    if isinstance(model, VectorModel) and (bare := _bare_usage(manifest, folder, model.classifier)):
         sections.append(bare)
     return "\n\n".join(sections) + "\n"
 
@@ -33,7 +35,7 @@ def _summary(name: str, manifest: Manifest) -> str:
         "",
         f"It gives {ANSWERS[run['task']]} for a row with {columns}.",
         f"It is the run {run['id']}: {run['classifier']} on {_code(run['setup'])}, "
-        f"fitted on {run['n_train']:,} rows of {_code(run['dataset'])} v{run['dataset_version']}.",
+        f"fitted on {run['n_train'] or 0:,} rows of {_code(run['dataset'])} v{run['dataset_version']}.",
         f"fstore {manifest.fstore} packaged it, in format {manifest.format}, as version `{manifest.version}`.",
     ]
     if classes := run["classes"]:
@@ -66,8 +68,12 @@ def _recipes(manifest: Manifest) -> str:
             lines += ["", f"{_code(feature.name)} was imported, so a row must bring its {feature.width} numbers."]
     for name, encoder in manifest.encoders.items():
         views = [f"{feature.name}:{feature.view}" for feature in manifest.features if feature.encoder == name]
+        gives = ", ".join(map(_code, views)) or "the answers"
         gates = "".join(f" Its {tower} graph passed the gate: {graph.gate}." for tower, graph in encoder.graphs.items())
-        lines += ["", f"{_code(name)} gives {', '.join(map(_code, views))}. It runs as {encoder.description}.{gates}"]
+        lines += [
+            "",
+            f"{_code(name)} gives {gives}. It runs as {encoder.description}.{gates}",
+        ]
         lines += ["", _block("json", json.dumps(encoder.recipe, indent=2, ensure_ascii=False))]
     if manifest.encoders:
         lines += ["", "The encoders' weights stay under their own licences."]

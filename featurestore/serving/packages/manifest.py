@@ -67,6 +67,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[str, str] = {}
     version: str = ""  # the digest of all the rest
 
+    @property
+    def asks_model(self) -> bool:
+        """Whether it holds a generative model and its question, in the place of encoders and a classifier."""
+        return "details" in self.run
+
     def sealed(self, folder: Path) -> "Manifest":
         """With the digests of the files that are in the folder now."""
         files = {name: _digest(folder / name) for name in files_in(folder) if name not in (MANIFEST, CARD)}

@@ -1,53 +1,35 @@
 """`featurestore.package`: write a run and its encoders into one folder, and check it."""
 
-import logging
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
-import numpy as np
 
 from featurestore.engine.naming import Folders
-from featurestore.engine.onnx.plans import INT8_SCHEME
-from featurestore.engine.resident import Content
-from featurestore.errors import FstoreError, InputError, ModelError, StorageError, warn
-from featurestore.evaluation.runs.arrays import pack
+from featurestore.errors import FstoreError, InputError, StorageError
 from featurestore.evaluation.runs.run import Location, Run, resolve_run
-from featurestore.evaluation.runs.saved_classifier import SavedClassifier
-from featurestore.models.recipe import SCHEMES
-from featurestore.serving.models.model import Placement
-from featurestore.serving.models.needs import Needs
+from featurestore.serving.models.model import Placement, ResidentModel
+from featurestore.serving.models.vectors import VectorModel
 from featurestore.serving.packages.card import model_card
 from featurestore.serving.packages.manifest import (
     CARD,
-    CLASSIFIER,
-    ENCODERS,
     MANIFEST,
     Manifest,
-    PackagedEncoder,
+    Replay,
     files_in,
     read_manifest,
 )
 from featurestore.serving.packages.reading import unchecked_model
-from featurestore.serving.packages.replay import bar_for, replay_test, replay_val, val_rows
+from featurestore.serving.packages.replay import bar_for, replay_answers, replay_test, replay_val, val_rows
 from featurestore.serving.packages.self_check import write_check
-from featurestore.serving.rows import WINDOW, table_rows
+from featurestore.serving.packages.writer import Writer
 from featurestore.util.arguments import public
 from featurestore.util.files import atomic_path, temporary_name
-from featurestore.version import __version__
-
-log = logging.getLogger(__name__)
-
-# What a package keeps of a run's record. The rest can quote the table's cells, or this machine's paths.
-FACTS = (
-    *("kind", "classifier", "task", "classes", "thresholds", "features", "settings", "target_column"),
-    *("created", "setup", "dataset", "dataset_version", "score", "scores", "interval", "n_train", "n_test"),
-)
 
 
 @dataclass(frozen=True)
@@ -111,42 +93,34 @@ def package(
     """
     run = resolve_run(store, run)
     folder = Path(out).expanduser().resolve()
-    _check_run(run)
+    if run.kind in ("estimator", "module"):
+        raise InputError(
+            f"The run {run.id} needs the code of {run.classifier}, and a package holds no code or pickle. "
+            "Use it from its store with `featurestore.load`, or package a run of a built-in classifier."
+        )
     _check_out(folder)
     if precision == "int8":
         val_rows(run)
-    restored = SavedClassifier(store, run, device="cpu").restored
-    needs = Needs.of(run.store, run, restored.columns, weights)
     with _replacing(folder) as draft:
-        (draft / CLASSIFIER).write_bytes(pack(restored.arrays))
-        writer = _EncoderWriter(run, needs, precision, copy_weights, trust_remote_code)
-        encoders = {name: writer.write(name, draft / ENCODERS / name) for name in needs.settings}
-        if precision and not any(encoder.graphs for encoder in encoders.values()):
+        writer = Writer(run, draft, precision, copy_weights, weights, trust_remote_code)
+        manifest = writer.question() if run.asks_model else writer.classifier()
+        if precision and not any(encoder.graphs for encoder in manifest.encoders.values()):
             raise InputError("--precision is that of a package's graphs, and this one would have none. Leave it out.")
-        manifest = Manifest(
-            fstore=__version__, run=_facts(run), columns=needs.columns, features=needs.features, encoders=encoders
-        )
-        manifest = _checked(manifest, draft, run, Placement(device, trust_remote_code)).sealed(draft)
+        model = unchecked_model(draft, manifest, Placement(device, trust_remote_code))
+        manifest = msgspec.structs.replace(manifest, replays=_replays(model, manifest, run))
+        write_check(model, draft)
+        manifest = manifest.sealed(draft)
         manifest.write(draft)
-        (draft / CARD).write_text(model_card(folder.name, manifest, draft, restored), encoding="utf-8")
+        (draft / CARD).write_text(model_card(folder.name, manifest, draft, model), encoding="utf-8")
     return Packaged(
         folder=folder,
         version=manifest.version,
         run=run.id,
-        encoders={name: encoder.description for name, encoder in encoders.items()},
+        encoders={name: encoder.description for name, encoder in manifest.encoders.items()},
         score=run.score,
         replays=msgspec.to_builtins(manifest.replays),
         bytes=sum((folder / name).stat().st_size for name in files_in(folder)),
     )
-
-
-def _check_run(run: Run) -> None:
-    if run.asks_model or run.kind in ("estimator", "module"):
-        holds = "a model that is asked a question" if run.asks_model else "code of your own"
-        raise InputError(
-            f"The run {run.id} ({run.classifier}) is {holds}, and a package holds encoders and a classifier's arrays. "
-            "Use it from its store with `featurestore.load`, or package a run of logistic, ridge, svm, knn or probe."
-        )
 
 
 def _check_out(folder: Path) -> None:
@@ -178,70 +152,12 @@ def _replacing(folder: Path) -> Iterator[Path]:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _facts(run: Run) -> dict[str, Any]:
-    options = {"seed": run.options.get("seed", 0)}
-    id_column = run.store.dataset(run.dataset, run.dataset_version).roles.id
-    return {"id": run.id, "options": options, "id_column": id_column} | {name: getattr(run, name) for name in FACTS}
-
-
-def _checked(manifest: Manifest, draft: Path, run: Run, placement: Placement) -> Manifest:
-    """Load the draft as a user would, replay the run on it, and record its self-check."""
-    model = unchecked_model(draft, manifest, placement)
+def _replays(model: ResidentModel, manifest: Manifest, run: Run) -> dict[str, Replay]:
     encoders = manifest.encoders
     bars = {name: bar_for(each.precision, each.recipe["precision"]) for name, each in encoders.items()}
+    if not isinstance(model, VectorModel):
+        return {"test": replay_answers(model, run, bar_for(*bars.values()))}
     replays = {}
     if any(each.precision == "int8" != each.recipe["precision"] for each in encoders.values()):
         replays["val"] = replay_val(model, run)
-    replays["test"] = replay_test(model, run, bars)
-    write_check(model, draft)
-    return msgspec.structs.replace(manifest, replays=replays)
-
-
-@dataclass
-class _EncoderWriter:
-    run: Run
-    needs: Needs
-    precision: str | None
-    copy_weights: bool
-    trust_remote_code: bool
-
-    def write(self, name: str, folder: Path) -> PackagedEncoder:
-        """Write an encoder as graphs, or else for the engine."""
-        from featurestore.serving.packages.graphs import write_graphs
-        from featurestore.serving.packages.weights import packaged_settings
-
-        settings = self.needs.settings[name]
-        views = self.needs.views[name]
-        recipe = settings.recipe
-        precision = self.precision or ("int8" if recipe.quantization == INT8_SCHEME else "fp32")
-        if not self.precision and recipe.quantization == SCHEMES.get(recipe.precision, "none"):
-            reason = f"The run was fitted on its {recipe.precision} vectors, which only the engine computes"
-        else:
-            try:
-                graphs = write_graphs(settings, views, self._contents(name), precision, folder, self.trust_remote_code)
-                return PackagedEncoder(recipe.to_json(), views, graphs)
-            except ModelError as error:
-                reason = str(error).replace(settings.source, name).partition("\n")[0].partition(". ")[0].rstrip(".")
-        shutil.rmtree(folder, ignore_errors=True)
-        copy = self.copy_weights or settings.checkpoint().is_local  # a folder has no revision to name
-        if copy:
-            log.info("%s. So the package runs %s on torch, from a copy of its files.", reason, name)
-        else:
-            warn(
-                f"{reason}. So the package runs {name} on torch, and needs {recipe.weights} from the hub or its cache. "
-                "To put those files inside it, give --copy-weights."
-            )
-        packaged = packaged_settings(settings, folder, copy)
-        return PackagedEncoder(recipe.to_json(), views, {}, packaged.to_json(), copy, reason)
-
-    def _contents(self, name: str) -> dict[str, list[Content]]:
-        """Some of the test rows' contents, for each of an encoder's towers."""
-        table = self.run.store.dataset(self.run.dataset, self.run.dataset_version)
-        split = self.run.test_split
-        positions = np.sort(np.random.default_rng(0).permutation(table.size(split))[:WINDOW])
-        rows = next(table_rows(table, self.needs.columns, split, positions))
-        contents: dict[str, list[Content]] = {tower: [] for tower in self.needs.views[name]}
-        for feature in self.needs.features:
-            if feature.encoder == name:
-                contents[feature.tower] += filter(None, map(feature.content, rows))
-        return contents
+    return replays | {"test": replay_test(model, run, bars)}

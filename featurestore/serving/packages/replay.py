@@ -11,6 +11,7 @@ from featurestore.evaluation.runs.arrays import VAL, ValAnswers
 from featurestore.evaluation.runs.run import Run
 from featurestore.evaluation.runs.saved_classifier import pinned_selection
 from featurestore.scores.targets import Outputs
+from featurestore.serving.models.model import ResidentModel
 from featurestore.serving.models.vectors import Inputs, VectorModel, comparable
 from featurestore.serving.packages.manifest import Replay
 from featurestore.serving.rows import WINDOW, table_rows
@@ -43,8 +44,41 @@ def replay_test(model: VectorModel, run: Run, bars: dict[str, str]) -> Replay:
             raise _disagreement(run, f"the vectors of {feature.name} have a {str(verdict).partition(';')[0]}")
     # Each fold had a classifier of its own, so the saved one is compared on the stored vectors.
     theirs = replayed.from_stored() if run.options.get("cv") else run.outputs(rows, replayed.kept)
-    replay = replayed.compared(rows.labels, theirs)
-    if not replay.gap <= GAPS[bar_for(*bars.values())]:
+    return _within(_compared(run, rows.labels[replayed.kept], theirs, replayed.outputs), run, bar_for(*bars.values()))
+
+
+def replay_answers(model: ResidentModel, run: Run, bar: str) -> Replay:
+    """`replay_test` for a generative run, which has answers and no vectors."""
+    rows = run.predictions
+    table = run.store.dataset(run.dataset, run.dataset_version)
+    positions = positions_of(rows.ids, table.rows(run.test_split).ids)
+    results = []
+    with progress_bar(f"Replaying {run.test_split}", len(positions)) as progress:
+        for window in table_rows(table, model.columns, run.test_split, positions):
+            results.append(model.answer(window))
+            progress.update(len(window))
+    shares = [result.probabilities for result in results if result.probabilities is not None]
+    predicted = np.concatenate([result.predicted for result in results])
+    ours = Outputs(predicted, np.nan_to_num(np.concatenate(shares)) if shares else None, run.classes)
+    return _within(_compared(run, rows.labels, run.outputs(rows), ours), run, bar)
+
+
+def _compared(run: Run, labels: np.ndarray, theirs: Outputs, ours: Outputs, learnt: bool = False) -> Replay:
+    before, after = run.target.answers(labels, theirs, ours)
+    same = as_objects(ours.predicted) == as_objects(theirs.predicted)
+    if run.task == "regression":
+        gaps = np.abs(before.predicted - after.predicted) / (before.truth.std() or 1)
+        same = gaps <= GAPS["fp32"]
+    elif ours.probabilities is None or theirs.probabilities is None:
+        gaps = 1.0 - same
+    else:
+        gaps = np.abs(ours.probabilities - theirs.probabilities).max(axis=1)
+    run_score, own_score = (float(run.scorer(answers)) for answers in (before, after))
+    return Replay(len(labels), int(same.sum()), float(gaps.mean()), run_score, own_score, learnt)
+
+
+def _within(replay: Replay, run: Run, bar: str) -> Replay:
+    if not replay.gap <= GAPS[bar]:
         changed = replay.rows - replay.same_answers
         raise _disagreement(run, f"{changed:,} of {replay.rows:,} answers change, and outputs by {replay.gap:.3g}")
     return replay
@@ -62,7 +96,8 @@ def replay_val(model: VectorModel, run: Run) -> Replay:
     """Score the package on val, beside the same classifier on the stored vectors."""
     rows = val_rows(run)
     replayed = _Replayed(model, run, str(run.val_split), rows.ids)
-    replay = replayed.compared(rows.labels, replayed.from_stored())
+    learnt = run.val_split == run.train_split
+    replay = _compared(run, rows.labels[replayed.kept], replayed.from_stored(), replayed.outputs, learnt)
     assert replay.run_score is not None and replay.package_score is not None
     loss = run.scorer.merit(replay.run_score) - run.scorer.merit(replay.package_score)
     if loss > NOTABLE_LOSS * abs(replay.run_score):
@@ -79,7 +114,6 @@ class _Replayed:
     def __init__(self, model: VectorModel, run: Run, split: str, ids: np.ndarray) -> None:
         self.model = model
         self.run = run
-        self.learnt = split == run.train_split
         self.ids = as_objects(ids)
         self.stored = [_stored(run, entry, split) for entry in run.features]
         self.places = [None if each is None else positions_of(self.ids, each.ids) for each in self.stored]
@@ -114,19 +148,6 @@ class _Replayed:
             vectors = [self._stored_vectors(feature, kept) for feature in range(len(self.stored))]
             probabilities.append(self.model.probabilities(Inputs(len(kept), vectors, cells)))
         return self.model.classifier.outputs(np.concatenate(probabilities))
-
-    def compared(self, labels: np.ndarray, theirs: Outputs) -> Replay:
-        ours = self.outputs
-        target = self.run.target
-        before, after = target.answers(labels[self.kept], theirs, ours)
-        if ours.probabilities is None or theirs.probabilities is None:
-            gaps = np.abs(before.predicted - after.predicted) / (before.truth.std() or 1)
-            same = gaps <= GAPS["fp32"]
-        else:
-            gaps = np.abs(ours.probabilities - theirs.probabilities).max(axis=1)
-            same = as_objects(ours.predicted) == as_objects(theirs.predicted)
-        run_score, own_score = (float(self.run.scorer(answers)) for answers in (before, after))
-        return Replay(len(self.kept), int(same.sum()), float(gaps.mean()), run_score, own_score, self.learnt)
 
     def _replay(self, rows: list[dict[str, Any]], numbers: np.ndarray) -> np.ndarray:
         for place, feature in enumerate(self.model.features):

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from featurestore.errors import ModelError
+from featurestore.serving.models.model import ResidentModel
 from featurestore.serving.models.vectors import Inputs, VectorModel, comparable
 
 CHECK = "check.json"
@@ -25,42 +26,67 @@ class _Check(msgspec.Struct):
     probabilities: list[list[float]]
 
 
-def write_check(model: VectorModel, folder: Path) -> None:
+def write_check(model: ResidentModel, folder: Path) -> None:
     rows = [_made_up_row(model, number) for number in range(len(TEXTS))]
-    inputs = _inputs(model, rows)
-    vectors = [comparable(matrix).tolist() for matrix in inputs.vectors]
-    check = _Check(rows, vectors, model.probabilities(inputs).tolist())
+    if isinstance(model, VectorModel):
+        inputs = _inputs(model, rows)
+        vectors = [comparable(matrix).tolist() for matrix in inputs.vectors]
+        check = _Check(rows, vectors, model.probabilities(inputs).tolist())
+    else:
+        check = _Check(rows, [], _asked(model, rows).tolist())
     (folder / CHECK).write_bytes(msgspec.json.encode(check))
 
 
-def run_check(model: VectorModel, folder: Path, precisions: dict[str, str]) -> None:
+def run_check(model: ResidentModel, folder: Path, precisions: dict[str, str]) -> None:
     """Refuse a model that doesn't give what it gave when it was packaged. `precisions` are its encoders'."""
     check = msgspec.json.decode((folder / CHECK).read_bytes(), type=_Check)
+    if isinstance(model, VectorModel):
+        problem = _vectors_problem(model, check, precisions)
+    else:
+        tolerance = EXACT if set(precisions.values()) == {"fp32"} else ROUNDED
+        is_same = np.allclose(_asked(model, check.rows), check.probabilities, rtol=0, atol=tolerance)
+        problem = None if is_same else "its model gives other answers"
+    if problem:
+        raise ModelError(
+            f"{folder} fails its self-check here: {problem}. "
+            "Use the releases of fstore and its libraries that made it, or package the run again."
+        )
+
+
+def _vectors_problem(model: VectorModel, check: _Check, precisions: dict[str, str]) -> str | None:
     inputs = _inputs(model, check.rows)
     wanted = [np.array(matrix, np.float32) for matrix in check.vectors]
-    fix = "Use the releases of fstore and its libraries that made it, or package the run again."
     for feature, got, want in zip(model.features, map(comparable, inputs.vectors), wanted, strict=True):
         tolerance = EXACT if precisions.get(feature.encoder or "", "fp32") == "fp32" else ROUNDED
         if not (np.linalg.norm(got - want, axis=1) <= tolerance * np.linalg.norm(want, axis=1)).all():
-            raise ModelError(f"{folder} fails its self-check here: {feature.name} gives other vectors. {fix}")
+            return f"{feature.name} gives other vectors"
     # The classifier gets the recorded vectors, so that it is held to them exactly. Tokens are not recorded.
     has_tokens = any(matrix.dtype == object for matrix in inputs.vectors)
     probabilities = model.probabilities(inputs if has_tokens else inputs._replace(vectors=wanted))
     tolerance = ROUNDED if has_tokens else EXACT
-    if not np.allclose(probabilities, check.probabilities, rtol=tolerance, atol=tolerance):
-        raise ModelError(f"{folder} fails its self-check here: its classifier gives other answers. {fix}")
+    is_same = np.allclose(probabilities, check.probabilities, rtol=tolerance, atol=tolerance)
+    return None if is_same else "its classifier gives other answers"
+
+
+def _asked(model: ResidentModel, rows: list[dict[str, Any]]) -> np.ndarray:
+    """A generative model's probabilities. One that replies freely has none, and is only seen to run."""
+    outputs, _ = model.outputs(_decoded(model, rows))
+    return np.empty(0) if outputs.probabilities is None else outputs.probabilities
+
+
+def _decoded(model: ResidentModel, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    images = [column for column, kind in model.columns.items() if kind == "image"]
+    return [row | {column: base64.b64decode(row[column]) for column in images} for row in rows]
 
 
 def _inputs(model: VectorModel, rows: list[dict[str, Any]]) -> Inputs:
-    images = [column for column, kind in model.columns.items() if kind == "image"]
-    decoded = [row | {column: base64.b64decode(row[column]) for column in images} for row in rows]
-    inputs, skipped = model.inputs(decoded)
+    inputs, skipped = model.inputs(_decoded(model, rows))
     for reason in skipped.values():
         raise ModelError(f"The package can't embed a made-up row: {reason}.")
     return inputs
 
 
-def _made_up_row(model: VectorModel, number: int) -> dict[str, Any]:
+def _made_up_row(model: ResidentModel, number: int) -> dict[str, Any]:
     from PIL import Image
 
     random = np.random.default_rng(number)
@@ -70,7 +96,7 @@ def _made_up_row(model: VectorModel, number: int) -> dict[str, Any]:
             file = io.BytesIO()
             Image.fromarray(random.integers(0, 256, (*IMAGE_SIZES[number], 3), np.uint8)).save(file, "PNG")
             row[column] = base64.b64encode(file.getvalue()).decode()
-        elif kind == "vector":
+        elif kind == "vector" and isinstance(model, VectorModel):
             width = next(feature.width for feature in model.features if feature.columns == [column])
             row[column] = random.normal(size=width).round(3).tolist()
         else:

@@ -52,7 +52,7 @@ class Catalog:
         for source in sources:
             folder = package_folder(source)
             stamp = folder and _stamp(folder)
-            model = load_model(source, store and store.store, placement)
+            model = load_model(source, store.store if store else None, placement)
             if model.name in self.models:
                 raise InputError(f"Two models would be served as {model.name!r}. Rename the folder of one.")
             self.models[model.name] = model

@@ -155,7 +155,10 @@ def serve(
     for name, each in catalog.models.items():
         log.info("Serving %s at version %s.", name, each.version)
     if wait:
-        server.wait()
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(placement.threads, "blas"):  # its spare threads would spin on the batches' cores
+            server.wait()
     return server
 
 

@@ -52,8 +52,8 @@ def label_table(
     shown = [column for column in kinds if column not in values]
     dataset, split = read_new_table(table, like, shown, split, reading, values)
     ids = dataset.rows(split).ids
-    pieces = []
-    skipped = {}
+    pieces: list[Predicted] = []
+    skipped: dict[str, str] = {}
     with progress_bar(model.name, len(ids)) as bar:
         for rows in table_rows(dataset, kinds, split, np.arange(len(ids))):
             start = len(pieces) * WINDOW

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 from featurestore.errors import ModelError
@@ -12,8 +13,11 @@ GRAPH = "model.onnx"
 SLOW_ON_CPU = ["SkipLayerNormFusion", "BiasGeluFusion"]
 
 
-def open_session(graph: Path, gpu: int | None = None, threads: int = 1) -> ort.InferenceSession:
-    """A session on the GPU of this number, or else on the CPU, where each batch is spread over `threads`."""
+def open_session(graph: Path, gpu: int | None = None, threads: int = 1, copy: bool = False) -> ort.InferenceSession:
+    """A session on the GPU of this number, or else on the CPU, where each batch is spread over `threads`.
+
+    With `copy` the weights are read and not mapped, so that the session outlives a write to their file.
+    """
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors are raised as well
     options.intra_op_num_threads = threads
@@ -21,6 +25,9 @@ def open_session(graph: Path, gpu: int | None = None, threads: int = 1) -> ort.I
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between batches the cores are others'
     # An int8 graph that was made on a processor with VNNI would overflow on one without.
     options.add_session_config_entry("session.x64quantprecision", "1")
+    if copy and (file := graph.with_name(f"{graph.name}.data")).stat().st_size:
+        weights = np.memmap(file, np.uint8, "c")
+        options.add_external_initializers_from_files_in_memory([file.name], [weights], [len(weights)])
     provider, settings = _provider(gpu)
     session = ort.InferenceSession(
         graph,

@@ -50,7 +50,7 @@ class GraphEncoder(ResidentEncoder):
         self.graphs = graphs
         gpu = _gpu(device, graphs)
         self._scale = threads if gpu is None else GPU_BATCHES
-        self._sessions = {tower: open_session(folders[tower] / GRAPH, gpu, threads) for tower in graphs}
+        self._sessions = {tower: open_session(folders[tower] / GRAPH, gpu, threads, copy=True) for tower in graphs}
         self._inputs = {tower: [each.name for each in self._sessions[tower].get_inputs()] for tower in graphs}
         if "text" in graphs and graphs["text"].text:
             self._prompts = TextPreparer(graphs["text"].text, folders["text"])

@@ -84,7 +84,7 @@ class _BareTokenizer:
         return core.encode(text, add_special_tokens=add_special_tokens).ids
 
     def convert_ids_to_tokens(self, ids: list[int]) -> list[str]:
-        return [self._core.id_to_token(each) for each in ids]
+        return [str(self._core.id_to_token(each)) for each in ids]
 
     @cached_property
     def _splitting(self) -> Tokenizer:
