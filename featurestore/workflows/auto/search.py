@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 FIRST_ROWS = 500
 LAST_ROWS = 1500
 PILOT_ROWS = 60  # which tell how many more a budget allows
+GROWTH = 1.5  # a sample that would grow by less is not worth loading the models again
 FIRST_BLOCKS = 12
 LAST_BLOCKS = 6
 LEAST_GAIN = 0.01  # as a share of what is explained
@@ -65,6 +66,7 @@ class Search:
         if self.budget.bounded:
             variants = [variant for variant in variants if self._piloted(variant, variant is variants[0], deadline)]
             size = self._affordable(variants, FIRST_ROWS, deadline)
+            size = size if size > GROWTH * self._sampled else self._sampled
         rows = self._sample(size)
         sources = self._embed(variants, rows)
         windows = [self._in_windows(each) for each in models if self._cut[each.settings.name]]
@@ -72,7 +74,7 @@ class Search:
             sources += self._embed(windows, rows)
             variants += windows
         self._costliest = max(source.cost for source in sources)
-        if self._affordable(variants, LAST_ROWS, deadline) > 1.5 * len(rows):
+        if self._affordable(variants, LAST_ROWS, deadline) > GROWTH * len(rows):
             variants = self._narrowed(variants, sources, rows, FIRST_BLOCKS)
             rows = self._sample(self._affordable(variants, LAST_ROWS, deadline))
             sources = self._embed(variants, rows)
