@@ -84,6 +84,14 @@ class SentenceHead(torch.nn.Module):
         width = checkpoint.json("config_sentence_transformers.json").get("truncate_dim")
         return cls(steps, prompt_length, width).to(device, torch.float32).eval()
 
+    @property
+    def reads_ends_only(self) -> bool:
+        """Whether it pools nothing but each row's first or last token."""
+        poolings = [step for step in self.steps if type(step).__name__ == "Pooling"]
+        if not all(step.include_prompt for step in poolings):
+            return False
+        return all(step.pooling_mode in ("cls", "lasttoken") for step in poolings)
+
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         features = {"token_embeddings": states.float(), "attention_mask": mask, "prompt_length": self.prompt_length}
         return self.steps(features)["sentence_embedding"][:, : self.width]

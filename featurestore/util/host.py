@@ -1,9 +1,13 @@
 """The memory and cores that this process may use. Under Slurm or in a container, that is less than the machine has."""
 
+import ctypes
 import math
+import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,6 +20,11 @@ MEMORY_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 
+# mallopt's parameters
+M_TRIM_THRESHOLD = -1
+M_TOP_PAD = -2
+M_MMAP_THRESHOLD = -3
+
 
 def usable_cores() -> int:
     import joblib
@@ -26,6 +35,20 @@ def usable_cores() -> int:
 def available_memory() -> int:
     """Bytes that can be taken without swapping, and without being killed for passing a control group's limit."""
     return int(max(0, min([psutil.virtual_memory().available, *(_room(*group) for group in _control_groups())])))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc keep some freed memory for reuse, from now on, unless the user has tuned it.
+
+    Left alone, it hands each layer's activations back to the system, and the next layer faults their pages in again.
+    """
+    is_tuned = "GLIBC_TUNABLES" in os.environ or any(name.startswith("MALLOC_") for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        mallopt(M_TOP_PAD, 64 << 20)  # the size of a thread's heap, which otherwise goes back whole
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def peak_memory() -> int:

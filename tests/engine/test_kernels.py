@@ -92,6 +92,7 @@ def test_the_int8_kernel_multiplies_the_codes_and_gives_its_weight_back(count, b
     codes = layer.weight.clone()
     with ExitStack() as undo:
         use_kernel(layer, undo)
+        layer.forward.shares_bytes = bias
         for scale in (1e-3, 1e3):  # the second input must not meet the first one's bytes
             levels = torch.randint(-127, 128, (2, count, 64)).float()
             levels[..., 0] = 127

@@ -9,6 +9,7 @@ import torch
 
 from featurestore.engine.torch import attention
 from featurestore.engine.torch.cpu_kernels import has_onednn, suit_cpu, use_onednn
+from featurestore.engine.torch.last_layer import LastLayer
 from featurestore.engine.torch.residual import widen_residual
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner, PaddedRunner, Runner
 from featurestore.errors import FstoreError, InputError
@@ -94,6 +95,8 @@ class TorchBackend:
         elif isinstance(model, PackedModel):
             flash = path.kernels == "flash"
             runner = PackedRunner(model, self.budget, flash)
+            if path.kernels == "onednn":
+                runner.last_layer = LastLayer(model, self._undo)
             # On the text model alone: an image tower has no pack to attend by.
             swap(self._undo, model.text_model.config, "_attn_implementation", attention.PACKED)
             if (tower := model.windowed_tower()) is not None:

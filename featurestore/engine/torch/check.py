@@ -13,7 +13,7 @@ import xxhash
 from featurestore.engine.torch.backend import ONE_ROW, ComputePath, TorchBackend, compiler_settings
 from featurestore.engine.torch.check_rows import Case
 from featurestore.engine.torch.pending import PendingVectors
-from featurestore.engine.torch.runners import Runner
+from featurestore.engine.torch.runners import PackedRunner, Runner
 from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, PackedModel
 from featurestore.util.cache import cache_folder
@@ -92,6 +92,16 @@ class PathCheck:
 
 
 def _vectors(runner: Runner, case: Case) -> Vectors:
+    vectors = _embedded(runner, case)
+    if isinstance(runner, PackedRunner) and runner.last_layer:
+        # Beside the check's own mean, a job's views would skip no tokens.
+        sparing = [view for view in case.views if runner.last_layer.spares(view)]
+        if sparing and sparing != case.views:
+            vectors |= _embedded(runner, Case(case.prompts, sparing))
+    return vectors
+
+
+def _embedded(runner: Runner, case: Case) -> Vectors:
     batches = list(runner.batches(case.prompts))
     pieces = [runner.embed(runner.collate(batch), case.views) for batch in batches]
     order = np.argsort([case.prompts.index(prompt) for batch in batches for prompt in batch])

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 import torch
 from torch import nn
 
-from featurestore.engine.torch.cpu_linears import FloatKernel, Kernel, use_kernel
+from featurestore.engine.torch.cpu_linears import FloatKernel, Int8Kernel, Kernel, use_kernel
 from featurestore.engine.torch.dense_attention import DENSE
 from featurestore.models.base import Model
 from featurestore.models.precision import cpu_lacks
 from featurestore.models.quantization.nf4 import is_nf4, keep_plain_layout
 from featurestore.util import torch_compat
 from featurestore.util.devices import free_memory
+from featurestore.util.host import keep_freed_memory
 from featurestore.util.switches import swap
 
 FUSED_ACTIVATIONS = {"GELUTanh": "gelu_tanh", "GELUActivation": "gelu", "SiLUActivation": "silu"}
@@ -28,6 +29,7 @@ def suit_cpu(model: Model) -> None:
 
     A half precision that the processor lacks keeps its rounded weights, and computes in float32 if memory allows.
     """
+    keep_freed_memory()
     network = model.network if model.generator is None else model.generator
     halves = [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.dtype == model.dtype]
     widened_bytes = 2 * sum(tensor.nbytes for tensor in halves)
@@ -56,6 +58,8 @@ def use_onednn(model: Model, undo: ExitStack) -> None:
         _fuse_activation(module, undo)
         if isinstance(module.forward, FloatKernel):
             module.forward.rearrange(undo)
+        if isinstance(module.forward, Int8Kernel):
+            module.forward.shares_bytes = True
         if hasattr(module, "is_causal") and module.config._attn_implementation == "sdpa":
             swap(undo, module.config, "_attn_implementation", DENSE)
 

@@ -26,7 +26,7 @@ class Kernel(ABC):
     activation: Activation = "none"
 
     def __init__(self, layer: Any) -> None:
-        self.layer = layer
+        self.layer = weakref.proxy(layer)  # a cycle would keep a dropped model in memory
 
     @abstractmethod
     def __call__(self, input: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class WidenedKernel(Kernel):
     def __call__(self, input: Tensor) -> Tensor:
         layer = self.layer
         if input.numel() < FEWEST_WIDENED_ROWS * layer.in_features:
-            return torch_compat.activate(type(layer).forward(layer, input), self.activation)
+            return torch_compat.activate(nn.functional.linear(input, layer.weight, layer.bias), self.activation)
         bias = None if layer.bias is None else layer.bias.float()
         output = torch_compat.onednn_linear(input.float(), layer.weight.float(), bias, self.activation)
         return output.to(input.dtype)
@@ -73,6 +73,8 @@ class Nf4Kernel(Kernel):
 class Int8Kernel(Kernel):
     """Multiplies bytes. oneDNN applies the outputs' scales, but takes none for each token, so the rest follows it."""
 
+    shares_bytes = False  # safe only where nothing changes a tensor in place between two layers that take it
+
     def __init__(self, layer: RowScaledLinear, undo: ExitStack) -> None:
         super().__init__(layer)
         self._scales = layer.scales.flatten().float()
@@ -81,7 +83,7 @@ class Int8Kernel(Kernel):
         undo.callback(lambda: setattr(layer, "weight", layer.weight.to_dense().T.contiguous()))
 
     def __call__(self, input: Tensor) -> Tensor:
-        levels, token_scales = _shared_bytes(input)
+        levels, token_scales = _shared_bytes(input) if self.shares_bytes else _bytes(input)
         output = torch_compat.onednn_int8_product(levels, self.layer.weight, self._scales)
         if self._bias is None:
             output.mul_(token_scales)
@@ -107,13 +109,14 @@ def use_kernel(module: nn.Module, undo: ExitStack) -> None:
 def _shared_bytes(input: Tensor) -> tuple[Tensor, Tensor]:
     """`_bytes`, made once for layers that take the same tensor in turn, as those of queries, keys and values do."""
     if not hasattr(_latest, "input") or _latest.input() is not input:
-        _latest.bytes = _bytes(input.reshape(-1, input.shape[-1]).float())
+        _latest.bytes = _bytes(input)
         _latest.input = weakref.ref(input)
     return _latest.bytes
 
 
-def _bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
+def _bytes(input: Tensor) -> tuple[Tensor, Tensor]:
     """Each token's int8 codes as unsigned bytes, and its scale."""
+    rows = input.reshape(-1, input.shape[-1]).float()
     peaks = torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
     scales = peaks.clamp_(min=LEAST_PEAK) / 127
     # The conversion rounds down, hence the half.

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from featurestore.engine.torch import attention, pack
 from featurestore.engine.torch.image_features import features_of
+from featurestore.engine.torch.last_layer import LastLayer
 from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.pooling import pool, real_positions
 from featurestore.engine.windows import Vectors
@@ -68,6 +70,7 @@ class PaddedRunner(Runner):
 
 class PackedRunner(Runner):
     model: PackedModel
+    last_layer: LastLayer | None = None  # on a path that skips the tokens that no view reads
 
     def __init__(self, model: PackedModel, budget: int, flash: bool = False) -> None:
         super().__init__(model, budget)
@@ -81,7 +84,8 @@ class PackedRunner(Runner):
 
     def launch(self, batch: tuple[pack.Pack, Hashable], views: Sequence[View]) -> PendingVectors:
         packed, batch_key = batch
-        states = self.states(packed, batch_key, _layers(views), self.model.causal)
+        with self.last_layer.computing_for(packed, views) if self.last_layer else nullcontext():
+            states = self.states(packed, batch_key, _layers(views), self.model.causal)
         return pool(self.model, states, views, packed.tokens, packed.lengths, packed.prompts)
 
     def states(
