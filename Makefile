@@ -4,7 +4,7 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
 
-.PHONY: install demo test test-fast test-weights lint docs bench gpu-wheels gpu-check
+.PHONY: install demo test test-fast test-weights conformance lint docs bench gpu-wheels gpu-check
 
 install: .venv/installed
 
@@ -30,6 +30,9 @@ test-fast: install
 
 test-weights: install
 	$(PYTEST) -m weights --timeout 0
+
+conformance: install
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

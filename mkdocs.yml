@@ -39,7 +39,7 @@ nav:
   - index.md
   - walkthrough.md
   - Data: [datasets.md, store.md, format.md, s3.md]
-  - Embedding: [models.md, engine.md, export.md, scaling.md]
+  - Embedding: [models.md, conformance.md, engine.md, export.md, scaling.md]
   - Evaluating: [auto.md, probing.md, scores.md, questions.md, audit.md, predict.md, experiments.md, reports.md, baselines.md]
   - Applications: [deploy.md, packages.md, serving.md]
   - Figures: [speed.md, results.md]

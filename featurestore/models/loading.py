@@ -25,6 +25,10 @@ from featurestore.util.switches import Switch
 UNREAD = ("pooler.", "embeddings.mask_token")
 
 
+class MismatchError(ModelError):
+    """A checkpoint's tensors don't fit the network that was built for them."""
+
+
 def pretrained(loader: Any, checkpoint: Checkpoint, **options: Any) -> Any:
     """Call a transformers class's `from_pretrained` on the checkpoint, quietly."""
     with quiet():
@@ -103,7 +107,7 @@ def check_tensors(checkpoint: Checkpoint, missing: Iterable[str], unused: Iterab
     """Refuse a checkpoint with tensors that are missing, misshapen or unused."""
     for problem, names in (("are missing or misshapen", sorted(missing)), ("have no place", sorted(unused))):
         if names:
-            raise ModelError(
+            raise MismatchError(
                 f"{checkpoint.source} doesn't match its config: {len(names)} of its tensors {problem}, such as "
                 f"{names[0]}. Its vectors would be wrong, so fetch or save it again."
             )
@@ -114,7 +118,8 @@ def tower_of(config: Any) -> Tower:
     staged = hasattr(config, "depths")
     widths = getattr(config, "hidden_sizes", None) or [getattr(config, "num_features", 0)]
     width = getattr(config, "hidden_size", None) or widths[-1]
-    return Tower(0 if staged else getattr(config, "num_hidden_layers", 0), width)
+    depth = getattr(config, "num_hidden_layers", 0)
+    return Tower(depth if isinstance(depth, int) and not staged else 0, width)
 
 
 def _inside(network: Any, unexpected: Iterable[str]) -> list[str]:

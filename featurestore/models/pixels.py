@@ -53,4 +53,6 @@ def in_dtype(tensors: Any, dtype: torch.dtype) -> Tensors:
 def patch_count(config: Any, pixels: Tensors) -> int:
     """About how many positions an image tower computes; this only sizes batches."""
     side = getattr(config, "patch_size", None)
-    return max(1, pixels["pixel_values"].numel() // (3 * (side if isinstance(side, int) else 16) ** 2))
+    return max(
+        1, max(tensor.numel() for tensor in pixels.values()) // (3 * (side if isinstance(side, int) else 16) ** 2)
+    )

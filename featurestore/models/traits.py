@@ -34,12 +34,15 @@ class Traits:
     generative: bool = False
     quantization: str | None = None  # of weights that were saved quantized
     precisions: list[str] = field(default_factory=list)  # the only ones that such weights run in
+    needs_image: bool = False  # whether the joint tower refuses text alone
 
     def tower_for(self, kinds: Sequence[str]) -> str | None:
         """The tower that takes cells of these kinds, if any does."""
         fitting = "text"
         if "image" in kinds:
             fitting = "image" if len(kinds) == 1 else "joint"
+        if fitting == "text" and self.needs_image:
+            return None
         return next((name for name in (fitting, "joint") if name in self.towers), None)
 
     def poolings_of(self, tower: str) -> list[str]:

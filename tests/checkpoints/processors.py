@@ -44,7 +44,7 @@ def write_processor(config: dict[str, Any], folder: Path) -> None:
     if kind == "mistral":
         parts = [_llama(chat_template=MISTRAL_CHAT)]
     elif kind == "gemma":
-        parts = [_gemma()]
+        parts = [gemma_tokenizer()]
     elif kind == "idefics2":
         slots = config["perceiver_config"].get("resampler_n_latents", 64)
         images = tf.Idefics2ImageProcessorPil(do_image_splitting=True)
@@ -53,13 +53,13 @@ def write_processor(config: dict[str, Any], folder: Path) -> None:
     elif kind == "idefics3":
         images = tf.Idefics3ImageProcessorPil(size={"longest_edge": 4 * side}, max_image_size={"longest_edge": side})
         slots = (side // vision["patch_size"] // config["scale_factor"]) ** 2
-        words = _byte_level([*IDEFICS_TOKENS, "<global-img>"])
+        words = byte_level([*IDEFICS_TOKENS, "<global-img>"])
         parts = [tf.Idefics3Processor(images, words, image_seq_len=slots, chat_template=IDEFICS_CHAT)]
         config["image_token_id"] = parts[0].image_token_id
     elif kind == "paligemma":
         images = tf.SiglipImageProcessorPil(size=square)
         images.image_seq_length = (side // vision["patch_size"]) ** 2
-        parts = [tf.PaliGemmaProcessor(images, _gemma())]
+        parts = [tf.PaliGemmaProcessor(images, gemma_tokenizer())]
         config["image_token_index"] = parts[0].image_token_id
     elif kind == "llava":
         images = tf.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=square)
@@ -69,18 +69,18 @@ def write_processor(config: dict[str, Any], folder: Path) -> None:
         config["image_token_index"] = parts[0].image_token_id
     elif kind == "qwen2_5_vl":
         marks = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
-        words = _byte_level(marks)
+        words = byte_level(marks)
         (folder / "chat_template.json").write_text(json.dumps({"chat_template": QWEN_CHAT}))
         pixels = dict(image_processor_type="Qwen2VLImageProcessor", min_pixels=3136, max_pixels=12845056)
         (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
         parts = [words]
         config["image_token_id"] = words.convert_tokens_to_ids("<|image_pad|>")
     elif kind == "clip":
-        parts = [_byte_level(), tf.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=square)]
+        parts = [byte_level(), tf.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=square)]
     elif kind == "siglip":
-        parts = [_byte_level(wrap="$A </s>"), tf.SiglipImageProcessorPil(size=square)]
+        parts = [byte_level(wrap="$A </s>"), tf.SiglipImageProcessorPil(size=square)]
     else:
-        parts = [_byte_level(wrap="<s> $A </s>" if kind == "bert" else "$A")]
+        parts = [byte_level(wrap="<s> $A </s>" if kind == "bert" else "$A")]
     for part in parts:
         part.save_pretrained(folder)
     return None
@@ -105,11 +105,11 @@ def _llama(**options: Any) -> Any:
     return tf.LlamaTokenizer(**_sentencepiece(["<unk>", "<s>", "</s>"]), add_bos_token=True, **options)
 
 
-def _gemma() -> Any:
+def gemma_tokenizer() -> Any:
     return tf.GemmaTokenizer(**_sentencepiece(["<pad>", "<eos>", "<bos>", "<unk>", "<mask>"]), add_bos_token=True)
 
 
-def _byte_level(special: list[str] | None = None, wrap: str = "$A") -> Any:
+def byte_level(special: list[str] | dict[str, str] | None = None, wrap: str = "$A") -> Any:
     core = Tokenizer(models.BPE(**_pieces(["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())], "Ġ")))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()

@@ -15,14 +15,36 @@ pytestmark = pytest.mark.weights
 
 def plain(name):
     source = presets()[name].source
-    if name == "minilm":
+    if name in ("minilm", "e5"):
         from sentence_transformers import SentenceTransformer
 
         pipeline = SentenceTransformer(source, device="cpu")
-        return lambda images, text: {"sentence": pipeline.encode(text)}
+        return lambda images, text: {"sentence": pipeline.encode(text, prompt="query: " if name == "e5" else None)}
     if name == "smolvlm":
         return reference.Chat(source, 8192, {"do_image_splitting": False})
-    return reference.Text(source, 8192) if name == "smollm2" else reference.Dual(source)
+    if name == "siglip2":
+        towers = reference.Dual(source)
+        return lambda images, text: towers(images, text.lower())
+    if name == "dinov2":
+        return reference.Vision(source)
+    return reference.Dual(source) if name == "siglip-base" else reference.Text(source, 8192)
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [
+        ("e5", ["claim"]),
+        ("modernbert", ["claim", "evidence"]),
+        ("siglip2", ["claim", "claim_image"]),
+        ("dinov2", ["claim_image"]),
+    ],
+)
+def test_the_newer_presets_equal_the_one_row_result(tmp_path, name, inputs):
+    rows = tables.claims(tmp_path, count=4)
+    rows[0]["claim"] = rows[0]["claim"].title()
+    store = tables.add(tmp_path, rows)
+    assert materialize(store, name, precision="fp32", inputs=inputs).provenance["check"]["failed"] == []
+    reference.assert_equal_rows(store, name, tmp_path, rows, plain(name))
 
 
 @pytest.mark.parametrize("name", ["smolvlm", "smollm2", "siglip-base", "minilm"])

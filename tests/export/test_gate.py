@@ -91,3 +91,17 @@ def test_a_good_mean_does_not_hide_one_broken_length():
     cases = {"rows": ({"mean": want}, {"mean": want}), "longest": ({"mean": want[:1]}, {"mean": want[1:2]})}
     verdict = judge("int8", cases, {"mean": want})
     assert verdict.figure > 0.98 and not verdict.passed and verdict.worst_case == "longest"
+
+
+def test_an_exporter_that_fails_prints_nothing(capfd):
+    import torch
+
+    from featurestore.engine.onnx.graph.tracing import hushed
+
+    class Branching(torch.nn.Module):
+        def forward(self, values):
+            return values if values.sum() > 0 else -values
+
+    with pytest.raises(Exception, match="data-dependent"), hushed():
+        torch.export.export(Branching(), (torch.ones(2),))
+    assert capfd.readouterr() == ("", "")

@@ -57,7 +57,7 @@ class Family(PaddedModel):
     def load(self, device: torch.device) -> None:
         self.device = device
         self.network = _pipeline(self.checkpoint, device).to(self.dtype)
-        self._limited = np.isfinite(self.network.max_seq_length or np.inf)
+        self._limited = (self.network.max_seq_length or np.inf) < np.inf
         if self._limited:
             self.network.max_seq_length = self.recipe.max_tokens
         self._takes_media = not {"image", "audio", "video"}.isdisjoint(self.network.modalities)

@@ -1,29 +1,44 @@
 """Any other vision-language model that transformers loads, through its own processor, in padded batches."""
 
+import inspect
+import math
 import threading
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from PIL.Image import Image
+from transformers.modeling_outputs import BaseModelOutput
 
-from featurestore.models.architecture import token_limit
-from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States, Tensors, joined, shapes, states_of
+from featurestore.models.architecture import gives_states, network_class, text_config, token_limit, without_head
+from featurestore.models.base import Picture, Prompt, Shown, States, Tensors, joined, shapes
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.families.stability import length_key, padding_is_harmless
-from featurestore.models.loading import pretrained, tower_of
+from featurestore.models.families.any_model import AnyModel
+from featurestore.models.families.stability import (
+    LONGER_TEXT,
+    PLAIN_TEXT,
+    checked_states,
+    length_key,
+    padding_is_harmless,
+    plain_image,
+    real_lengths,
+    steady_output,
+)
+from featurestore.models.loading import pretrained, skeleton, tower_of
 from featurestore.models.pixels import in_dtype, load_image_processor
 from featurestore.models.prompts.control_tokens import control_tokens, spaced
-from featurestore.models.prompts.rendering import join_texts, renderer
+from featurestore.models.prompts.rendering import join_texts, renderer, user_turn
 from featurestore.models.prompts.truncation import no_room_error, texts_last_first, without_huge_texts
 from featurestore.models.recipe import CHAT, Recipe
 from featurestore.models.traits import VISION_SIDE, Traits
 
 
-class Family(PaddedModel):
+class Family(AnyModel):
     may_pad = False
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
@@ -31,25 +46,44 @@ class Family(PaddedModel):
         self.processor = pretrained(transformers.AutoProcessor, checkpoint)
         self.processor.image_processor = load_image_processor(checkpoint, recipe.image)
         self.tokenizer = self.processor.tokenizer
-        self._render = renderer(recipe.template, self.processor, lambda number, picture: self.processor.image_token)
+        self._placeholder = _placeholder(self.processor)
+        self._fill = renderer(recipe.template, self.processor, lambda number, picture: self._placeholder)
         self._controls = control_tokens(self.tokenizer)
         self._lock = threading.Lock()
+
+    @classmethod
+    def fits(cls, checkpoint: Checkpoint) -> bool:
+        """Whether one network reads text and images together, and the checkpoint has a processor for both."""
+        network = _body(checkpoint, cls.read_config(checkpoint))
+        has_states = gives_states(network) or network.can_generate() or hasattr(network, "language_model")
+        only_writes_text = network.config.is_encoder_decoder and network.main_input_name == "pixel_values"
+        if "input_ids" not in _parameters(network) or only_writes_text or not has_states:
+            return False
+        processor = pretrained(transformers.AutoProcessor, checkpoint)
+        return hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
         config = cls.read_config(checkpoint)
         processor = pretrained(transformers.AutoProcessor, checkpoint)
         return Traits(
-            {"joint": tower_of(config.get_text_config())},
+            {"joint": tower_of(text_config(config))},
             token_limit=token_limit(checkpoint, config),
             template=CHAT if processor.chat_template else "{text}",
             unquantized=VISION_SIDE,
             generative=True,
+            needs_image=_needs_image(processor, _body(checkpoint, config)),
         )
 
     def load(self, device: torch.device) -> None:
         super().load(device)
-        self.may_pad = padding_is_harmless(self)
+        self.network = without_head(self.network)
+        if self._placeholder and not _needs_image(self.processor, self.network):
+            with suppress(ValueError):  # some networks say only now that they need an image
+                self.may_pad = padding_is_harmless(self, *self.prompts([["a"], [LONGER_TEXT]]))
+                return
+        with self.probing("an image and a text alone"):
+            steady_output(self, *self.prompts([[self.picture(plain_image()), PLAIN_TEXT]]))
 
     def picture(self, image: Image) -> Picture:
         return Picture({}, 0, original=image)
@@ -75,8 +109,24 @@ class Family(PaddedModel):
         return by_token | joined([prompt.extras["by_row"] for prompt in prompts], self.device)
 
     def forward(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> States:
-        output = self.network(**self.inputs(prompts), output_hidden_states=bool(layers), use_cache=False)
-        return States(states_of(output, layers), [len(prompt.ids) for prompt in prompts])
+        inputs: dict[str, Any] = self.inputs(prompts)
+        takes = _parameters(self.network)
+        inputs["output_hidden_states"] = bool(layers) or not gives_states(self.network)
+        if "logits_to_keep" in takes:
+            inputs["logits_to_keep"] = 1
+        if self.config.is_encoder_decoder and "decoder_input_ids" in takes:
+            start = torch.zeros_like(inputs["input_ids"][:, :1])
+            both = self.network(**inputs, decoder_input_ids=start, use_cache=False)
+            output = BaseModelOutput(both.encoder_last_hidden_state, both.encoder_hidden_states)
+        else:
+            output = self.network(**inputs, use_cache=False)
+        states = checked_states(self, output.get("language_model_outputs", output), layers)
+        return States(states, real_lengths(states[None], prompts))
+
+    def _render(self, row: Shown) -> str:
+        if self.recipe.template == CHAT:
+            return self.processor.apply_chat_template(user_turn(row), tokenize=False, add_generation_prompt=True)
+        return self._fill(row)
 
     def _truncated_prompt(self, row: Shown) -> Prompt:
         """The row's prompt, within the limit. The processor aligns other tensors with the ids, so it gets less text."""
@@ -107,11 +157,50 @@ class Family(PaddedModel):
         text = self._render(row)
         images = [cell.original for cell in cells if isinstance(cell, Picture)]
         has_start = text.startswith(self.tokenizer.bos_token or "\0")
-        output = self.processor(
-            text=[text], images=[images] if images else None, add_special_tokens=not has_start, return_tensors="pt"
-        )
+        options = {"add_special_tokens": False} if has_start else {}  # else the processor's own default holds
+        process = partial(self.processor, text=[text], return_tensors="pt", **options)
+        try:
+            output = process(images=[images] if images else None)
+        except ValueError:
+            if len(images) != 1:
+                raise
+            output = process(images=images)  # a processor that takes one image a row may refuse a list of lists
         tensors = in_dtype(output, self.dtype)
         tensors.pop("labels", None)
         shape = tensors["input_ids"].shape
         by_token = {name: tensors.pop(name)[0].numpy() for name in list(tensors) if tensors[name].shape == shape}
         return Prompt(by_token["input_ids"], extras={"by_token": by_token, "by_row": tensors})
+
+
+def _placeholder(processor: Any) -> str:
+    """What stands for an image in a text. It is empty where the processor makes room for images by itself."""
+    token = str(getattr(processor, "image_token", None) or "")
+    if not token or processor.chat_template:
+        return token
+    slot = processor.tokenizer.convert_tokens_to_ids(token)
+    slots = {}
+    for start in (token, ""):
+        with suppress(ValueError):
+            ids = processor(text=[start + PLAIN_TEXT], images=[plain_image()])["input_ids"][0]
+            slots[start] = list(ids).count(slot)
+    return "" if 0 < slots.get("", 0) < slots.get(token, math.inf) else token
+
+
+def _body(checkpoint: Checkpoint, config: Any) -> Any:
+    return without_head(skeleton(checkpoint, config, network_class(checkpoint, config)))
+
+
+def _parameters(network: Any) -> Any:
+    return inspect.signature(network.forward).parameters
+
+
+def _needs_image(processor: Any, network: Any) -> bool:
+    """Whether the processor or the network refuses a row of text alone."""
+    parameters = _parameters(network)
+    if "pixel_values" in parameters and parameters["pixel_values"].default is inspect.Parameter.empty:
+        return True
+    try:
+        processor(text=[PLAIN_TEXT], images=None)
+    except (ValueError, TypeError):
+        return True
+    return False

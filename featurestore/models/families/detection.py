@@ -31,15 +31,22 @@ def _detect(checkpoint: Checkpoint) -> str:
     for family, spec in all_families().items():
         if config.get("model_type") in spec.model_types and (spec.replaces_own_code or _is_stock(checkpoint)):
             return family
-    if "pretrained_cfg" in config:  # timm keeps its preprocessing there
-        return "any_vision"
-    processor = checkpoint.json("processor_config.json")
-    if not checkpoint.json("preprocessor_config.json") and "image_processor" not in processor:
+    if not _has_image_processor(checkpoint):
         return "any_text"
-    if "vision_config" not in config:
-        return "any_vision"
-    dual: Any = family_class("dual", checkpoint)
-    return "dual" if dual.fits(checkpoint) else "any_vlm"
+    for family in ("dual", "any_vlm"):
+        generic: Any = family_class(family, checkpoint)
+        if generic.fits(checkpoint):
+            return family
+    return "any_vision"
+
+
+def _has_image_processor(checkpoint: Checkpoint) -> bool:
+    is_timm = "pretrained_cfg" in checkpoint.json("config.json")  # which keeps its preprocessing there
+    own_file = checkpoint.json("preprocessor_config.json")
+    is_for_audio = "sampling_rate" in own_file and "image_processor_type" not in own_file
+    return (
+        is_timm or "image_processor" in checkpoint.json("processor_config.json") or bool(own_file and not is_for_audio)
+    )
 
 
 def _with_saved_quantization(traits: Traits, checkpoint: Checkpoint) -> Traits:
@@ -62,6 +69,7 @@ def _is_stock(checkpoint: Checkpoint) -> bool:
     text = config.get("text_config") or config
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
     unusual = text.get("is_decoder") or text.get("use_bidirectional_attention") or text.get("is_causal") is False
+    unusual = unusual or text.get("final_logit_softcapping")
     if config.get("model_type") == "paligemma":  # PaliGemma 2 caps its attention scores, and has windows
         unusual = text.get("model_type", "gemma") != "gemma"
     if config.get("model_type") == "llava":  # it joins any tower to any language model

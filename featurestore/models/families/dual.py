@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from PIL.Image import Image
 
-from featurestore.models.architecture import token_limit
+from featurestore.models.architecture import network_class, token_limit
 from featurestore.models.base import (
     Model,
     PaddedModel,
@@ -21,10 +20,11 @@ from featurestore.models.base import (
     Tensors,
     joined,
     shapes,
-    states_of,
 )
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import load_tokenizer, tower_of
+from featurestore.models.families.any_vision import as_positions
+from featurestore.models.families.stability import checked_states
+from featurestore.models.loading import load_tokenizer, skeleton, tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
 from featurestore.models.prompts.prompter import Prompter
 from featurestore.models.prompts.rendering import renderer
@@ -44,8 +44,10 @@ class Family(PaddedModel):
     @classmethod
     def fits(cls, checkpoint: Checkpoint) -> bool:
         """Whether transformers gives this checkpoint a text tower and an image tower."""
-        network = transformers.MODEL_MAPPING.get(type(cls.read_config(checkpoint)), None)
-        return hasattr(network, "get_text_features") and hasattr(network, "get_image_features")
+        config = cls.read_config(checkpoint)
+        network = skeleton(checkpoint, config, network_class(checkpoint, config))
+        has_towers = hasattr(network, "get_text_features") and hasattr(network, "get_image_features")
+        return has_towers and hasattr(config, "vision_config") and not hasattr(network, "language_model")
 
     @classmethod
     def describe(cls, checkpoint: Checkpoint) -> Traits:
@@ -105,7 +107,8 @@ class Family(PaddedModel):
             lengths = inputs["pixel_attention_mask"].sum(1).tolist()
         else:
             lengths = None if prompts[0].pictures else [one.extras.get("length", len(one.ids)) for one in prompts]
-        return States(states_of(output, layers), lengths, {"projected": output.pooler_output})
+        states = {layer: as_positions(one) for layer, one in checked_states(self, output, layers).items()}
+        return States(states, lengths, {"projected": output.pooler_output})
 
     def blocks(self) -> list[torch.nn.Module]:
         towers = (self.network.text_model, self.network.vision_model) if self.thread_safe else ()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from featurestore.models.architecture import token_limit
+from featurestore.models.architecture import text_config, token_limit
 from featurestore.models.base import Model, Prompt, Shown
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import load_tokenizer, tower_of
@@ -35,7 +35,7 @@ class TextModel(Model):
         generative = kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
         limit = token_limit(checkpoint, config)
         return Traits(
-            {"text": tower_of(config)},
+            {"text": tower_of(text_config(config))},
             token_limit=limit,
             max_tokens=limit if generative else min(limit, tokenizer.model_max_length),
             generative=generative,
