@@ -225,3 +225,17 @@ def test_knn_is_approximate_only_when_asked(stored):
     assert (exact.predictions.predicted == expected).all() and "approximate" not in exact.settings
     assert (run.predictions.predicted == expected).mean() >= 0.99 and run.settings["approximate"]
     assert featurestore.predict(store, run).predicted.tolist() == run.predictions.predicted.tolist()
+
+
+def test_the_server_says_whether_its_search_was_approximate(stored):
+    from featurestore.serving.models.model import Placement
+    from featurestore.serving.server.features import ServedStore
+    from featurestore.serving.server.messages import SearchRequest
+
+    served = ServedStore(stored[0], [], Placement())
+    for exact in (False, True):
+        request = SearchRequest(FEATURE, id="r0", where={"side": "far"}, exact=exact)
+        query = served.query(request)
+        reply = served.search(request, query, query.vector)
+        assert (reply.approximate, reply.recall is None) == (not exact, exact)
+        assert [stored[2][int(hit.id[1:])]["side"] for hit in reply.hits] == ["far"] * 10

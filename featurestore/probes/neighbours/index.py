@@ -18,6 +18,7 @@ FIRST_READ = 3  # times k: the rows whose exact distances show how far off the c
 DEPTHS = (16, 256)  # times k: the rows that FAISS lists, at first and for a query that needs more
 MOST_NEIGHBOURS = 256
 LEAST_DEVIATION = 0.02  # of the k-th squared distance; equal rows would otherwise make the codes look exact
+FLATTERED_MARGIN = 0.75  # more deviations
 READ_BYTES = 2**25
 
 
@@ -145,7 +146,8 @@ class Index:
         bias = errors.sum(axis=1) / count
         deviation = np.sqrt(np.square(errors - bias[:, None]).sum(axis=1, where=first) / count)
         # The first rows are those whose codes flatter them, so a bias below zero is a sign of larger errors.
-        limit = last + np.abs(bias) + self.effort.margin * np.maximum(deviation, LEAST_DEVIATION * last)
+        margin = self.effort.margin + np.where(bias < 0, FLATTERED_MARGIN, 0)
+        limit = last + bias + margin * np.maximum(deviation, LEAST_DEVIATION * last)
         contends = exists & (estimates <= limit[:, None]) & (last > 0)[:, None]
         short = contends[:, -1]
         rest = contends & ~first & ~short[:, None]

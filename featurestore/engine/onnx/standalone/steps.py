@@ -140,7 +140,7 @@ def _image_steps(model: Any, contents: Sequence[Content]) -> ImageSteps:
 
 def _steps_of(processor: Any) -> ImageSteps:
     """What a processor's settings say that it does."""
-    size = processor.size.shortest_edge or (int(processor.size.height), int(processor.size.width))
+    size: Any = processor.size.shortest_edge or (int(processor.size.height), int(processor.size.width))
     crop = (processor.crop_size.height, processor.crop_size.width) if processor.do_center_crop else None
     if share := getattr(processor, "crop_pct", None):
         crop = (size, size)
