@@ -119,7 +119,8 @@ def warn(message: str) -> None:
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     choices = list(known)
-    if nearest := difflib.get_close_matches(word, choices, n=1):
+    same = [choice for choice in choices if choice.casefold() == word.casefold()]
+    if nearest := same or difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     shown = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
     return f"Choose from: {shown}." if choices else ""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import openpyxl
 import pytest
 from sklearn.metrics import f1_score, precision_recall_curve
 
@@ -130,7 +131,18 @@ def test_few_val_rows_of_a_label_choose_by_loss():
     assert not replace(problem, val=LabelledVectors(np.tile(vectors, (3, 1)), np.tile(truth, (3, 1)))).chooses_by_loss
 
 
-def test_slips_of_type_are_named(lab):
+def test_a_new_tables_format_overrides_its_ending(lab):
+    [run] = featurestore.ridge(lab.store, "table:source")
+    book = openpyxl.Workbook()
+    book.active.append(["id", "source"])
+    book.active.append(["a", "web"])
+    book.save(lab.folder / "new.zip")
+    assert list(featurestore.predict(lab.store, run, lab.folder / "new.zip", format="xlsx").ids) == ["a"]
+
+
+def test_slips_are_named(lab):
+    with pytest.raises(InputError, match="Did you mean 'auroc'"):
+        featurestore.ridge(lab.store, "good:claim", score="AUROC")
     with pytest.raises(InputError, match="one column's name"):
         featurestore.ridge(lab.store, "good:claim", target=["source", "fine"])
     with pytest.raises(InputError, match="no mask of rows"):
