@@ -66,7 +66,9 @@ class Encoder:
             advise_on_device(settings, self.device)
         self.model = settings.open(machine.trust_remote_code)
         if samples is None:
-            samples = _made_up_samples(settings)
+            samples = {
+                tower: (made_up_window(tower), [settings.traits.default_view]) for tower in settings.traits.towers
+            }
         self.runner = make_runner(self.model, settings, machine, self.device, samples)
         if machine.precision_is_default:
             advise_on_precision(settings, self.model)
@@ -191,14 +193,12 @@ class Encoder:
             raise ModelError(f"The model gave NaN or infinity for {row}, so nothing was published. {fix}.")
 
 
-def _made_up_samples(settings: ModelSettings) -> Samples:
-    samples = {}
-    for tower in settings.traits.towers:
-        rows = list(islice(made_up("image" if tower == "image" else "text"), 4))
-        if tower == "joint":
-            rows += [[*photo, *text] for photo, text in zip(made_up("image"), rows[:2], strict=False)]
-        samples[tower] = (Window.of(rows), [settings.traits.default_view])
-    return samples
+def made_up_window(tower: str) -> Window:
+    """A few rows to check a tower on."""
+    rows = list(islice(made_up("image" if tower == "image" else "text"), 4))
+    if tower == "joint":
+        rows += [[*photo, *text] for photo, text in zip(made_up("image"), rows[:2], strict=False)]
+    return Window.of(rows)
 
 
 def _tokens(prompts: Iterable[Prompt]) -> int:

@@ -9,8 +9,8 @@ from sentence_transformers import SentenceTransformer
 import featurestore
 from benchmarks.serving import made_up_rows
 from benchmarks.serving_peers import MODEL
+from featurestore.engine.onnx.standalone.steps import steps_for
 from featurestore.models.settings import ModelOptions, resolve_settings
-from featurestore.serving.packages import graphs
 from tests.serving import shop
 
 pytestmark = pytest.mark.weights
@@ -36,6 +36,6 @@ def test_a_package_of_minilm_gives_the_runs_answers_and_sentence_transformers_ve
 def test_siglips_texts_and_images_are_prepared_without_transformers(tmp_path):
     preset = featurestore.presets()["siglip-base"]
     model = resolve_settings("siglip-base", preset, None, ModelOptions(precision="fp32")).open()
-    steps = graphs._text_steps(model, [(row["text"],) for row in made_up_rows()[:100]], tmp_path)
+    steps = steps_for("text", model, [(row["text"],) for row in made_up_rows()[:100]], tmp_path)
     assert steps.fixed_length == 64
-    assert graphs._image_steps(model, []).size == (224, 224)
+    assert steps_for("image", model, [], tmp_path).size == (224, 224)

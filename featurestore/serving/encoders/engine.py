@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from itertools import islice
 
 from featurestore.engine.backends import Machine
-from featurestore.engine.encoder import Encoder
-from featurestore.engine.onnx.rows import made_up
+from featurestore.engine.encoder import Encoder, made_up_window
 from featurestore.engine.resident import Content, Outcome, ResidentEncoder
 from featurestore.engine.windows import Window
 from featurestore.models.prompts.columns import row_prompts
 from featurestore.models.prompts.template import columns_of
 from featurestore.models.settings import ModelSettings
 
-CHECKED_ROWS = 4
-
 
 class EngineEncoder(ResidentEncoder):
     def __init__(self, settings: ModelSettings, views: Mapping[str, Sequence[str]], machine: Machine) -> None:
         super().__init__(views)
         self.settings = settings
-        samples = {tower: (_made_up_window(tower), names) for tower, names in self.views.items()}
+        samples = {tower: (made_up_window(tower), names) for tower, names in self.views.items()}
         self.engine = Encoder(settings, machine, samples)
 
     def compute(self, tower: str, contents: Sequence[Content]) -> list[Outcome]:
@@ -39,14 +35,7 @@ class EngineEncoder(ResidentEncoder):
 
     def width(self, tower: str, view: str) -> int:
         """The length of a view's vectors."""
-        [row, *_] = _made_up_window(tower).rows
+        [row, *_] = made_up_window(tower).rows
         template = self.settings.recipe.template
         cells = 1 if tower == "image" else len(columns_of(template)) + ("{text}" in template)
         return self.engine.encode([row * max(1, cells)], view).shape[1]
-
-
-def _made_up_window(tower: str) -> Window:
-    rows = list(islice(made_up("image" if tower == "image" else "text"), CHECKED_ROWS))
-    if tower == "joint":
-        rows += [[*photo, *text] for photo, text in zip(made_up("image"), rows[:2], strict=False)]
-    return Window.of(rows)
