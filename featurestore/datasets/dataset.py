@@ -243,13 +243,17 @@ class Dataset:
     def rows(self, split: str) -> Rows:
         """The ids, labels and groups of a split."""
         if split not in self._rows:
-            ids, labels, groups = (self.table.strings(name, self.table_positions(split)) for name in Roles.ROW_COLUMNS)
+            positions = self.table_positions(split)
+            ids = self.table.strings("id", positions)
+            labels = self.table.strings("label", positions)
+            groups = self.table.strings("group", positions) if self._description["grouped"] else None
             if split == POOLED:
                 parts = parts_of(split)
                 ids = self.pooled_ids(ids, np.repeat(parts, [self.size(part) for part in parts]))
             for shared in (ids, labels, groups):
-                shared.flags.writeable = False
-            self._rows[split] = Rows(ids, labels, groups if self._description["grouped"] else None)
+                if shared is not None:
+                    shared.flags.writeable = False
+            self._rows[split] = Rows(ids, labels, groups)
         return self._rows[split]
 
     def pooled_ids(self, ids: np.ndarray, splits: np.ndarray) -> np.ndarray:
