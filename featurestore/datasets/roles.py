@@ -17,7 +17,6 @@ class Roles:
     For id, split, label and group, None is "not found" and "" is "use none".
     """
 
-    ROW_COLUMNS: ClassVar = ("id", "label", "group")
     SINGLE: ClassVar = ("id", "split", "label", "group")
 
     id: str | None = None
