@@ -21,6 +21,11 @@ def test_int8_products_are_exact():
     assert torch.equal(torch_compat.int8_product(left, right), left.int() @ right.int())
 
 
+def test_a_limit_to_avx2_hides_the_processors_features(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert not any(map(torch_compat.cpu_has.__wrapped__, ("avx512_bf16", "avx512_vnni", "amx_tile")))
+
+
 def test_the_fp8_fallback_scales_rows_and_columns(monkeypatch):
     monkeypatch.setattr(torch_compat, "HAS_SCALED_PRODUCT", False)
     left, right = torch.randn(2, 16, 16).to(torch.float8_e4m3fn)

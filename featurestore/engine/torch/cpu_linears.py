@@ -26,7 +26,7 @@ class Kernel(ABC):
     activation: Activation = "none"
 
     def __init__(self, layer: Any) -> None:
-        self.layer = weakref.proxy(layer)  # a cycle would keep a dropped model in memory
+        self.layer: Any = weakref.proxy(layer)  # a cycle would keep a dropped model in memory
 
     @abstractmethod
     def __call__(self, input: Tensor) -> Tensor:
@@ -119,5 +119,5 @@ def _bytes(input: Tensor) -> tuple[Tensor, Tensor]:
     rows = input.reshape(-1, input.shape[-1]).float()
     peaks = torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
     scales = peaks.clamp_(min=LEAST_PEAK) / 127
-    # The conversion rounds down, hence the half.
-    return (rows * scales.reciprocal()).add_(BYTE_ZERO + 0.5).to(torch.uint8).contiguous(), scales
+    offsets = rows.new_full(rows.shape[-1:], BYTE_ZERO + 0.5)  # the conversion rounds down, hence the half
+    return torch.addcmul(offsets, rows, scales.reciprocal()).to(torch.uint8).contiguous(), scales
