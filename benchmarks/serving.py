@@ -65,11 +65,11 @@ def prepare(folder: Path, precisions: tuple[str, ...]) -> None:
 
 
 def environment() -> dict[str, str]:
-    """This checkout, no network, and no usage reports."""
+    """This checkout, every core, no network, and no usage reports."""
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     quiet = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "ORT_DISABLE_TELEMETRY": "1"}
-    return (
-        os.environ | quiet | {"HF_HUB_OFFLINE": "1", "FSTORE_TOKEN": "", "PYTHONPATH": str(Path(__file__).parents[1])}
-    )
+    own = {"HF_HUB_OFFLINE": "1", "FSTORE_TOKEN": "", "PYTHONPATH": str(Path(__file__).parents[1])}
+    return inherited | quiet | own
 
 
 def timed(folder: Path, texts: list[str], starts: int, *side: str) -> tuple[float, dict[str, float]]:
