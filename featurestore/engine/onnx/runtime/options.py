@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from featurestore.errors import ModelError
+from featurestore.util.ort import onnxruntime as ort
 
 GRAPH = "model.onnx"
 # On a CPU these two fused kernels take several times as long as the operators that they replace.

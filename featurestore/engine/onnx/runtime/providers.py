@@ -67,7 +67,9 @@ def hardware(provider: str, device: torch.device) -> str:
     if provider == "tensorrt":
         library = f"{tensorrt().__name__} {tensorrt().__version__}"
     else:
-        library = f"onnxruntime {importlib.import_module('onnxruntime').__version__}"
+        from featurestore.util.ort import onnxruntime
+
+        library = f"onnxruntime {onnxruntime.__version__}"
     if device.type == "cuda":
         return f"{library} on {torch.cuda.get_device_name(device)}"
     return f"{library} on {processor_name()}"
@@ -87,7 +89,7 @@ def tensorrt() -> ModuleType:
 
 
 def _load_cuda_provider() -> None:
-    import onnxruntime
+    from featurestore.util.ort import onnxruntime
 
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         raise ModelError("This build of ONNX Runtime has no CUDA provider. Install onnxruntime-gpu in its place.")
