@@ -11,6 +11,8 @@ from tokenizers import normalizers
 import featurestore
 from featurestore.errors import StaleError
 from featurestore.models import settings
+from featurestore.store.features.parts import PARTS
+from featurestore.store.io.documents import read_document, seal
 from tests.engine.tiny import VOCABULARY, checkpoint, edit_json, tokenizer
 from tests.expected import may_warn
 
@@ -146,3 +148,16 @@ def test_a_pipeline_resizes_with_pillow_and_reads_a_path_as_text(tmp_path):
     peer[0].processor.image_processor = tf.AutoImageProcessor.from_pretrained(folder, backend="pil")
     np.testing.assert_allclose(store.read("m:image").vectors, peer.encode([image]), atol=1e-6)
     np.testing.assert_allclose(store.read("m:text").vectors, peer.encode([{"text": path}]), atol=1e-5)
+
+
+def test_zeros_in_a_part_of_the_first_release_are_not_reused(store):
+    reusable = store.reusable("recipe")
+    digests = np.array([b"a" * 16, b"b" * 16])
+    with reusable.writer() as writer:
+        writer.add(digests, {"mean": np.array([[0.0, 0.0], [0.0, 1.0]])}, np.zeros(2, bool))
+    assert not reusable.missing(digests, ["mean"]).any()
+    [entry] = [entry for entry in store.storage.walk(PARTS) if entry.path.endswith(".json")]
+    index = read_document(store.storage, entry.path)
+    del index["skips_empty"]
+    store.storage.write(entry.path, seal(entry.path, index))
+    assert store.reusable("recipe").missing(digests, ["mean"]).tolist() == [True, False]

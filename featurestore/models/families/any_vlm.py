@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import threading
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ import transformers
 from PIL.Image import Image
 from transformers.modeling_outputs import BaseModelOutput
 
+from featurestore.errors import InputError
 from featurestore.models.architecture import gives_states, network_class, text_config, token_limit, without_head
 from featurestore.models.base import Picture, Prompt, Shown, States, Tensors, joined, shapes
 from featurestore.models.checkpoint import Checkpoint
@@ -155,6 +157,8 @@ class Family(AnyModel):
         # Processors look for placeholders in the text itself, so a space breaks those that a user's text spells.
         row = spaced(cells, self._controls)
         text = self._render(row)
+        if re.fullmatch(r" *\w+://\S+ *", text) and hasattr(inspect.getmodule(self.processor), "is_url"):
+            raise InputError("the model's processor would fetch this text as a URL")  # as Idefics's does
         images = [cell.original for cell in cells if isinstance(cell, Picture)]
         has_start = text.startswith(self.tokenizer.bos_token or "\0")
         options = {"add_special_tokens": False} if has_start else {}  # else the processor's own default holds

@@ -24,7 +24,7 @@ def _detect(checkpoint: Checkpoint) -> str:
     from featurestore.models.sentence import is_plain_pipeline
 
     config = checkpoint.json("config.json")
-    if checkpoint.json("modules.json") and not is_plain_pipeline(checkpoint):
+    if checkpoint.json("modules.json") and (_has_image_processor(checkpoint) or not is_plain_pipeline(checkpoint)):
         return "any_sentence"
     if not config:
         raise ModelError(f"{checkpoint.source} has no config.json. Name a folder written by save_pretrained().")

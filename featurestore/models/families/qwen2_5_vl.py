@@ -1,15 +1,18 @@
 """Qwen2.5-VL, packed. An image takes a token for each 28 × 28 pixels, and positions have three axes."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from featurestore.models.base import Picture, Prompt, Tensors
+from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.vlm_base import VisionLanguageModel
 from featurestore.models.loading import load_tokenizer
 from featurestore.models.prompts.rendering import Render, renderer
 from featurestore.models.recipe import CHAT
+from featurestore.models.traits import Traits
 
 
 class Family(VisionLanguageModel):
@@ -17,12 +20,15 @@ class Family(VisionLanguageModel):
     image_defaults: ClassVar = {"max_pixels": 1280 * 28 * 28}
     vision_side: ClassVar = ["visual"]
 
+    @classmethod
+    def describe(cls, checkpoint: Checkpoint) -> Traits:
+        traits = super().describe(checkpoint)
+        return traits if _tokenizer(checkpoint).chat_template else replace(traits, template="{text}")
+
     def load_processor(self) -> Any:
         """Load the tokenizer in place of the processor, whose video half is of no use here."""
-        tokenizer = load_tokenizer(self.checkpoint)
+        tokenizer = _tokenizer(self.checkpoint)
         tokenizer.image_token = tokenizer.convert_ids_to_tokens(self.config.image_token_id)
-        processor_format = self.checkpoint.json("chat_template.json").get("chat_template")
-        tokenizer.chat_template = processor_format or tokenizer.chat_template
         return tokenizer
 
     def image_tokens(self, pixels: Tensors) -> int:
@@ -58,3 +64,10 @@ class Family(VisionLanguageModel):
         frames, rows, columns = pixels["image_grid_thw"][0].tolist()
         merged = self.config.vision_config.spatial_merge_size
         return frames, rows // merged, columns // merged
+
+
+def _tokenizer(checkpoint: Checkpoint) -> Any:
+    """The tokenizer, with the processor's chat format if that has its own."""
+    tokenizer = load_tokenizer(checkpoint)
+    tokenizer.chat_template = checkpoint.json("chat_template.json").get("chat_template") or tokenizer.chat_template
+    return tokenizer

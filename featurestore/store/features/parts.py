@@ -45,6 +45,7 @@ class Part:
     files: dict[str, str]
     unreadable: dict[str, str]
     tokens: dict[str, tuple[str, np.ndarray]]  # each token view's data type and offsets
+    skips_empty: bool = True  # release 0.1 stored zeros for a text with no tokens instead
 
     @classmethod
     def load(cls, storage: Storage, entry: Entry) -> "Part | None":
@@ -59,7 +60,9 @@ class Part:
                 tokens = {view: _token_layout(index, view, len(digests)) for view in views if is_token_view(view)}
                 files = {name: index["files"][name] for name in (*views, *map(ids_name, tokens))}
                 unreadable = dict(index["unreadable"])
-                return cls(storage, path, entry.modified, digests, truncated, views, files, unreadable, tokens)
+                part = cls(storage, path, entry.modified, digests, truncated, views, files, unreadable, tokens)
+                part.skips_empty = "skips_empty" in index
+                return part
         return None
 
     @property
@@ -67,7 +70,9 @@ class Part:
         return [self.path + INDEX, *(_file_path(self.path, name, self.data_type(name)) for name in self.files)]
 
     def usable(self, view: str) -> np.ndarray:
-        return np.ones(len(self.digests), bool)
+        if self.skips_empty or view in self.tokens:
+            return np.ones(len(self.digests), bool)
+        return self._array(view).any(axis=1)
 
     def pieces(self, name: str, positions: np.ndarray, places: np.ndarray) -> list[Piece]:
         return [Piece(self._array, name, positions, places)]
@@ -191,6 +196,7 @@ class PartWriter:
             "digests": b"".join(batch.digests.tobytes() for batch in batches).hex(),
             "cut": np.flatnonzero(np.concatenate([batch.truncated for batch in batches])).tolist(),
             "unreadable": unreadable,
+            "skips_empty": True,
         }
         if tokens:
             index["tokens"] = tokens
