@@ -17,6 +17,7 @@ TORCH = "fstore, torch"
 SENTENCES = "sentence-transformers"
 PRECISIONS = ("fp32", "bf16", "int8")
 BATCH_SIZES = {"queries": (16, 64), "paragraphs": (1, 4), "photos": (1, 2)}
+SENTENCE_BATCH_SIZES = {"queries": (32, 64), "paragraphs": (4, 16)}  # it runs one batch on all cores
 PRODUCT_WIDTH = 1024
 CALIBRATION_ROWS = 32  # of each kind
 
@@ -108,7 +109,8 @@ def run_peers(works: list[Work]) -> list[Result]:
         peers = [openvino_peers] if inputs.is_visual else [sentence_peers, openvino_peers, ctranslate2_peers]
         for name, precision, embed in (contender for peer in peers for contender in peer(inputs, works)):
             for work in (work for work in works if work.model == model):
-                settings = {f"batches of {size}": partial(embed, size=size) for size in BATCH_SIZES[work.kind]}
+                sizes = (SENTENCE_BATCH_SIZES if name == SENTENCES else BATCH_SIZES)[work.kind]
+                settings = {f"batches of {size}": partial(embed, size=size) for size in sizes}
                 results.append(raced(work, name, precision, settings))
     return results
 
@@ -181,8 +183,7 @@ def sentence_peers(inputs: Inputs, works: list[Work]) -> Contenders:
     from sentence_transformers import SentenceTransformer
 
     pipeline = SentenceTransformer(inputs.folder, device="cpu")
-    # It runs one batch on all cores, so its best batches are larger.
-    yield SENTENCES, "fp32", lambda rows, size: pipeline.encode(rows, batch_size=4 * size, show_progress_bar=False)
+    yield SENTENCES, "fp32", lambda rows, size: pipeline.encode(rows, batch_size=size, show_progress_bar=False)
 
 
 def openvino_peers(inputs: Inputs, works: list[Work]) -> Contenders:

@@ -3,6 +3,7 @@
 The private forms are here for their speed. A release of torch that drops one makes fstore slower, and no less right.
 """
 
+import math
 import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -105,9 +106,10 @@ def fp8_product(left: Tensor, right: Tensor, row_scales: Tensor, column_scales: 
 
 
 def onednn_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Tensor:
-    """A linear layer and its activation in one oneDNN kernel. `weight` must be contiguous, or from `onednn_weight`."""
+    """A linear layer and its activation on oneDNN. `weight` must be contiguous, or from `onednn_weight`."""
     if HAS_ONEDNN and input.is_cpu:
-        if activation == "gelu" and torch.backends.cpu.get_cpu_capability() == "AVX2":  # where torch's is the faster
+        # With AVX2 alone, an activation takes several times longer inside oneDNN's kernel than after it.
+        if activation != "none" and torch.backends.cpu.get_cpu_capability() == "AVX2":
             return activate(onednn_linear(input, weight, bias), activation)
         name, variant = _ONEDNN_ACTIVATIONS[activation]
         return torch.ops.mkldnn._linear_pointwise(input, weight, bias, name, [], variant)
@@ -120,6 +122,11 @@ def activate(output: Tensor, activation: Activation) -> Tensor:
         return output
     if activation == "silu":
         return F.silu(output, inplace=True)
+    if activation == "gelu_tanh" and output.dtype == torch.float32:
+        # (1 + tanh z) / 2 is the sigmoid of 2z, which torch computes much faster.
+        slope = math.sqrt(8 / math.pi)
+        gate = torch.addcmul(output.new_full(output.shape[-1:], slope), output, output, value=0.044715 * slope)
+        return output.mul_(gate.mul_(output).sigmoid_())
     return torch.ops.aten.gelu_(output, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
