@@ -84,7 +84,9 @@ def _token_count(prepare: Prepare, target: Target) -> int:
     dataset = target.dataset
     positions = target.contents.positions
     size = IMAGE_SAMPLE if "image" in dataset.kinds(target.key.input) else SAMPLE
-    sample = np.sort(np.random.default_rng(0).permutation(positions)[:size])
+    sample = np.sort(np.random.default_rng(0).permutation(np.setdiff1d(positions, target.without_file))[:size])
+    if not len(sample):
+        return 0
     prompts = prepare(Window(np.empty(0), dataset.shown(target.key.input, target.key.split, sample), []))
     spans = [prompt.counted or (0, prompt.extras.get("length", prompt.tokens)) for prompt in prompts]
     return round(sum(stop - first for first, stop in spans) * len(positions) / len(sample))

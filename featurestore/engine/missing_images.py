@@ -9,6 +9,7 @@ from featurestore.datasets import Dataset
 from featurestore.engine.targets import Target
 from featurestore.errors import InputError, warn
 from featurestore.store import ReusableVectors
+from featurestore.store.features.faults import fault_of
 
 MISSING_FILE = "waiting for the file "  # starts the reason that a version stores
 
@@ -37,6 +38,7 @@ def skip_missing(targets: Sequence[Target], missing_files: MissingFiles, reusabl
         if skipped != before:
             target.version = None
         if skipped:
+            _check_none_lost(target, skipped)
             target.keep(np.array([row not in skipped for row in target.contents.ids], bool))
             target.contents = replace(target.contents, skipped=target.contents.skipped | skipped)
     if missing_files:
@@ -62,10 +64,26 @@ def _skipped_now(target: Target, missing_files: MissingFiles, reusable: Reusable
         rows = dataset.table_positions(target.key.split)[contents.positions]
         no_file = np.flatnonzero(missing_files[column][rows])
         if len(no_file):
+            target.without_file = np.union1d(target.without_file, contents.positions[no_file])
             no_vector = no_file[reusable.missing(contents.digests[no_file], target.views)]
             reasons = (MISSING_FILE + path for path in _paths(dataset, column, rows[no_vector]))
             skipped.update(zip(contents.ids[no_vector].tolist(), reasons, strict=True))
     return skipped
+
+
+def _check_none_lost(target: Target, skipped: Mapping[str, str]) -> None:
+    """Refuse a new view or recipe that would leave out rows whose vectors are stored, since `gc` would free those."""
+    previous = target.previous
+    if not previous or previous.damaged or fault_of(previous):
+        return
+    contents = target.contents
+    stored = contents.ids[np.isin(contents.digests, previous.digests())].tolist()
+    if lost := [row for row in stored if row in skipped]:
+        raise InputError(
+            f"{len(lost):,} {target.key.split} rows of {target.key.feature} would lose their vectors, since they "
+            f"must be computed again and files such as {skipped[lost[0]].removeprefix(MISSING_FILE)!r} are "
+            f"missing. Bring them back, or run `fstore dataset add {target.key.dataset}` again."
+        )
 
 
 def _check_some_left(targets: Sequence[Target]) -> None:

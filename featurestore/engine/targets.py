@@ -1,7 +1,7 @@
 """What a run must end with: one version for each input and split, and whether the store has it already."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -52,6 +52,8 @@ class Target:
     views: list[str]
     version: Version | None  # one that already holds all of it
     default_view: str = ""  # of the version to publish
+    previous: Version | None = None  # the newest, whose place that one takes
+    without_file: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # positions that lack an image for now
 
     @cached_property
     def contents(self) -> Contents:
@@ -93,7 +95,7 @@ def find_targets(
             # Without the model's own default, a read goes on taking the view that it took before. Tokens come last.
             defaults = [traits.default_view, *(source.default_view for source in sources)]
             default_view = min((view for view in [*defaults, *views] if view in views), key=is_token_view)
-            targets.append(Target(keys[split], dataset, tower, views, version if done else None, default_view))
+            targets.append(Target(keys[split], dataset, tower, views, version if done else None, default_view, version))
     return targets
 
 

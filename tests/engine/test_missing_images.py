@@ -9,8 +9,8 @@ from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
 
 
-def embed(store, **options):
-    return materialize(store, checkpoint("vit"), precision="fp32", inputs="claim_image", **options)
+def embed(store, precision="fp32", **options):
+    return materialize(store, checkpoint("vit"), precision=precision, inputs="claim_image", **options)
 
 
 @may_warn("image files are missing")
@@ -49,3 +49,25 @@ def test_nothing_is_published_when_every_file_is_away(store, tmp_path):
     with pytest.raises(FstoreError, match="If the folder moved"):
         embed(store)
     assert not store.features()
+
+
+@may_warn("image files are missing")
+@may_warn("The recipe of vit")
+@pytest.mark.parametrize("change", [{"views": "cls"}, {"precision": "bf16"}])
+def test_a_new_view_or_recipe_never_drops_the_rows_of_a_missing_file(store, tmp_path, change):
+    embed(store)
+    before = store.read("vit:claim_image")
+    (tmp_path / "0.png").rename(tmp_path / "away")
+    with pytest.raises(FstoreError, match=r"would lose their vectors.*0\.png"):
+        embed(store, **change)
+    store.gc()
+    assert store.read("vit:claim_image").vectors.tolist() == before.vectors.tolist()
+
+
+@may_warn("image files are missing")
+def test_stored_tokens_outlast_a_missing_file(store, tmp_path):
+    embed(store, views="tokens")
+    (tmp_path / "0.png").rename(tmp_path / "away")
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "1.png")
+    result = embed(store, views="tokens")
+    assert (result.computed, result.skipped) == (1, 0)
