@@ -1,5 +1,6 @@
 """Bring a model's features up to date with a dataset, computing only what is missing."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,14 +20,17 @@ from featurestore.engine.workers.layout import Workers
 from featurestore.errors import InputError, suggest
 from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions
-from featurestore.store import Store
+from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
+from featurestore.store.features.current import find_feature
 from featurestore.util.arguments import public
 from featurestore.util.frames import Records
 from featurestore.util.names import split_name
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -195,6 +199,7 @@ def materialize(
     else:
         check_room(store, settings, machine, pending)
         job.run(pending, force)
+        _mention_new_defaults(store, job.dataset, pending)
 
     features = [_stored(target, new=any(target is other for other in pending)) for target in targets]
     rows = sum(feature.rows for feature in features)
@@ -226,6 +231,18 @@ def _splits(dataset: Dataset, asked: Sequence[str]) -> list[str]:
     if unknown := [name for name in names if name not in dataset.splits]:
         raise InputError(f"Dataset {dataset.name!r} has no split {unknown[0]!r}. {suggest(unknown[0], dataset.splits)}")
     return names or list(dataset.splits)
+
+
+def _mention_new_defaults(store: Store, dataset: Dataset, published: Sequence[Target]) -> None:
+    """Say so where a feature's bare name has come to mean another view."""
+    before = {
+        FeatureName(target.key.model, target.key.input): target.previous.default_view
+        for target in published
+        if target.previous and target.previous.default_view not in ("", target.default_view)
+    }
+    for name, old in before.items():
+        if (new := find_feature(store.storage, dataset, name).default_view) != old:
+            log.info("%s now reads the view %s. For the vectors that it read before, name %s:%s.", name, new, name, old)
 
 
 def _stored(target: Target, new: bool) -> Stored:

@@ -98,6 +98,22 @@ def test_early_and_whole_jobs_reuse_each_other(store):
     assert job(name="other", views=["mean-l0", "mean-l2"]).computed == 0
 
 
+def test_a_bare_name_keeps_its_view_until_every_split_has_the_default(store, rows, tmp_path, cli, caplog):
+    materialize(store, checkpoint("llama"), inputs="claim", views="mean-l1", precision="fp32")
+    tables.add(tmp_path, [row | {"claim": "edited"} if row is rows[0] else row for row in rows])
+    repair = store.features()[0].stale.split("`")[1].split()[1:]
+    cli(*repair, "--store", store.location)
+    assert store.read("llama:claim").view == "mean-l1"
+
+    with caplog.at_level("INFO", "featurestore"):
+        materialize(store, "llama", inputs="claim", splits="train")
+        store.tag("mixed")
+        assert store.read("llama:claim@mixed", "train").view == "mean-l1"
+        assert "now reads" not in caplog.text
+        materialize(store, "llama", inputs="claim")
+    assert "llama:claim now reads the view mean." in caplog.text
+
+
 def test_a_query_and_an_encoder_stop_early_too(store, tmp_path):
     source = without_second_layer("llama", tmp_path)
     materialize(store, source, inputs="claim", views="mean-l1", precision="fp32")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError, NotFoundError, suggest, warn
 from featurestore.store.catalog.tags import read_tag
-from featurestore.store.features.current import find_feature
+from featurestore.store.features.current import default_view_of, find_feature
 from featurestore.store.features.selection import Selection, select
 from featurestore.store.features.versions import Version, published, version_reservations
 from featurestore.store.io.storage import Storage
@@ -23,7 +23,7 @@ def resolve(
         dataset_name = dataset if isinstance(dataset, str) else dataset.name
         versions, table = pinned_versions(storage, dataset_name, name, split)
         dataset = tables.get(dataset_name, table)
-        default_view = _newest(versions).default_view
+        default_view = default_view_of(versions)
         versions = [version for version in versions if split in (None, version.key.split)]
     else:
         dataset = tables.get(dataset) if isinstance(dataset, str) else dataset
@@ -31,7 +31,7 @@ def resolve(
             dataset.size(split)  # refuses an unknown split
         feature = find_feature(storage, dataset, name)
         versions = [feature.version(each) for each in ([split] if split else feature.splits)]
-        default_view = feature.default_view  # one for all splits, so that train and test are pooled alike
+        default_view = feature.default_view
     missing = set(dataset.splits).difference(version.key.split for version in versions)
     if missing and not split:
         warn(f"{name} is not stored for {', '.join(in_split_order(missing))}, so those rows are skipped.")
@@ -92,7 +92,3 @@ def pinned_versions(storage: Storage, dataset: str, name: FeatureName, split: st
         where = f" for {split}" if split else ""
         raise NotFoundError(f"The store has no {name}{where}. See `fstore log {name.model}:{name.input}`.")
     return versions, table
-
-
-def _newest(versions: list[Version]) -> Version:
-    return max(versions, key=lambda version: version.created)

@@ -1,7 +1,7 @@
 """Which versions a read with no ref takes: on each split, the newest that matches today's table."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -52,9 +52,7 @@ class FeatureInfo:
     @property
     def default_view(self) -> str:
         """The newest split's default view, or another that every split has."""
-        shared = self.views
-        defaults = [version.default_view for version in (self.newest, *self.splits.values())]
-        return next((view for view in [*defaults, *shared] if view in shared), defaults[0])
+        return default_view_of(list(self.splits.values()))
 
     @property
     def newest(self) -> Version:
@@ -82,6 +80,15 @@ class FeatureInfo:
         }
         precision = self.newest.recipe.get("precision")
         return {**{name: getattr(self, name) for name in fields}, "precision": precision, "splits": splits}
+
+
+def default_view_of(versions: Sequence[Version]) -> str:
+    """The view that a bare name reads. It is one for all splits, so that train and test are pooled alike."""
+    newest = max(versions, key=lambda version: version.created)
+    intact = [version for version in versions if not version.manifest_damaged]
+    shared = [view for view in newest.views if all(view in version.views for version in intact)]
+    defaults = [version.default_view for version in (newest, *versions)]
+    return next((view for view in [*defaults, *shared] if view in shared), defaults[0])
 
 
 def list_features(storage: Storage, dataset: Dataset, folder: str = "") -> list[FeatureInfo]:
@@ -113,6 +120,9 @@ def repair_command(version: Version, split: str | None = None) -> str:
     where = f"--dataset {key.dataset}" + (f" --split {split}" if split else "")
     if version.imported:
         return f"fstore import {key.feature} FILE {where}"
+    # Without --view, the model's own default would be added, and the feature's name would come to mean that.
+    if version.settings.get("traits", {}).get("default_view") not in (None, version.default_view):
+        where += f" --view {version.default_view}"
     return f"fstore materialize --model {key.model} --input {key.input} {where}"
 
 
