@@ -51,4 +51,6 @@ def dump(feature: str, out: str, store: str, as_json: bool, **options: Any) -> N
     """Write a feature's vectors to a file, in table order, with their ids, labels and splits."""
     dumped = featurestore.open(store).dump(feature, out, **options)
     ids = f", and their ids to {dumped.ids}" if dumped.ids else ""
-    emit(as_json, dumped, lambda: f"Wrote {dumped.rows:,} vectors of width {dumped.width} to {dumped.out}{ids}.")
+    offsets = f" Each row's start is in {dumped.offsets}." if dumped.offsets else ""
+    what = f"{dumped.rows:,} vectors" if dumped.tokens is None else f"{dumped.rows:,} rows' {dumped.tokens:,} tokens"
+    emit(as_json, dumped, lambda: f"Wrote {what} of width {dumped.width} to {dumped.out}{ids}.{offsets}")

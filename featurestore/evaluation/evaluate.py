@@ -15,9 +15,10 @@ from featurestore.evaluation.setups import Setup
 from featurestore.probes.classifier import Classifier
 from featurestore.scores.catalog import resolve_score
 from featurestore.scores.targets import TARGETS
-from featurestore.store import Store
+from featurestore.store import FeatureInfo, Store
 from featurestore.store import open as open_store
 from featurestore.util.progress import progress_bar
+from featurestore.util.tokens import is_token_view
 
 Names = str | Sequence[str]
 
@@ -86,7 +87,8 @@ def evaluate(
         opened = {setup.name: setup for setup in (Setup(store, text, table) for text in setups)}
         planned = [PlannedRun(setup, each) for setup in opened.values() for each in methods]
     else:
-        planned = _usable(store, table, _matching(store, table, options.models, options.inputs), methods)
+        features = _matching(store, table, options.models, options.inputs)
+        planned = _usable(store, table, _one_view_each(features, method.classifier.kind == "attention"), methods)
     runs = []
     with progress_bar(method.classifier.name, len(planned), "setups") as bar:
         for run in planned:
@@ -95,8 +97,8 @@ def evaluate(
     return rank(runs).with_warnings()
 
 
-def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[str]:
-    """The names of the stored features that pass the filters."""
+def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> list[FeatureInfo]:
+    """The stored features that pass the filters."""
     features = list(store.features(table))
     if not features:
         raise NotFoundError(f"The dataset {table.name!r} has no vectors. Run `fstore materialize --model MODEL` first.")
@@ -107,12 +109,24 @@ def _matching(store: Store, table: Dataset, models: Names, inputs: Names) -> lis
             if name not in known:
                 raise NotFoundError(f"No stored feature has the {kind} {name!r}. {suggest(name, known)}")
         features = [feature for feature in features if not wanted or getattr(feature, kind) in wanted]
-    if others := [f"{each.name}:{view}" for each in features for view in each.views if view != each.default_view]:
+    return features
+
+
+def _one_view_each(features: Sequence[FeatureInfo], tokens: bool) -> list[str]:
+    """The name of each feature's default view. With `tokens`, of its token view: the last layer's, if it is stored."""
+    names = []
+    others = []
+    for feature in features:
+        views = [view for view in feature.views if is_token_view(view) == tokens]
+        chosen = min(views) if tokens and views and feature.default_view not in views else feature.default_view
+        names.append(feature.name if chosen == feature.default_view else f"{feature.name}:{chosen}")
+        others += [f"{feature.name}:{view}" for view in views if view != chosen]
+    if others:
         listed = ", ".join(others[:3])
         if len(others) > 3:
             listed += f" and {len(others) - 3:,} more"
         warn(f"Only default views are scored. To score another, name it as a setup: {listed}.")
-    return [feature.name for feature in features]
+    return names
 
 
 def _usable(store: Store, table: Dataset, features: Sequence[str], methods: Sequence[Method]) -> list[PlannedRun]:

@@ -118,8 +118,15 @@ def test_each_classifier_refuses_the_other_kind_of_view(words):
     store, _, _ = words
     with pytest.raises(InputError, match="a vector for each token"):
         featurestore.knn(store, "bert:claim:tokens-l0")
-    with pytest.raises(InputError, match="bert:evidence:tokens"):
+    with pytest.raises(InputError, match="name bert:evidence:tokens-l0"):
         featurestore.probe(store, "bert:claim:tokens-l0+bert:evidence", classifier="attention")
+
+
+@pytest.mark.filterwarnings("ignore::featurestore.FstoreWarning")
+def test_with_no_setup_it_takes_the_stored_token_views(words):
+    store, _, _ = words
+    [run] = featurestore.probe(store, classifier="attention", inputs="claim", epochs=1)
+    assert run.setup == "bert:claim:tokens-l0"
 
 
 def test_a_torch_dataset_gives_each_features_tokens(words):

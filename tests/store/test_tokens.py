@@ -53,7 +53,10 @@ def test_other_tools_read_them(tmp_path):
     read = store.read(FEATURE)
     group = zarr.open_group(tmp_path / "store" / read.version.path, mode="r")
     for suffix in ("npz", "npy", "parquet"):
-        store.dump(FEATURE, tmp_path / f"out.{suffix}")
+        assert store.dump(FEATURE, tmp_path / f"out.{suffix}").tokens == len(read.vectors)
+    for suffix in ("npz", "parquet"):
+        with pytest.raises(InputError, match="Pool them first"):
+            store.import_vectors("copy:claim", tmp_path / f"out.{suffix}")
     with np.load(tmp_path / "out.npz") as archive:
         for name, array in {"vectors": "tokens", "offsets": "tokens.offsets", "token_ids": "tokens.ids"}.items():
             assert_array_equal(group[array][:], getattr(read, name))
@@ -63,7 +66,7 @@ def test_other_tools_read_them(tmp_path):
     row = pq.read_table(tmp_path / "out.parquet").to_pylist()[3]
     want = tokens("claim number 3")
     assert (row["vectors"], row["token_ids"]) == (want.vectors.tolist(), want.ids.tolist())
-    with pytest.raises(InputError, match="a vector for each token"):
+    with pytest.raises(InputError, match="a vector for each token, so name a pooled view such as fake:claim:mean"):
         store.resolve(FEATURE).take([0])
 
 

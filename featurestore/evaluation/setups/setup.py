@@ -103,6 +103,8 @@ class Setup:
             if not tokens:
                 selection.check_pooled()
             elif not is_token_view(selection.view):
+                if stored := next(filter(is_token_view, selection.version.views), None):
+                    raise InputError(f"Attention needs token views, so name {key.feature}:{stored}.")
                 raise InputError(
                     f"Attention needs token views, so name {key.feature}:tokens, which `fstore materialize "
                     f"--model {key.model} --input {key.input} --view tokens` stores."

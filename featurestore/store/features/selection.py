@@ -177,11 +177,16 @@ class Selection(_Rows):
 
     def check_pooled(self) -> None:
         """Refuse a token view, for what needs one vector for each row."""
-        if is_token_view(self.view):
-            raise InputError(
-                f"{self.version.key.feature}:{self.view} has a vector for each token, so name a pooled view such as "
-                "'mean', or train on it with `fstore probe --classifier attention`."
-            )
+        if not is_token_view(self.view):
+            return
+        key = self.version.key
+        fix = f"store a pooled view with `fstore materialize --model {key.model} --input {key.input}`"
+        if pooled := [view for view in self.version.views if not is_token_view(view)]:
+            fix = f"name a pooled view such as {key.feature}:{pooled[0]}"
+        raise InputError(
+            f"{key.feature}:{self.view} has a vector for each token, so {fix}, or train on it with "
+            "`fstore probe --classifier attention`."
+        )
 
     def column(self, name: str) -> np.ndarray:
         """Each row's cell in a column of the table, as a string with "" for a blank."""

@@ -29,6 +29,8 @@ class Dumped:
         rows: How many rows were written.
         width: The length of each vector.
         versions: The paths of the versions that were read.
+        tokens: Of a token view, how many vectors those rows have.
+        offsets: The file of a token view's offsets, if they have one of their own.
     """
 
     out: Path
@@ -36,6 +38,8 @@ class Dumped:
     rows: int
     width: int
     versions: list[str]
+    tokens: int | None = None
+    offsets: Path | None = None
 
 
 def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
@@ -45,15 +49,16 @@ def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
     ids = ids or (out.with_suffix(".ids.txt") if suffix == ".npy" else None)
     if ids and ids.resolve() == out.resolve():
         raise InputError("--ids and --out name the same file. Give each its own.")
+    tokens = selection.tokens().count if is_token_view(selection.view) else None
+    offsets = out.with_suffix(".offsets.npy") if suffix == ".npy" and tokens is not None else None
     with ExitStack() as files:
         if ids:
             _write_ids(selection, files.enter_context(output_file(ids)), as_npy=ids.suffix.lower() == ".npy")
-        if suffix == ".npy" and is_token_view(selection.view):
-            npy.write_array(
-                files.enter_context(output_file(out.with_suffix(".offsets.npy"))), selection.tokens().offsets
-            )
+        if offsets:
+            npy.write_array(files.enter_context(output_file(offsets)), selection.tokens().offsets)
         writers[suffix](selection, files.enter_context(output_file(out)))
-    return Dumped(out, ids, len(selection), selection.width, [version.path for version in selection.versions])
+    versions = [version.path for version in selection.versions]
+    return Dumped(out, ids, len(selection), selection.width, versions, tokens, offsets)
 
 
 replacing = output_file

@@ -118,6 +118,10 @@ def _check_matrix(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise InputError(f"{path} holds {dtype} of shape {shape}. Vectors are numbers of shape (rows, width).")
 
 
+def _tokens_error(path: Path) -> InputError:
+    return InputError(f"{path} has a vector for each token, and an import takes one for each row. Pool them first.")
+
+
 def _from_npy(path: Path) -> VectorFile:
     return _matrix(path, lambda: path.open("rb"))
 
@@ -132,6 +136,8 @@ def _from_npz(path: Path) -> VectorFile:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
     if "vectors" not in names:
         raise InputError(f"{path} holds {', '.join(names[:9])}. Save it with np.savez(file, ids=..., vectors=...).")
+    if "offsets" in names and "token_ids" in names:
+        raise _tokens_error(path)
     file = _matrix(path, lambda: member("vectors"))
     file.ids = _names(lambda: member("ids"), f"The ids in {path}") if "ids" in names else None
     file.splits = _names(lambda: member("splits"), f"The splits in {path}") if "splits" in names else None
@@ -224,5 +230,8 @@ def _from_parquet(path: Path) -> VectorFile:
         columns = file.schema_arrow.names
         if "vectors" not in columns:
             raise InputError(f"{path} has the columns {', '.join(columns[:9])}. Name them 'ids' and 'vectors'.")
+        inner = getattr(file.schema_arrow.field("vectors").type, "value_type", None)
+        if hasattr(inner, "value_type"):
+            raise _tokens_error(path)
         width = next((block.shape[1] for block in matrices(1)), 0)
         return VectorFile(path, file.metadata.num_rows, width, read, names("ids"), names("splits"))
