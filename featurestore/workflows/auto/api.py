@@ -26,6 +26,7 @@ from featurestore.scores.targets import TARGETS
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
+from featurestore.util.tokens import is_token_view
 from featurestore.workflows.auto.answer import AutoEvaluation
 from featurestore.workflows.auto.budget import Budget
 from featurestore.workflows.auto.fitting import Fitter
@@ -148,8 +149,10 @@ def _stored(
     if columns is not None:
         names = [name for name in names if set(table.inputs.get(name.input, table.roles.content)) <= set(columns)]
     if not names:
+        only_tokens = any(is_token_view(feature.default_view) for feature in store.features(table))
         raise NotFoundError(
-            f"The dataset {table.name!r} has no vectors{'' if columns is None else ' of those columns'}. "
+            f"The dataset {table.name!r} has no {'pooled ' if only_tokens else ''}vectors"
+            f"{'' if columns is None else ' of those columns'}. "
             "Name models to search, as in `fstore auto minilm`, or run `fstore materialize` first."
         )
     stored = open_features(store, table, names, strict=bool(named))
