@@ -48,6 +48,8 @@ def describe_counts(counts: dict[str, int], most: int = 5) -> str:
     labelled = Counter({name: count for name, count in counts.items() if name})
     shown = dict(labelled.most_common(most))
     parts = [f"{count:,} labelled {name!r}" for name, count in labelled.items() if name in shown]
+    if labelled.keys() == {"labelled"}:  # numbers and sets of labels are counted under this one name
+        parts = [f"{labelled.total():,} labelled"]
     if others := labelled.total() - sum(shown.values()):
         parts.append(f"{others:,} with other labels")
     if counts.get(""):

@@ -110,8 +110,9 @@ class Search:
         if not needed and time.monotonic() > deadline:
             warn(f"There was no time to try {variant.settings.name}. Raise --budget.")
             return False
+        log.info("Timing %s on a few rows.", variant.settings.name)
         for size in (PILOT_ROWS // 10, PILOT_ROWS) if needed else (PILOT_ROWS,):
-            self._embed([variant], self._sample(size))
+            self._embed([variant], self._sample(size), is_pilot=True)
         return True
 
     def _affordable(self, variants: Sequence[Variant], most: int, deadline: float) -> int:
@@ -125,12 +126,13 @@ class Search:
     def _seconds_a_row(self, variants: Sequence[Variant]) -> float:
         return sum(self._paces[each.settings.name] * each.cost(self.dataset) for each in variants if each.views)
 
-    def _embed(self, variants: Sequence[Variant], rows: LabelledRows) -> list[Source]:
+    def _embed(self, variants: Sequence[Variant], rows: LabelledRows, is_pilot: bool = False) -> list[Source]:
         sources = []
         for variant in variants:
             settings = variant.settings
-            count = len(variant.features)
-            log.info("Trying %d views of %s on %s train rows.", count, settings.name, f"{len(rows):,}")
+            if not is_pilot:
+                count = len(variant.features)
+                log.info("Trying %d views of %s on %s train rows.", count, settings.name, f"{len(rows):,}")
             started = time.monotonic()
             dataset = self.dataset.with_inputs(variant.inputs)
             positions = dict(self.pool.by_split(rows.numbers))
