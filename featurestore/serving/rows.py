@@ -1,7 +1,8 @@
 """Rows as a program holds them, such as strings, dicts or a DataFrame, read into cells as a dataset would hold them."""
 
+import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -28,26 +29,39 @@ class EmptyCellError(InputError):
     """A blank where a text, an image or a vector should be. The message is the reason."""
 
 
-def is_one_row(rows: Any) -> bool:
-    """Whether this is a single text, image or dict, and not a collection of rows."""
+def is_one_row(rows: Any, columns: Collection[str] = ()) -> bool:
+    """Whether this is a single text, image or row by name, and not a collection of rows.
+
+    pandas gives a table's row and its column alike as a Series. It is a row if its index has all of `columns`.
+    """
     if isinstance(rows, Mapping):
         return not _holds_columns(rows)
+    if _is_series(rows):
+        if not columns or slug(str(rows.name)) in columns:
+            return False
+        return set(columns) <= {form for name in rows.index if isinstance(name, str) for form in (name, slug(name))}
+    if hasattr(rows, "_asdict"):
+        return True
     return isinstance(rows, str | bytes | os.PathLike) or not isinstance(rows, Iterable)
 
 
 def _holds_columns(given: Mapping[str, Any]) -> bool:
     """Whether a dict has a list of cells for each column. Lists of numbers alone are one row's vectors."""
-    if not all(isinstance(cells, list | tuple) for cells in given.values()):
+    if not all(isinstance(cells, list | tuple) or getattr(cells, "ndim", 0) for cells in given.values()):
         return False
     return any(not isinstance(cell, int | float | np.number) for cells in given.values() for cell in cells[:1])
 
 
-def as_rows(rows: Any) -> list[Any]:
+def _is_series(given: Any) -> bool:
+    return hasattr(given, "isna") and hasattr(given, "index") and given.ndim == 1
+
+
+def as_rows(rows: Any, columns: Collection[str] = ()) -> list[Any]:
     """A list of rows. Those of a pandas, Polars or Arrow table, or of a dict of columns, are dicts."""
-    if is_one_row(rows):
-        return [rows]
-    if isinstance(rows, list | tuple):
-        return list(rows)
+    if is_one_row(rows, columns):
+        return [_by_name(rows)]
+    if isinstance(rows, set | frozenset):
+        raise InputError("A set has no order, so its rows can't be answered line for line. Give a list.")
     if isinstance(rows, Mapping):
         if len(set(map(len, rows.values()))) > 1:
             raise InputError("The columns differ in length. Give each a cell for every row.")
@@ -58,7 +72,14 @@ def as_rows(rows: Any) -> list[Any]:
     for method in ("to_pylist", "to_dicts", "tolist"):
         if hasattr(rows, method):
             return getattr(rows, method)()
-    return list(rows)
+    return list(map(_by_name, rows))
+
+
+def _by_name(row: Any) -> Any:
+    """A Series or a named tuple as a dict, so that its cells are found by name and not by place."""
+    if _is_series(row):
+        return row.to_dict()
+    return row._asdict() if hasattr(row, "_asdict") else row
 
 
 def table_rows(
@@ -91,6 +112,8 @@ def read_cell(cell: Any, column: str, kind: Kind) -> Any:
     """A text, an `ImageRef`, a value's string or a vector. For a cell that is none, the error's message says why."""
     if isinstance(cell, InputError):  # whoever sent the row has found it wanting
         raise cell
+    if _is_missing(cell):
+        cell = None
     if kind == "vector":
         return _vector(cell, column)
     if kind == "image":
@@ -111,6 +134,11 @@ def read_cell(cell: Any, column: str, kind: Kind) -> Any:
 def content_of(cells: Sequence[Cell]) -> Content:
     """What a model is shown of some cells. An image that stands twice is given once."""
     return tuple(cell for index, cell in enumerate(cells) if isinstance(cell, str) or cell not in cells[:index])
+
+
+def _is_missing(cell: Any) -> bool:
+    """Whether it is NaN, or pandas' NA or NaT. Those are known by name, so that pandas need not be imported."""
+    return (isinstance(cell, float) and math.isnan(cell)) or type(cell).__name__ in ("NAType", "NaTType")
 
 
 def _as_text(cell: Any, column: str) -> str:

@@ -90,6 +90,37 @@ def test_a_search_over_a_pipeline_embeds_each_content_once(rows, tmp_path, embed
     assert frame.columns[-1] == "bert_63"
 
 
+def test_a_transformer_embeds_the_columns_that_it_was_fitted_on(rows):
+    frame = pd.DataFrame(rows[:3])
+    step = featurestore.EmbeddingTransformer(checkpoint("bert"), precision="fp32")
+    for columns in (["claim", "evidence"], ["claim"]):
+        wanted = step.fit_transform(frame[columns])
+        np.testing.assert_allclose(step.transform(frame[["label", "evidence", "claim"]]), wanted, atol=1e-5)
+        with pytest.raises(InputError, match="no column 'claim'"):
+            step.transform(frame[["evidence"]])
+    with pytest.raises(InputError, match="more columns"):
+        step.fit(frame["claim"]).transform(frame[["claim", "label"]])
+
+
+def test_a_frames_rows_are_read_by_name_in_every_form(store, rows):
+    [run] = featurestore.logistic(store, "words:claim+words:evidence")
+    model = featurestore.load(run)
+    frame = pd.DataFrame(shop.scored_rows(rows, run))[["evidence", "claim"]]
+    for given in (frame.itertuples(index=False), [row for _, row in frame.iterrows()], dict(frame.items())):
+        result = model.predict(given)
+        shop.assert_same_answers(result.predicted, result.probabilities, run)
+    for row in (frame.iloc[0], next(frame.itertuples())):
+        np.testing.assert_allclose(model.predict(row).probabilities, run.predictions.probabilities[:1], atol=1e-3)
+    with pytest.warns(FstoreWarning, match="No label for 2 of 2"):
+        assert set(model.predict([["red", pd.NA], ["red", pd.NaT]]).skipped.values()) == {"evidence is empty"}
+    with pytest.raises(InputError, match="no order"):
+        model.predict({"red", "blue"})
+
+    encoder = featurestore.Encoder.from_feature(store, "words:claim")
+    np.testing.assert_allclose(encoder.encode(pd.Series(rows[0])), store.read("words:claim").vectors[0], atol=1e-4)
+    assert len(encoder.encode(pd.Series(["red", "blue"], ["claim", "other"], name="claim"))) == 2
+
+
 def test_a_transformer_of_a_stored_feature_embeds_nothing_that_the_store_has(store, rows, embedded):
     vectors = featurestore.EmbeddingTransformer("words:claim", store=store).fit_transform(pd.DataFrame(rows))
     np.testing.assert_array_equal(vectors, store.read("words:claim").vectors)

@@ -84,7 +84,7 @@ class Choice:
     def read(self, rows: Any) -> tuple[str, list[Content]]:
         """The tower that takes these rows, and what it is shown of each. A row that it can't take is an error."""
         contents = []
-        for number, row in enumerate(as_rows(rows)):
+        for number, row in enumerate(as_rows(rows, self.columns or ())):
             try:
                 contents.append(self._content(row))
             except InputError as error:

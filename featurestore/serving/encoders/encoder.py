@@ -127,7 +127,7 @@ class Encoder:
         vectors = vectors_of(self._encoder.embed(tower, contents), self.view)
         if is_token_view(self.view):
             vectors = np.fromiter((tokens.vectors for tokens in vectors[:, 0]), object)
-        return vectors[0] if is_one_row(rows) else vectors
+        return vectors[0] if is_one_row(rows, self._choice.columns or ()) else vectors
 
     def _load(self, choice: Choice, machine: Machine) -> None:
         self.view = choice.view

@@ -1,7 +1,7 @@
 """`featurestore.EmbeddingTransformer`: an encoder as a step of a scikit-learn pipeline."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import lru_cache
@@ -23,6 +23,7 @@ from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.serving.encoders.choice import Choice
 from featurestore.serving.encoders.engine import EngineEncoder
+from featurestore.serving.rows import MissingColumnError, as_rows, named_cells
 from featurestore.store import PartWriter, Store
 from featurestore.store import open as open_store
 from featurestore.util.cache import cache_folder
@@ -95,17 +96,23 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> "EmbeddingTransformer":
-        """Pin the model's recipe, so that later calls compute the same features. It loads no weights."""
+        """Pin the model's recipe and the rows' columns, so that later calls compute the same features.
+
+        It loads no weights.
+        """
         self.choice_ = self._choice()
         if is_token_view(self.choice_.view):
             raise InputError("A pipeline takes one vector for each row. Give --view a pooled one, such as 'mean'.")
-        self.tower_, _ = self.choice_.read(X)
+        rows = as_rows(X, self.choice_.columns or ())
+        self.tower_, _ = self.choice_.read(rows)
+        self.columns_ = list(self.choice_.columns or _shared_columns(rows))
+        self.most_cells_ = max((len(row) for row in rows if isinstance(row, Mapping | list | tuple)), default=1)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """A float32 matrix with a vector for each row."""
         check_is_fitted(self)
-        tower, contents = self.choice_.read(X)
+        tower, contents = self.choice_.read(self._as_fitted(X))
         if not contents:
             raise InputError("There is no row to transform. Give one or more.")
         if tower != self.tower_:
@@ -130,6 +137,18 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         tags.input_tags.one_d_array = True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+    def _as_fitted(self, given: Any) -> list[Any]:
+        """Rows with the columns that it was fitted on, in their order. A model is shown every cell of a row."""
+        rows = as_rows(given, self.columns_)
+        if not self.columns_:
+            if any(isinstance(row, Mapping) and len(row) > self.most_cells_ for row in rows):
+                raise InputError("These rows have more columns than it was fitted on. Give only the fitted ones.")
+            return rows
+        try:
+            return [named_cells(row, dict.fromkeys(self.columns_, "text")) for row in rows]
+        except MissingColumnError as error:
+            raise InputError(f"A row is unlike those that it was fitted on: {error}. Give the same columns.") from None
 
     def _machine(self) -> Machine:
         return Machine(self.backend, self.device, self.trust_remote_code)
@@ -171,6 +190,13 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
             writer = open_writer(stack)
             for encoded in results:
                 encoded.write(writer)
+
+
+def _shared_columns(rows: Sequence[Any]) -> list[str]:
+    """The rows' columns, if every row names the same ones."""
+    if rows and all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
+        return list(rows[0])
+    return []
 
 
 @lru_cache(KEPT_MODELS)
