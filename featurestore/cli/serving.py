@@ -39,13 +39,17 @@ def package(store: str, as_json: bool, **options: Any) -> None:
 
 
 def _report(made: "Packaged", out: str) -> str:
+    from featurestore.serving.packages.card import agreement
+
     rows = []
     for split, replay in made.replays.items():
-        counts = [f"{replay[name]:,}" for name in ("rows", "same_answers")]
+        heading, nearness = agreement(made.task, replay["same_answers"], replay["gap"])
+        counts = [f"{replay['rows']:,}", nearness]
         scores = [f"{replay[name]:.3f}" for name in ("run_score", "package_score")]
         rows.append([f"{split}, learnt too" if replay["learnt"] else split, *counts, *scores])
     lines = [f"{name}: {how}" for name, how in made.encoders.items()]
-    lines.append(table(["replayed", "rows", "same answers", f"run's {made.score}", "package's"], rows))
+    lines.append(table(["replayed", "rows", heading, f"run's {made.score}", "package's"], rows))
+    lines += made.traces
     lines.append(f"Wrote {out} ({made.bytes / 1e6:,.1f} MB), version {made.version}. To serve it:")
     return "\n".join([*lines, f"fstore serve {shlex.quote(out)}"])
 

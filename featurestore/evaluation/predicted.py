@@ -37,6 +37,7 @@ class Predicted:
         skipped: Why each row without an answer has none, by id.
         task: "classes", "multilabel" or "regression".
         first_cells: What the first rows show, by column, for a person to read.
+        partial: What each row lacked that an `auto` run answered from its other cells, by id.
     """
 
     ids: np.ndarray
@@ -46,6 +47,7 @@ class Predicted:
     skipped: dict[str, str] = field(default_factory=dict)
     task: Task = "classes"
     first_cells: list[dict[str, str | None]] = field(default_factory=list, repr=False)
+    partial: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_outputs(
@@ -55,6 +57,7 @@ class Predicted:
         task: Task,
         answered: np.ndarray | slice = slice(None),
         skipped: Mapping[str, str] | None = None,
+        partial: Mapping[str, str] | None = None,
     ) -> "Predicted":
         """The result of a classifier's outputs, which are those of the rows at the positions `answered`."""
         labels = np.full(len(ids), "", object)
@@ -64,7 +67,9 @@ class Predicted:
             probabilities = np.full((len(ids), len(outputs.classes)), np.nan)
             probabilities[answered] = outputs.probabilities
         predicted = TARGETS[task].values(labels)
-        return cls(for_caller(ids), predicted, list(outputs.classes), probabilities, dict(skipped or {}), task)
+        classes = list(outputs.classes)
+        reasons = dict(skipped or {})
+        return cls(for_caller(ids), predicted, classes, probabilities, reasons, task, partial=dict(partial or {}))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -75,17 +80,17 @@ class Predicted:
         predicted = self.predicted.copy()
         predicted[dropped] = NO_ANSWER[self.task]
         probabilities = None if self.probabilities is None else np.where(dropped[:, None], np.nan, self.probabilities)
-        return replace(self, predicted=predicted, probabilities=probabilities, skipped={**self.skipped, **reasons})
+        skipped = {**self.skipped, **reasons}
+        partial = {name: reason for name, reason in self.partial.items() if name not in reasons}
+        return replace(self, predicted=predicted, probabilities=probabilities, skipped=skipped, partial=partial)
 
-    def warn_of_skipped(self) -> None:
-        """Name the first rows that got no answer, and say why."""
-        count = len(self.skipped)
-        if not count:
-            return
-        named = [f"  {name!r}: {reason}" for name, reason in list(self.skipped.items())[:NAMED_ROWS]]
-        if count > NAMED_ROWS:
-            named.append("  The result's JSON names the others.")
-        warn("\n".join([f"No label for {count:,} of {len(self):,} rows:", *named]))
+    def warn_of_gaps(self) -> None:
+        """Name the first rows that got no answer, or got one without some cell, and say why."""
+        if self.partial:
+            count = f"{len(self.partial):,} of {len(self):,}"
+            warn(f"{count} rows lack some feature, and are labelled from the others:\n{_listed(self.partial)}")
+        if self.skipped:
+            warn(f"No label for {len(self.skipped):,} of {len(self):,} rows:\n{_listed(self.skipped)}")
 
     @property
     def columns(self) -> list[str]:
@@ -101,7 +106,8 @@ class Predicted:
     def to_json(self) -> dict[str, Any]:
         """The document that `fstore predict --json` prints."""
         rows = [dict(zip(self.columns, row, strict=True)) for row in self.rows()]
-        return {"task": self.task, "classes": self.classes, "rows": rows, "skipped": self.skipped}
+        gaps = {"skipped": self.skipped, "partial": self.partial}
+        return {"task": self.task, "classes": self.classes, "rows": rows, **gaps}
 
     def to_pandas(self) -> "pd.DataFrame":
         """A DataFrame with the columns of the CSV file."""
@@ -117,6 +123,13 @@ class Predicted:
             writer = csv.writer(text)
             writer.writerow(self.columns)
             writer.writerows(map(_csv_cell, row) for row in self.rows())
+
+
+def _listed(reasons: Mapping[str, str]) -> str:
+    lines = [f"  {name!r}: {reason}" for name, reason in list(reasons.items())[:NAMED_ROWS]]
+    if len(reasons) > NAMED_ROWS:
+        lines.append("  The result's JSON names the others.")
+    return "\n".join(lines)
 
 
 def _known(cell: Any) -> Any:

@@ -69,6 +69,12 @@ class Restored:
     def outputs(self, probabilities: np.ndarray) -> Outputs:
         return self.target.outputs(probabilities, self.classes, self.thresholds)
 
+    @property
+    def kept_rows(self) -> int:
+        """How many train rows' vectors its arrays hold: a knn's neighbours, or a kernel learner's landmarks."""
+        kept = [each for name, each in self.arrays.items() if name == TRAIN_VECTORS or name.endswith(".landmarks")]
+        return max((len(each) for each in kept if each.shape[1] > 1), default=0)  # one number, a cosine, is no vector
+
     def named(self, prefix: str) -> Weights:
         """The arrays whose names start with `prefix` and a dot, without those."""
         return {name.partition(".")[2]: each for name, each in self.arrays.items() if name.startswith(f"{prefix}.")}

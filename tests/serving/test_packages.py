@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import httpx
 import msgspec
 import numpy as np
 import onnx
@@ -99,6 +100,33 @@ def test_a_package_holds_no_pickle_text_or_path_and_no_layer_past_its_view(runs,
             assert all(array.dtype.kind in "biuf" for array in np.load(file, allow_pickle=False).values())
     graph = onnx.load(home / "packages/text/encoders/words/text/model.onnx").graph
     assert [node.op_type for node in graph.node].count("Softmax") == 1  # of the model's two layers
+
+
+def test_the_card_says_when_train_vectors_are_inside(runs, home):
+    for name, run in runs.items():
+        arrays = np.load(home / "packages" / name / "classifier.npz").values()
+        has_rows = any(each.ndim == 2 and len(each) == run.n_train and each.shape[1] >= 32 for each in arrays)
+        card = (home / "packages" / name / "README.md").read_text()
+        assert (f"the vectors of {run.n_train} train rows" in card) == has_rows, name
+        assert ("Mean change" in card) == (run.task == "regression")
+
+
+def test_load_and_serve_name_the_rows_that_lacked_a_cell(rows, tmp_path):
+    store = featurestore.open(tmp_path / "store")
+    halves = np.random.default_rng(0).normal(size=(len(rows), 2))
+    sums = [row | {"label": str(each.sum())} for row, each in zip(rows, halves, strict=True)]
+    store.add_dataset("sums", sums, text=["claim", "evidence"])
+    for place, name in enumerate(("mine:claim", "mine:evidence")):
+        vectors = halves[:, [place] * (place + 2)].astype(np.float32)
+        store.import_vectors(name, vectors, ids=[row["id"] for row in rows])
+    folder = featurestore.package(store, featurestore.auto(store)[0], tmp_path / "sums").folder
+    given = [rows[0] | {"mine:claim": [1, 1], "mine:evidence": cell} for cell in ([1, 1, 1], None)]
+    with pytest.warns(FstoreWarning, match="1 of 2 rows lack some feature"):
+        result = featurestore.load(folder).predict(given)
+    assert result.to_json()["partial"] == {"1": "mine:evidence is empty"}
+    with featurestore.serve(folder, port=0, wait=False) as server:
+        reply = httpx.post(f"{server.url}/predict", json={"rows": given}, trust_env=False).json()
+    assert reply["partial"] == result.partial
 
 
 @pytest.mark.parametrize("name", ["text", "multilabel", "regression"])

@@ -12,7 +12,7 @@ from featurestore.generative.chat import Chat
 from featurestore.generative.task import PromptedModel
 from featurestore.models.settings import ModelSettings
 from featurestore.scores.targets import Outputs
-from featurestore.serving.models.model import Cells, Placement, ResidentModel
+from featurestore.serving.models.model import Cells, Outcomes, Placement, ResidentModel
 from featurestore.serving.rows import Kind
 
 SPLIT = "new"
@@ -46,7 +46,7 @@ class GenerativeModel(ResidentModel):
         self._answerer = Answerer(self._chat)
         self._turn = threading.Lock()
 
-    def outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
+    def outcomes(self, rows: Sequence[Any]) -> Outcomes:
         readable, skipped = self._read(rows)
         places = list(readable)
         field = "replies" if self._prompted.new_tokens else "log_probabilities"
@@ -64,4 +64,4 @@ class GenerativeModel(ResidentModel):
         skipped |= {
             place: "the reply named no label" for place, label in zip(answers, labels, strict=True) if not label
         }
-        return Outputs(labels[labels != ""], probabilities, self.classes), skipped
+        return Outcomes(Outputs(labels[labels != ""], probabilities, self.classes), skipped, {})

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,14 @@ class Placement:
         """The threads that were asked for, here or as torch would be asked; else all that this process may use."""
         asked = os.environ.get("OMP_NUM_THREADS", "")
         return self.threads or (int(asked) if asked.isdecimal() else 0) or usable_cores()
+
+
+class Outcomes(NamedTuple):
+    """What became of some rows."""
+
+    outputs: Outputs  # of those that were answered, in order
+    skipped: dict[int, str]  # by place, why each other was not
+    partial: dict[int, str]  # by place, what an answered row lacked
 
 
 class ResidentModel(ABC):
@@ -70,22 +78,23 @@ class ResidentModel(ABC):
         Returns:
             An answer and the probabilities for each row. Its ids are the rows' places, from "0".
         """
-        rows = as_rows(rows)
+        rows = as_rows(rows, self.columns)
         self._check_columns(rows)
         result = self.answer(rows)
-        result.warn_of_skipped()
+        result.warn_of_gaps()
         return result
 
     def answer(self, rows: Sequence[Any]) -> Predicted:
-        """`predict` for a list, without its warning. A row that lacks a column is skipped like any other."""
-        outputs, skipped = self.outputs(rows)
+        """`predict` for a list, without its warnings. A row that lacks a column is skipped like any other."""
+        outputs, skipped, partial = self.outcomes(rows)
         answered = np.array([place for place in range(len(rows)) if place not in skipped], int)
         reasons = {str(place): skipped[place] for place in sorted(skipped)}
-        return Predicted.from_outputs(np.arange(len(rows)).astype(str), outputs, self.task, answered, reasons)
+        lacks = {str(place): reason for place, reason in partial.items()}
+        return Predicted.from_outputs(np.arange(len(rows)).astype(str), outputs, self.task, answered, reasons, lacks)
 
     @abstractmethod
-    def outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
-        """The outputs of the rows that can be answered, in order; and by place, why each other can't."""
+    def outcomes(self, rows: Sequence[Any]) -> Outcomes:
+        """Run the model on the rows that it can answer."""
 
     def _read(self, rows: Sequence[Any]) -> tuple[dict[int, Cells], dict[int, str]]:
         """By place, the cells of each row that can be read, and why each other can't."""
@@ -107,7 +116,7 @@ class ResidentModel(ABC):
                 if not self.takes_blanks:
                     raise
                 cells[column] = None
-        if self.takes_blanks and all(cell is None or (isinstance(cell, str) and not cell) for cell in cells.values()):
+        if self.takes_blanks and all(map(_is_blank, cells.values())):
             raise InputError("every cell is empty")
         return cells
 
@@ -122,3 +131,7 @@ class ResidentModel(ABC):
                 problem = problem or error.args[0]
         if problem:
             raise InputError(f"No row can be answered: {problem}. Give dicts with {', '.join(self.columns)}.")
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())

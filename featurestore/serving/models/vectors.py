@@ -9,8 +9,7 @@ import numpy as np
 
 from featurestore.engine.resident import Content, ResidentEncoder
 from featurestore.probes.saved import Restored
-from featurestore.scores.targets import Outputs
-from featurestore.serving.models.model import Cells, ResidentModel
+from featurestore.serving.models.model import Cells, Outcomes, ResidentModel
 from featurestore.serving.rows import Kind, content_of
 from featurestore.util.strings import as_objects
 from featurestore.util.tokens import is_token_view
@@ -74,26 +73,36 @@ class VectorModel(ResidentModel):
     def inputs(self, rows: Sequence[Any]) -> tuple[Inputs, dict[int, str]]:
         """The inputs of the rows that have them, in order; and by place, why each other has none."""
         readable, skipped = self._read(rows)
-        vectors = [feature.blank(len(rows)) for feature in self.features]
+        return self._inputs(len(rows), readable, skipped), skipped
+
+    def _inputs(self, count: int, readable: dict[int, Cells], skipped: dict[int, str]) -> Inputs:
+        """Rows that turn out to have no inputs are added to `skipped`."""
+        vectors = [feature.blank(count) for feature in self.features]
         self._take_imported(readable, vectors, skipped)
         self._embed(readable, vectors, skipped)
         kept = [place for place in readable if place not in skipped]
         cells = {name: as_objects(readable[place][name] or "" for place in kept) for name in self.classifier.columns}
-        return Inputs(len(kept), [matrix[kept] for matrix in vectors] if skipped else vectors, cells), skipped
+        return Inputs(len(kept), [matrix[kept] for matrix in vectors] if skipped else vectors, cells)
 
     def probabilities(self, inputs: Inputs) -> np.ndarray:
         """A column for each class, or one with the predicted numbers."""
         joined = np.hstack([np.empty((inputs.rows, 0), np.float32), *inputs.vectors])
         return self.classifier.probabilities(joined, inputs.cells)
 
-    def outputs(self, rows: Sequence[Any]) -> tuple[Outputs, dict[int, str]]:
+    def outcomes(self, rows: Sequence[Any]) -> Outcomes:
         probabilities = []
         skipped: dict[int, str] = {}
+        partial: dict[int, str] = {}
         for start in range(0, max(1, len(rows)), ROWS_AT_ONCE):
-            inputs, reasons = self.inputs(rows[start : start + ROWS_AT_ONCE])
-            probabilities.append(self.probabilities(inputs))
+            window = rows[start : start + ROWS_AT_ONCE]
+            readable, reasons = self._read(window)
+            probabilities.append(self.probabilities(self._inputs(len(window), readable, reasons)))
             skipped |= {start + place: reason for place, reason in reasons.items()}
-        return self.classifier.outputs(np.concatenate(probabilities)), skipped
+            for place, cells in readable.items():
+                blanks = [column for column, cell in cells.items() if cell is None]
+                if blanks and place not in reasons:
+                    partial[start + place] = f"{blanks[0]} is empty"
+        return Outcomes(self.classifier.outputs(np.concatenate(probabilities)), skipped, partial)
 
     def _take_imported(self, readable: dict[int, Cells], vectors: list[np.ndarray], skipped: dict[int, str]) -> None:
         for feature, matrix in zip(self.features, vectors, strict=True):

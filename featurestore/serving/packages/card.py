@@ -9,6 +9,7 @@ from typing import Any
 from featurestore.engine.onnx.runtime.options import GRAPH, open_session
 from featurestore.engine.onnx.standalone.texts import TOKENIZER, TextSteps
 from featurestore.models.prompts.template import columns_of
+from featurestore.probes.inputs.texts import Words
 from featurestore.probes.saved import Restored
 from featurestore.serving.models.model import ResidentModel
 from featurestore.serving.models.vectors import VectorModel
@@ -22,9 +23,32 @@ FEEDS = {"input_ids": "ids", "attention_mask": "np.ones_like(ids)", "lengths": "
 
 def model_card(name: str, manifest: Manifest, folder: Path, model: ResidentModel) -> str:
     sections = [_summary(name, manifest), _scores(manifest), _recipes(manifest), _usage(name, manifest)]
+    if traces := traces_of_train(model):
+        sections.insert(1, "\n\n".join(["## Before you share it", *traces]))
     if isinstance(model, VectorModel) and (bare := _bare_usage(manifest, folder, model.classifier)):
         sections.append(bare)
     return "\n\n".join(sections) + "\n"
+
+
+def traces_of_train(model: ResidentModel) -> list[str]:
+    """What a package's holder could learn of the train rows, in sentences."""
+    if not isinstance(model, VectorModel):
+        return []
+    traces = []
+    if count := model.classifier.kept_rows:
+        traces.append(f"It holds the vectors of {count:,} train rows, from which their content can be partly rebuilt.")
+    if any(isinstance(block, Words) for block in model.classifier.transform.layout.blocks):
+        traces.append(
+            "It holds hashes of words and word pairs that recur in train, against which a guess can be checked."
+        )
+    return traces
+
+
+def agreement(task: str, same_answers: float, gap: float) -> tuple[str, str]:
+    """A heading and a cell for how near a replay came. Numbers are seldom the very same, so they aren't counted."""
+    if task == "regression":
+        return "mean change", f"{gap:.2g} SD"
+    return "same answers", f"{same_answers:,}"
 
 
 def _summary(name: str, manifest: Manifest) -> str:
@@ -53,12 +77,14 @@ def _scores(manifest: Manifest) -> str:
         interval = f" (95% interval {low:.3f} to {high:.3f})" if name == run["score"] else ""
         lines.append(f"| {name} | {_figure(value)}{interval} |")
     lines += ["", "Packaging ran the run's rows through this folder:", ""]
-    lines += [f"| Split | Rows | Same answers | {run['score']} before | After |", "|---|---|---|---|---|"]
+    rows = []
     for split, replay in manifest.replays.items():
+        heading, nearness = agreement(run["task"], replay.same_answers, replay.gap)
         scores = f"{_figure(replay.run_score)} | {_figure(replay.package_score)}"
         name = f"{split}, learnt too" if replay.learnt else split
-        lines.append(f"| {name} | {replay.rows:,} | {replay.same_answers:,} | {scores} |")
-    return "\n".join(lines)
+        rows.append(f"| {name} | {replay.rows:,} | {nearness} | {scores} |")
+    lines += [f"| Split | Rows | {heading.capitalize()} | {run['score']} before | After |", "|---|---|---|---|---|"]
+    return "\n".join([*lines, *rows])
 
 
 def _recipes(manifest: Manifest) -> str:
@@ -133,6 +159,8 @@ def _tokenizing(steps: TextSteps) -> list[str]:
 def _classifying(run: dict[str, Any], classifier: Restored) -> list[str]:
     """The lines of a linear classifier. Any other is more than a card should hold."""
     is_linear = run["kind"] in ("logistic", "ridge", "svm") and classifier.transform.layout.plain
+    if classifier.columns:
+        return [f"print(vector)  # the classifier in {CLASSIFIER} takes this and the text itself, and needs fstore"]
     if not is_linear or (run["task"] == "classes" and run["thresholds"]):
         return [f"print(vector)  # what the classifier in {CLASSIFIER} takes"]
     lines = ["", f'arrays = np.load("{CLASSIFIER}")']

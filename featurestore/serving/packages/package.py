@@ -15,7 +15,7 @@ from featurestore.errors import FstoreError, InputError, StorageError
 from featurestore.evaluation.runs.run import Location, Run, resolve_run
 from featurestore.serving.models.model import Placement, ResidentModel
 from featurestore.serving.models.vectors import VectorModel
-from featurestore.serving.packages.card import model_card
+from featurestore.serving.packages.card import model_card, traces_of_train
 from featurestore.serving.packages.manifest import (
     CARD,
     MANIFEST,
@@ -45,6 +45,8 @@ class Packaged:
         replays: For "test", and in int8 for "val": the `rows`, how many have the `same_answers`, the mean `gap` in
             their probabilities, the `run_score`, the `package_score`, and whether the rows were `learnt` too.
         bytes: The size of its files.
+        task: "classes", "multilabel" or "regression".
+        traces: What its holder could learn of the train rows, in sentences.
     """
 
     folder: Path
@@ -54,6 +56,8 @@ class Packaged:
     score: str
     replays: dict[str, dict[str, float]]
     bytes: int
+    task: str
+    traces: list[str]
 
 
 @public
@@ -120,6 +124,8 @@ def package(
         score=run.score,
         replays=msgspec.to_builtins(manifest.replays),
         bytes=sum((folder / name).stat().st_size for name in files_in(folder)),
+        task=run.task,
+        traces=traces_of_train(model),
     )
 
 

@@ -70,7 +70,7 @@ def _vectors_problem(model: VectorModel, check: _Check, precisions: dict[str, st
 
 def _asked(model: ResidentModel, rows: list[dict[str, Any]]) -> np.ndarray:
     """A generative model's probabilities. One that replies freely has none, and is only seen to run."""
-    outputs, _ = model.outputs(_decoded(model, rows))
+    outputs = model.outcomes(_decoded(model, rows)).outputs
     return np.empty(0) if outputs.probabilities is None else outputs.probabilities
 
 

@@ -45,7 +45,10 @@ class PredictRequest(Struct, forbid_unknown_fields=True):
 
 
 class PredictReply(Struct):
-    """A line for each row. A row that got no answer has nulls, and `skipped` says why, by its place."""
+    """A line for each row. A row that got no answer has nulls, and `skipped` says why, by its place.
+
+    `partial` says what a row lacked that was answered from its other cells.
+    """
 
     model: str
     version: str
@@ -53,6 +56,7 @@ class PredictReply(Struct):
     predicted: list[str | float | list[str] | None]
     probabilities: list[list[float] | None]
     skipped: dict[int, str]
+    partial: dict[int, str]
 
 
 class EmbeddingsRequest(Struct):

@@ -42,8 +42,9 @@ class Routes:
             raise Refusal(422, f"No row can be answered. The first: {skipped[0]}.", "bad_rows")
         predicted = [line.predicted for line in lines]
         probabilities = [line.probabilities for line in lines]
+        lacks = {place: line.lack for place, line in enumerate(lines) if line.lack}
         return _reply(
-            messages.PredictReply(model.name, model.version, model.classes, predicted, probabilities, skipped)
+            messages.PredictReply(model.name, model.version, model.classes, predicted, probabilities, skipped, lacks)
         )
 
     async def embeddings(self, request: Request) -> Response:
@@ -106,6 +107,7 @@ class _Line(NamedTuple):
     predicted: Any
     probabilities: list[float] | None
     problem: str | None
+    lack: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,8 @@ class _Answering:
         lines = [_Line(*pair, None) for pair in zip(result.predicted.tolist(), shares, strict=True)]
         for place, problem in result.skipped.items():
             lines[int(place)] = _Line(None, None, problem.encode(errors="replace").decode())
+        for place, lack in result.partial.items():
+            lines[int(place)] = lines[int(place)]._replace(lack=lack)
         return lines
 
     def _checked(self, row: Any) -> dict[str, Any]:

@@ -5,28 +5,28 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from featurestore.engine.stored_recipe import Embedded
-from featurestore.errors import warn
 from featurestore.probes.inputs.blocks import Cells
-from featurestore.util.joins import examples
 from featurestore.util.matrices import blocks
 
 
 def with_gaps(
     features: Sequence[Embedded], widths: Sequence[int], cells: Cells, ids: np.ndarray
-) -> tuple[list[Embedded], np.ndarray, dict[str, str]]:
-    """The features with NaN in their gaps, the rows that have any feature or text, and why the others are skipped."""
+) -> tuple[list[Embedded], np.ndarray, dict[str, str], dict[str, str]]:
+    """Fill the features' gaps with NaN.
+
+    Returns:
+        The features, the rows that have any feature or text, why the others are skipped, and what those kept lack.
+    """
     usable = np.zeros(len(ids), bool)
     for feature in features:
         usable[feature.positions] = True
     for column in cells.values():
-        usable |= column != ""
+        usable |= np.array([bool(cell.strip()) for cell in column.tolist()], bool)
     reasons = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
-    if partial := [name for name in ids[usable].tolist() if name in reasons]:
-        named = examples(np.array(partial, object))
-        warn(f"{named} lack some feature, and are labelled from the others. The first: {reasons[partial[0]]}.")
+    partial = {name: reasons[name] for name in ids[usable].tolist() if name in reasons}
     skipped = {name: reasons.get(name, "it is empty") for name in ids[~usable].tolist()}
     positions = np.flatnonzero(usable)
-    return [_filled(*each, positions) for each in zip(features, widths, strict=True)], positions, skipped
+    return [_filled(*each, positions) for each in zip(features, widths, strict=True)], positions, skipped, partial
 
 
 def _filled(feature: Embedded, width: int, positions: np.ndarray) -> Embedded:

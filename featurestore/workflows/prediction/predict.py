@@ -141,7 +141,7 @@ def predict(
     else:
         machine = Machine(None, device, trust_remote_code)
         result = _from_store(open_store(store or ""), run, table, split, reading, classifier, machine, weights)
-    result.warn_of_skipped()
+    result.warn_of_gaps()
     if out is not None:
         result.write(out)
     return result
@@ -242,12 +242,13 @@ def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: 
         features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
         skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
         kept = reduce(np.intersect1d, (feature.positions for feature in features), np.arange(len(ids)))
+        partial: dict[str, str] = {}
         if saved.restored.takes_missing:
-            features, kept, skipped = with_gaps(features, saved.widths, cells, ids)
+            features, kept, skipped, partial = with_gaps(features, saved.widths, cells, ids)
         if not len(kept):
             raise InputError(f"No row can be labelled. The first: {next(iter(skipped.values()))}.")
         outputs = saved.restored.outputs(_probabilities(saved, features, cells, kept))
-    return Predicted.from_outputs(ids, outputs, saved.run.task, kept, skipped)
+    return Predicted.from_outputs(ids, outputs, saved.run.task, kept, skipped, partial)
 
 
 @again_if_removed

@@ -54,11 +54,13 @@ def label_table(
     ids = dataset.rows(split).ids
     pieces: list[Predicted] = []
     skipped: dict[str, str] = {}
+    partial: dict[str, str] = {}
     with progress_bar(model.name, len(ids)) as bar:
         for rows in table_rows(dataset, kinds, split, np.arange(len(ids))):
             start = len(pieces) * WINDOW
             pieces.append(model.answer(rows))
             skipped |= {ids[start + int(place)]: reason for place, reason in pieces[-1].skipped.items()}
+            partial |= {ids[start + int(place)]: reason for place, reason in pieces[-1].partial.items()}
             bar.update(len(rows))
     shares = [piece.probabilities for piece in pieces if piece.probabilities is not None]
     result = replace(
@@ -67,6 +69,7 @@ def label_table(
         predicted=np.concatenate([piece.predicted for piece in pieces]),
         probabilities=np.concatenate(shares) if shares else None,
         skipped=skipped,
+        partial=partial,
     )
     return with_first_cells(result, dataset, split, list(kinds))
 
