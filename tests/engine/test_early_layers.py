@@ -109,6 +109,8 @@ def test_a_bare_name_keeps_its_view_until_every_split_has_the_default(store, row
         materialize(store, "llama", inputs="claim", splits="train")
         store.tag("mixed")
         assert store.read("llama:claim@mixed", "train").view == "mean-l1"
+        stored = store.read("llama:claim", ids=[rows[0]["id"]]).vectors[0]
+        assert tables.relative_error(Encoder.from_feature(store, "llama:claim").encode("edited"), stored) < 1e-4
         assert "now reads" not in caplog.text
         materialize(store, "llama", inputs="claim")
     assert "llama:claim now reads the view mean." in caplog.text

@@ -15,6 +15,7 @@ from featurestore.models.settings import ModelOptions, ModelSettings, resolve_se
 from featurestore.models.views import TOKENS, View, named_views
 from featurestore.serving.rows import Kind, as_rows, content_of, named_cells, read_cell
 from featurestore.store import Store, Version, parse_feature
+from featurestore.store.features.current import default_view_of
 from featurestore.util.names import slug
 
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
@@ -56,8 +57,8 @@ class Choice:
     def of_feature(cls, store: Store, feature: str, dataset: str | None, weights: Folders) -> "Choice":
         """The recipe, view and columns of a stored feature."""
         name = parse_feature(feature)
-        version = store.show(name, dataset=dataset)[0].checked()
-        return cls.of_version(store, version, name.view or version.default_view, weights)
+        versions = store.show(name, dataset=dataset)
+        return cls.of_version(store, versions[0].checked(), name.view or default_view_of(versions), weights)
 
     @classmethod
     def of_version(cls, store: Store, version: Version, view: str, weights: Folders) -> "Choice":
