@@ -47,8 +47,9 @@ def named_class(config: Any) -> Any:
     named = getattr(transformers, name, None)
     if named is None and (usual := transformers.MODEL_MAPPING.get(type(config), None)):
         named = getattr(sys.modules[usual.__module__], name, None)  # encoders such as Marian's aren't exported
-    fits = isinstance(named, type) and getattr(named, "config_class", None) is type(config)
-    return named if fits and issubclass(named, transformers.PreTrainedModel) else None
+    if not (isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)):
+        return None
+    return named if getattr(named, "config_class", None) is type(config) else None
 
 
 def without_head(network: Any) -> Any:

@@ -13,10 +13,10 @@ from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.loading import pretrained
 
 
-def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any]) -> Any:
+def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any], backend: str = "pil") -> Any:
     """The checkpoint's image processor, with a recipe's overrides of its settings."""
     # The default backend is torchvision, which rounds pixels otherwise. It serves only where there is no other.
-    load = partial(pretrained, transformers.AutoImageProcessor, checkpoint, backend="pil")
+    load = partial(pretrained, transformers.AutoImageProcessor, checkpoint, backend=backend)
     processor = load()
     # The loader's own options, such as which file to read, must not come in among a stored recipe's overrides.
     known = processor.valid_kwargs.__annotations__

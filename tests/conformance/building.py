@@ -142,7 +142,9 @@ def _tokenizer_for(processor_class, adjusted):
     source = inspect.getsource(inspect.getmodule(processor_class))
     names = set(re.findall(r'tokenizer(?:\.|, ")(\w+_token)(?:_id)?\b', source))
     names -= {"bos_token", "eos_token", "pad_token", "add_bos_token", "add_eos_token", *adjusted.get("no_tokens", ())}
-    tokenizer = byte_level({name: f"<{name}>" for name in sorted(names)}, wrap="<s> $A")
+    tokenizer = byte_level(
+        {name: f"<{name}>" for name in sorted(names)} | adjusted.get("named_tokens", {}), wrap="<s> $A"
+    )
     spelled = re.findall(r"""(?<=["'>}])<[^"'\s{}<>]{1,40}>|(?<=")\[[A-Z_]+\](?=")""", source)
     spelled += re.findall(r'_(?:token|TOKEN) = "([^"{}]+)"', source)
     codes = [adjusted["codes"].format(code) for code in range(*adjusted["code_range"])] if "codes" in adjusted else []

@@ -57,7 +57,12 @@ class Vision(Reference):
         network = self.network()
         pixels = self.pixels(image)
         first, *others = parameters(network)
-        named = {name: value for name in others for key, value in pixels.items() if key in (name, f"image_{name}")}
+        named = {
+            name: value
+            for name in others
+            for key, value in pixels.items()
+            if key in (name, f"image_{name.removeprefix('pixel_')}")
+        }
         main = pixels["pixel_values"] if "pixel_values" in pixels else pixels[first]
         output = network(main, **named, output_hidden_states=hasattr(self.config, "num_hidden_layers"))
         views = pooled(output)
@@ -108,7 +113,8 @@ class Joint(Reference):
         super().__init__(network_class, folder)
         self.processor = tf.AutoProcessor.from_pretrained(folder)
         assert self.processor.image_processor
-        self.processor.image_processor = tf.AutoImageProcessor.from_pretrained(folder, backend="pil")
+        if self.config.model_type != "fuyu":  # which transformers runs with torchvision alone
+            self.processor.image_processor = tf.AutoImageProcessor.from_pretrained(folder, backend="pil")
 
     def inputs(self, image, text):
         if self.processor.chat_template:

@@ -14,7 +14,7 @@ import featurestore
 from featurestore.errors import reason_of
 from tests.conformance.architectures import kind_of
 from tests.conformance.building import adjustments_for, sizes_for, write_checkpoint
-from tests.conformance.reference import Joint, opened, ways_to_run
+from tests.conformance.reference import ImageEncoder, Joint, opened, ways_to_run
 from tests.conformance.shrinking import POSITIONS
 
 TOLERANCE = 1e-4
@@ -63,11 +63,12 @@ def try_architecture(model_type, folder, preset=None):
 def _build(model_type, kind, folder, images):
     """The reference for the smallest checkpoint that plain transformers runs."""
     failures = []
+    ways = [ImageEncoder] if adjustments_for(model_type).get("encoder_only") else ways_to_run(kind)
     for size in sizes_for(model_type, kind):
         shutil.rmtree(folder, ignore_errors=True)
         with _noting(failures, folder):
             network_class = write_checkpoint(model_type, kind, size, folder)
-            for way in ways_to_run(kind):
+            for way in ways:
                 with _noting(failures, folder):
                     reference = way(network_class, folder)
                     if not np.isfinite(reference(*_plain_row(reference, images))["mean"]).all():
@@ -100,7 +101,7 @@ def _try_refusal(model_type, kind, folder, images):
         featurestore.materialize(_store(folder / "store", rows), folder / "model", precision="fp32", backend="torch")
     except featurestore.FstoreError as error:
         note = str(error).replace(str(folder / "model"), "MODEL").rstrip(".")
-        is_chosen = note.startswith(("MODEL doesn't run on", "MODEL gives only")) and "\n" not in note
+        is_chosen = note.startswith(("MODEL doesn't run on", "MODEL gives no last")) and "\n" not in note
         return Outcome("refused" if is_chosen else "crashed", takes, note, traceback.format_exc())
     return Outcome("differs", takes, "it has vectors, and none in plain transformers")
 

@@ -71,9 +71,8 @@ class Family(AnyModel):
 
     def _run(self, prompts: Sequence[Prompt], with_layers: bool) -> Any:
         """Call the network with what it takes of the processor's output. The first of that is the pixels."""
-        inputs = self.inputs(prompts)
+        inputs = _with_aliases(self.inputs(prompts))
         first, *others = inspect.signature(self.network.forward).parameters
-        inputs |= {name.removeprefix("image_"): tensor for name, tensor in inputs.items()}
         pixels = inputs["pixel_values"] if "pixel_values" in inputs else inputs[first]
         named = {name: inputs[name] for name in others if name in inputs}
         return self.network(pixels, **named, output_hidden_states=with_layers)
@@ -92,10 +91,15 @@ class Family(AnyModel):
         raise no_states_error(self)
 
 
+def _with_aliases(pixels: Tensors) -> Tensors:
+    """A processor's output, also under the names that a vision-language model's tower has for it."""
+    return {name.replace("image_", prefix): pixels[name] for prefix in ("", "pixel_") for name in pixels} | pixels
+
+
 def _takes_only(part: Any, pixels: Tensors, is_whole: bool) -> bool:
     """Whether a part of a network starts from the processor's output, and needs nothing else."""
     first, *others = inspect.signature(part.forward).parameters.values()
-    known = {name.removeprefix("image_") for name in pixels} | pixels.keys()
+    known = set(_with_aliases(pixels))
     needed = [one.name for one in others if one.default is one.empty and one.kind is one.POSITIONAL_OR_KEYWORD]
     prompts = PROMPTS.intersection(one.name for one in (first, *others))
     return (is_whole or first.name in known) and known.issuperset([*needed, *prompts])

@@ -47,6 +47,8 @@ class Family(AnyModel):
         super().__init__(checkpoint, recipe)
         self.processor = pretrained(transformers.AutoProcessor, checkpoint)
         self.processor.image_processor = load_image_processor(checkpoint, recipe.image)
+        if _fails_with_pillow(self.processor):
+            self.processor.image_processor = load_image_processor(checkpoint, recipe.image, "torchvision")
         self.tokenizer = self.processor.tokenizer
         self._placeholder = _placeholder(self.processor)
         self._fill = renderer(recipe.template, self.processor, lambda number, picture: self._placeholder)
@@ -57,7 +59,8 @@ class Family(AnyModel):
     def fits(cls, checkpoint: Checkpoint) -> bool:
         """Whether one network reads text and images together, and the checkpoint has a processor for both."""
         network = _body(checkpoint, cls.read_config(checkpoint))
-        has_states = gives_states(network) or network.can_generate() or hasattr(network, "language_model")
+        generates = type(network.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        has_states = generates or gives_states(network) or network.can_generate() or hasattr(network, "language_model")
         only_writes_text = network.config.is_encoder_decoder and network.main_input_name == "pixel_values"
         if "input_ids" not in _parameters(network) or only_writes_text or not has_states:
             return False
@@ -174,6 +177,19 @@ class Family(AnyModel):
         shape = tensors["input_ids"].shape
         by_token = {name: tensors.pop(name)[0].numpy() for name in list(tensors) if tensors[name].shape == shape}
         return Prompt(by_token["input_ids"], extras={"by_token": by_token, "by_row": tensors})
+
+
+def _fails_with_pillow(processor: Any) -> bool:
+    """Whether a processor takes its image processor's arrays for tensors, as Fuyu's does."""
+    for start in (getattr(processor, "image_token", None) or "", ""):
+        try:
+            processor(text=[f"{start}{PLAIN_TEXT}"], images=[plain_image()], return_tensors="pt")
+            return False
+        except TypeError:
+            return True
+        except Exception:  # it may want no placeholder; any other fault is reported when the model loads
+            continue
+    return False
 
 
 def _placeholder(processor: Any) -> str:

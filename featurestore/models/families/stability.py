@@ -28,7 +28,7 @@ def last_states(output: Any) -> torch.Tensor | None:
 
 
 def no_states_error(model: PaddedModel) -> ModelError:
-    return ModelError(f"{model.checkpoint.source} gives only its task's answer, and no states to pool.")
+    return ModelError(f"{model.checkpoint.source} gives no last hidden state to pool, only outputs of its own task.")
 
 
 def checked_states(model: PaddedModel, output: Any, layers: Sequence[int]) -> dict[int | None, torch.Tensor]:
@@ -73,7 +73,10 @@ def padding_is_harmless(model: PaddedModel, short: Prompt, long: Prompt) -> bool
     alone = steady_output(model, short)
     if len(alone) != len(short.ids):
         return False
-    beside = model.forward([short, long], []).layers[None][0, : len(alone)].float()
+    try:
+        beside = model.forward([short, long], []).layers[None][0, : len(alone)].float()
+    except RuntimeError:  # it takes no batch of unequal rows
+        return False
     # Half precision rounds by more than a small leak would show, so there only attention-only models are trusted.
     convolves = any(isinstance(module, torch.nn.Conv1d) for module in model.network.modules())
     return len(short.ids) < len(long.ids) and not convolves and not _differ(alone, beside, model.dtype)

@@ -72,7 +72,7 @@ class Part:
     def usable(self, view: str) -> np.ndarray:
         if self.skips_empty or view in self.tokens:
             return np.ones(len(self.digests), bool)
-        return self._array(view).any(axis=1)
+        return np.count_nonzero(self._array(view), axis=1) > 0
 
     def pieces(self, name: str, positions: np.ndarray, places: np.ndarray) -> list[Piece]:
         return [Piece(self._array, name, positions, places)]
