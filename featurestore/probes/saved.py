@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.errors import InputError
+from featurestore.errors import InputError, warn
 from featurestore.probes.classifier import Classifier, LabelledVectors, Problem
-from featurestore.probes.inputs.blocks import Cells
+from featurestore.probes.inputs.blocks import Cells, TableColumn
 from featurestore.probes.inputs.transform import Transform
 from featurestore.probes.layers import Predictor, Weights, linear_probabilities, mlp_probabilities
 from featurestore.probes.stacking.saved import Stack
 from featurestore.scores.targets import TARGETS, Outputs
+from featurestore.util.joins import examples
 from featurestore.util.strings import as_objects
 
 TRAIN_VECTORS = "train.vectors"  # transformed, for a classifier that keeps its rows and no weights
@@ -68,6 +69,22 @@ class Restored:
 
     def outputs(self, probabilities: np.ndarray) -> Outputs:
         return self.target.outputs(probabilities, self.classes, self.thresholds)
+
+    @property
+    def table_blocks(self) -> list[TableColumn]:
+        """The blocks of its `table:COL` features."""
+        return [block for block in self.transform.layout.blocks if isinstance(block, TableColumn)]
+
+    def warn_of_odd_cells(self, cells: Cells) -> None:
+        """Name the categories that train lacked, and numbers far from train's."""
+        for block in self.table_blocks:
+            if note := block.outlier_note(cells):
+                warn(note)
+            if unknown := block.unknown(cells):
+                shown = examples(np.array(unknown, object))
+                warn(
+                    f"In {block.column}, train had {shown} once or never, so the run takes such cells as one category."
+                )
 
     @property
     def kept_rows(self) -> int:

@@ -145,6 +145,14 @@ def test_a_loaded_run_gives_its_own_answers_and_writes_nothing(store, rows, home
     assert shop.files(home / "store") == before
 
 
+def test_a_loaded_run_warns_of_a_category_that_train_lacked(store, rows):
+    [run] = featurestore.logistic(store, "words:claim+table:shop")
+    with pytest.warns(FstoreWarning, match="train had 'North' once or never"):
+        featurestore.load(run).predict([rows[0], ["red", "North"]])
+    with pytest.warns(FstoreWarning, match="train had 'North' once or never"):
+        featurestore.predict(store, run, text=["claim=red", "shop=North"])
+
+
 def test_a_bad_row_keeps_its_line(store, rows, home):
     [run] = featurestore.logistic(store, "words:claim+eyes:photo")
     model = featurestore.load(run)

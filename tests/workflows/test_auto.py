@@ -124,6 +124,7 @@ def test_rows_that_lack_a_feature_are_scored_predicted_and_reported(tmp_path):
     assert (answer.n_test, plain.n_test) == (60, 40)
     predicted = featurestore.predict(lab.store, answer.id)
     np.testing.assert_allclose(predicted.probabilities, answer.predictions.probabilities, atol=1e-5)
+    assert predicted.partial.keys() == {name for name in predicted.ids if not int(name[1:]) % 3}
     featurestore.report(lab.store, answer, plain, out=tmp_path / "report.html")
     assert answer.setup in (tmp_path / "report.html").read_text()
 

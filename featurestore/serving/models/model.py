@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -81,8 +81,12 @@ class ResidentModel(ABC):
         rows = as_rows(rows, self.columns)
         self._check_columns(rows)
         result = self.answer(rows)
+        self.warn_of_odd_cells(rows)
         result.warn_of_gaps()
         return result
+
+    def warn_of_odd_cells(self, rows: Iterable[Any]) -> None:  # noqa: B027
+        """Name the table's values that are unlike train's, if it reads any."""
 
     def answer(self, rows: Sequence[Any]) -> Predicted:
         """`predict` for a list, without its warnings. A row that lacks a column is skipped like any other."""

@@ -1,16 +1,18 @@
 """A resident model of a run that classifies vectors."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from featurestore.engine.resident import Content, ResidentEncoder
+from featurestore.errors import InputError
 from featurestore.probes.saved import Restored
 from featurestore.serving.models.model import Cells, Outcomes, ResidentModel
-from featurestore.serving.rows import Kind, content_of
+from featurestore.serving.rows import Kind, content_of, named_cells, read_cell
 from featurestore.util.strings import as_objects
 from featurestore.util.tokens import is_token_view
 
@@ -103,6 +105,17 @@ class VectorModel(ResidentModel):
                 if blanks and place not in reasons:
                     partial[start + place] = f"{blanks[0]} is empty"
         return Outcomes(self.classifier.outputs(np.concatenate(probabilities)), skipped, partial)
+
+    def warn_of_odd_cells(self, rows: Iterable[Any]) -> None:
+        values: dict[str, set[str]] = {block.column: set() for block in self.classifier.table_blocks}
+        if not values:
+            return
+        for row in rows:
+            with suppress(InputError):  # such a row is skipped, with a reason of its own
+                cells = named_cells(row, self.columns)
+                for column, seen in values.items():
+                    seen.add(read_cell(cells[column], column, "value"))
+        self.classifier.warn_of_odd_cells({column: as_objects(sorted(seen)) for column, seen in values.items()})
 
     def _take_imported(self, readable: dict[int, Cells], vectors: list[np.ndarray], skipped: dict[int, str]) -> None:
         for feature, matrix in zip(self.features, vectors, strict=True):

@@ -64,6 +64,8 @@ def _against(run: Run, plain: Run) -> str:
     gap = plain.difference
     if gap is None:
         return f"It shares no test row with the plain {plain.classifier}."
+    if not round(gap.value, 3):
+        return f"On {gap.n_paired:,} test rows it is level with the plain {plain.classifier} in {run.scorer.title}."
     side = "ahead of" if run.scorer.merit(-gap.value) >= 0 else "behind"
     p_value = "p < 0.001" if gap.p_value < 0.001 else f"p = {gap.p_value:.3f}"
     doubt = "" if gap.p_value < SIGNIFICANT else ", which may be chance"

@@ -21,7 +21,7 @@ def with_gaps(
     for feature in features:
         usable[feature.positions] = True
     for column in cells.values():
-        usable |= np.array([bool(cell.strip()) for cell in column.tolist()], bool)
+        usable |= column != ""
     reasons = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
     partial = {name: reasons[name] for name in ids[usable].tolist() if name in reasons}
     skipped = {name: reasons.get(name, "it is empty") for name in ids[~usable].tolist()}

@@ -19,7 +19,7 @@ from featurestore.errors import InputError, StaleError, warn
 from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Location, Run, resolve_run
 from featurestore.evaluation.runs.saved_classifier import SavedClassifier
-from featurestore.probes.inputs.blocks import Cells, TableColumn
+from featurestore.probes.inputs.blocks import Cells
 from featurestore.serving.load import load_model, package_folder
 from featurestore.serving.models.model import Placement
 from featurestore.serving.models.needs import feature_settings
@@ -29,7 +29,6 @@ from featurestore.store import open as open_store
 from featurestore.store.io.blocks import rebatch
 from featurestore.store.io.publishing import again_if_removed
 from featurestore.util.arguments import public
-from featurestore.util.joins import examples
 from featurestore.util.matrices import blocks
 from featurestore.util.names import POOLED, parts_of, split_name
 from featurestore.util.strings import for_caller
@@ -237,7 +236,7 @@ def _shown_columns(run: Run, dataset: Dataset) -> list[str]:
 def _classified(saved: SavedClassifier, rows: _Rows, machine: Machine, weights: Folders) -> Predicted:
     ids = rows.dataset.rows(rows.split).ids
     cells = {column: rows.dataset.column(column, rows.split) for column in saved.restored.columns}
-    _warn_of_unknown_cells(saved, cells)
+    saved.restored.warn_of_odd_cells(cells)
     with ExitStack() as stack:
         features = _vectors(saved.store, saved.run, rows, machine, weights, stack)
         skipped = {name: reason for feature in reversed(features) for name, reason in feature.skipped.items()}
@@ -264,17 +263,6 @@ def _probabilities(saved: SavedClassifier, features: list[Embedded], cells: Cell
         own_cells = {column: each[positions[span]] for column, each in cells.items()}
         found.append(saved.restored.probabilities(joined, own_cells))
     return np.concatenate(found)
-
-
-def _warn_of_unknown_cells(saved: SavedClassifier, cells: Cells) -> None:
-    for block in saved.restored.transform.layout.blocks:
-        if not isinstance(block, TableColumn):
-            continue
-        if note := block.outlier_note(cells):
-            warn(note)
-        if unknown := block.unknown(cells):
-            shown = examples(np.array(unknown, object))
-            warn(f"In {block.column}, train had {shown} once or never, so the run takes such cells as one category.")
 
 
 def _vectors(

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def label_given(model: ResidentModel, text: Any, image: Any) -> Predicted:
     result = model.answer(rows)
     if len(result.skipped) == count:
         raise InputError(f"No row can be labelled. The first: {result.skipped['0']}.")
+    model.warn_of_odd_cells(rows)
     return replace(
         result, first_cells=[{name: _shown(row[name]) for name in model.columns} for row in rows[:FIRST_ROWS]]
     )
@@ -62,6 +64,7 @@ def label_table(
             skipped |= {ids[start + int(place)]: reason for place, reason in pieces[-1].skipped.items()}
             partial |= {ids[start + int(place)]: reason for place, reason in pieces[-1].partial.items()}
             bar.update(len(rows))
+    model.warn_of_odd_cells(chain.from_iterable(table_rows(dataset, kinds, split, np.arange(len(ids)))))
     shares = [piece.probabilities for piece in pieces if piece.probabilities is not None]
     result = replace(
         pieces[0],
