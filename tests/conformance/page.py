@@ -23,7 +23,7 @@ random checkpoint and run through `materialize`, in fp32 on a CPU. Of the {build
 | Differs | {differs} | A vector, a skipped row or the length limit is not that of plain transformers |
 | Not buildable | {not_buildable} | This tool makes no tiny checkpoint that transformers runs, so these are untested |
 
-{other} further types are for speech, video or time series, and are left out.
+{other} further types are for speech, video, time series and the like, and are left out.
 
 ## Method
 
