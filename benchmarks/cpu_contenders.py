@@ -75,7 +75,7 @@ def product_rate() -> float:
     """The best rate of a float32 matrix product in oneDNN or NumPy's BLAS, in operations a second."""
     import torch
 
-    from featurestore.util.torch_compat import onednn_linear, onednn_weight
+    from featurestore.util.runtimes.torch_compat import onednn_linear, onednn_weight
 
     left = torch.randn(2 * PRODUCT_WIDTH, PRODUCT_WIDTH)
     right = torch.randn(PRODUCT_WIDTH, PRODUCT_WIDTH)

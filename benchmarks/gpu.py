@@ -17,7 +17,7 @@ from benchmarks.race import Race, compiling, fastest, release_memory
 from benchmarks.trios import mocheg_like
 from featurestore.engine.torch.pack import pack
 from featurestore.models.precision import obstacle
-from featurestore.util.devices import choose_device
+from featurestore.util.runtimes.devices import choose_device
 from tests.checkpoints.true_shapes import tensor_shapes, write_checkpoint
 
 Line = tuple[str, str, str]  # work, measured, target

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.figures import FILE_VARIABLE, keep
-from featurestore.util.devices import choose_device, device_name
+from featurestore.util.runtimes.devices import choose_device, device_name
 
 
 class Part(NamedTuple):

@@ -18,7 +18,7 @@ from featurestore.probes.classifier import LabelledVectors, Problem
 from featurestore.probes.grid import PAPER_GRID, Point, points
 from featurestore.probes.mlp.search import MlpProbe
 from featurestore.probes.mlp.training import pace
-from featurestore.util.devices import choose_device
+from featurestore.util.runtimes.devices import choose_device
 
 PATIENCE = 5
 # Train rows, the width of each of two features, and epochs. A GPU gets Mocheg's size, where the peer is slow.

@@ -12,7 +12,7 @@ import transformers as tf
 from PIL import Image
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from featurestore.engine.prepare import ahead
+from featurestore.engine.rows.prepare import ahead
 from featurestore.models.base import Picture, joined
 from featurestore.models.precision import compute_dtype
 from featurestore.models.prompts.template import fill

@@ -12,7 +12,7 @@ import featurestore
 from featurestore.models.precision import obstacle
 from featurestore.models.quantization import row_scaled
 from featurestore.models.recipe import PRECISIONS
-from featurestore.util.devices import choose_device
+from featurestore.util.runtimes.devices import choose_device
 from tests.engine.tables import centred_cosine
 
 FEATURES = ["smollm2:claim", "siglip-base:claim_image", "smolvlm:mm_claim"]
@@ -27,7 +27,7 @@ def embed(store: featurestore.Store, feature: str, precision: str) -> str:
     model, _, name = feature.partition(":")
     with ExitStack() as simulation:
         if precision == "fp8" and obstacle(precision, choose_device()):
-            simulation.enter_context(patch("featurestore.models.loading.obstacle", return_value=None))
+            simulation.enter_context(patch("featurestore.models.networks.loading.obstacle", return_value=None))
             simulation.enter_context(patch.object(row_scaled, "fp8_product", simulated_product))
         featurestore.materialize(
             store, model, inputs=name, precision=precision, name=f"{model}-{precision}", backend="torch"

@@ -17,9 +17,9 @@ import torch
 import featurestore
 from benchmarks.peers import Peer, Row, peers_of
 from featurestore.datasets import ImageRef
-from featurestore.engine.torch import checked_runner
+from featurestore.engine.torch.checking import checked_runner
 from featurestore.models.settings import ModelSettings
-from featurestore.util.devices import choose_device, without_cudnn_attention
+from featurestore.util.runtimes.devices import choose_device, without_cudnn_attention
 
 TUNING_SECONDS = 1.5  # for each setting
 LONG = 90  # seconds: past this, only the peer that tuning found faster runs the whole job

@@ -16,7 +16,7 @@ from featurestore.evaluation.runs.run import Run
 from featurestore.generative.question import Question
 from featurestore.generative.task import NEW_TOKENS
 from featurestore.models.precision import compute_dtype, native_precision
-from featurestore.util.devices import choose_device
+from featurestore.util.runtimes.devices import choose_device
 from tests.checkpoints.processors import WORDS
 from tests.checkpoints.true_shapes import write_checkpoint
 

@@ -38,7 +38,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def unchecked(monkeypatch):
     """Jobs take their fastest path as checked, so that all that reaches the model is theirs."""
-    from featurestore.engine.torch.check import PathCheck
+    from featurestore.engine.torch.checking.check import PathCheck
 
     monkeypatch.setattr(PathCheck, "remembered", lambda self, path: 0.0)
 

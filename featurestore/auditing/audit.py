@@ -25,7 +25,7 @@ from featurestore.scores.targets import TARGETS
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from featurestore.evaluation.setups import Setup
 from featurestore.probes.neighbours import in_space, nearest
 from featurestore.scores.metrics import encode
 from featurestore.store import Selection
-from featurestore.util.joins import positions_of
-from featurestore.util.matrices import allocate, blocks, fill
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.matrices import allocate, blocks, fill
+from featurestore.util.arrays.strings import as_objects
 
 EXAMPLES = 5
 MAX_QUERIES = 5000  # rows of a split whose nearest neighbour is looked up

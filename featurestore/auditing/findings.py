@@ -8,7 +8,7 @@ from featurestore.auditing.duplicates import Conflict, Shared
 from featurestore.auditing.suspects import Suspect
 from featurestore.datasets.tasks import Task
 from featurestore.scores.catalog import SCORES
-from featurestore.util.frames import data_frame
+from featurestore.util.arrays.frames import data_frame
 
 if TYPE_CHECKING:
     import pandas

@@ -14,8 +14,8 @@ from featurestore.datasets.cells import Cell, ImageRef, is_url
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.tasks import TASKS, Task, as_values
 from featurestore.errors import InputError, NotFoundError, suggest
+from featurestore.util.arrays.strings import as_objects
 from featurestore.util.names import POOLED, check_name, parts_of, slug
-from featurestore.util.strings import as_objects
 
 if TYPE_CHECKING:
     import pyarrow as pa

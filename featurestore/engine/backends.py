@@ -9,13 +9,13 @@ from featurestore.engine.onnx.support import check_exportable, in_precision
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.models.views import depth_for
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 if TYPE_CHECKING:
     import torch
 
+    from featurestore.engine.rows.windows import Samples
     from featurestore.engine.torch.runners import Runner
-    from featurestore.engine.windows import Samples
     from featurestore.models.base import Model
 
 Backend = Literal["torch", "onnx", "tensorrt"]
@@ -43,7 +43,7 @@ class Machine:
 
             providers.require(providers.provider_for(self.backend, self.device, precision), self.device)
         elif self.device not in (None, "cpu"):
-            from featurestore.util.devices import choose_device
+            from featurestore.util.runtimes.devices import choose_device
 
             choose_device(self.device)
 
@@ -80,9 +80,9 @@ def make_runner(
     In torch the model stops after the deepest layer that the samples' views read, and can give no later view.
     """
     from featurestore.engine.torch.backend import TorchBackend
-    from featurestore.engine.torch.check import PathCheck
-    from featurestore.engine.torch.check_rows import check_cases
-    from featurestore.engine.torch.checked_runner import CheckedRunner
+    from featurestore.engine.torch.checking.check import PathCheck
+    from featurestore.engine.torch.checking.check_rows import check_cases
+    from featurestore.engine.torch.checking.checked_runner import CheckedRunner
 
     views = [view for _, wanted in samples.values() for view in wanted]
     if machine.backend in ("onnx", "tensorrt") or settings.recipe.quantization == INT8_SCHEME:

@@ -16,22 +16,22 @@ import torch
 import transformers
 
 from featurestore.engine.backends import Machine, make_runner
-from featurestore.engine.long_rows import WindowPooler
 from featurestore.engine.onnx.rows import made_up
 from featurestore.engine.plan import IMAGE_WEIGHT, WINDOW
-from featurestore.engine.prepare import Prepared, Preparer, ahead, thread_pool
+from featurestore.engine.rows.long_rows import WindowPooler
+from featurestore.engine.rows.prepare import Prepared, Preparer, ahead, thread_pool
+from featurestore.engine.rows.windows import Encoded, Row, Samples, Vectors, Window, kinds_of
 from featurestore.engine.torch.advice import advise_on_device, advise_on_precision
 from featurestore.engine.torch.pace import Pace
 from featurestore.engine.torch.pending import PendingVectors
-from featurestore.engine.windows import Encoded, Row, Samples, Vectors, Window, kinds_of
 from featurestore.errors import InputError, ModelError
 from featurestore.models.base import Prompt
 from featurestore.models.settings import ModelSettings
 from featurestore.models.views import View
+from featurestore.util.arrays.tokens import finite_rows
 from featurestore.util.batching import within_memory
-from featurestore.util.devices import choose_device, device_name, float32_products, without_cudnn_attention
 from featurestore.util.host import usable_cores
-from featurestore.util.tokens import finite_rows
+from featurestore.util.runtimes.devices import choose_device, device_name, float32_products, without_cudnn_attention
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ import numpy as np
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work
+from featurestore.engine.rows.windows import Window
 from featurestore.engine.targets import Target
-from featurestore.engine.windows import Window
 from featurestore.errors import StorageError
 from featurestore.models.prompts.prompt import Prompt
 from featurestore.models.settings import ModelSettings
 from featurestore.store import Store
 from featurestore.store.features.tokens import SEGMENT_TOKENS
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def _disk_bytes(settings: ModelSettings, targets: Sequence[Target], token_counts
 
 @contextmanager
 def _preparing(settings: ModelSettings, machine: Machine) -> Iterator[Prepare]:
-    from featurestore.engine.prepare import Preparer, threads
+    from featurestore.engine.rows.prepare import Preparer, threads
 
     with threads(4) as decoding:
         preparer = Preparer(settings.open(machine.trust_remote_code), decoding)

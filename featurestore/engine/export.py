@@ -23,7 +23,7 @@ from featurestore.models.views import views_for
 from featurestore.store import Key, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 
 @public

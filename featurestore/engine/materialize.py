@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Backend, Machine
 from featurestore.engine.estimate import Estimate, check_room, estimate
-from featurestore.engine.inputs import with_inputs
 from featurestore.engine.job import Job
-from featurestore.engine.missing_images import report_missing, skip_missing
 from featurestore.engine.naming import model_settings
 from featurestore.engine.plan import plan, reusable_for
+from featurestore.engine.rows.inputs import with_inputs
+from featurestore.engine.rows.missing_images import report_missing, skip_missing
 from featurestore.engine.targets import AskedViews, Pooling, Target, find_targets, listed, towers_by_input
 from featurestore.engine.workers.layout import Workers
 from featurestore.errors import InputError, suggest
@@ -24,7 +24,7 @@ from featurestore.store import FeatureName, Store
 from featurestore.store import open as open_store
 from featurestore.store.features.current import find_feature
 from featurestore.util.arguments import public
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
 from featurestore.util.names import split_name
 
 if TYPE_CHECKING:

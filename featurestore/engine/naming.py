@@ -8,8 +8,8 @@ from pathlib import Path
 
 from featurestore.engine.backends import suited
 from featurestore.errors import InputError, ModelError, NotFoundError, warn
-from featurestore.models.adapters import adapter_identity
 from featurestore.models.checkpoint import Checkpoint, resolve_source
+from featurestore.models.networks.adapters import adapter_identity
 from featurestore.models.presets import Preset, presets
 from featurestore.models.prompts.template import with_columns_marked
 from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings

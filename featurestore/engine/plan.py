@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from featurestore.datasets import Cell, Dataset
+from featurestore.engine.rows.windows import Samples, Window
 from featurestore.engine.targets import Target
-from featurestore.engine.windows import Samples, Window
 from featurestore.models.recipe import Recipe
 from featurestore.store import ReusableVectors, Store
 

@@ -16,8 +16,8 @@ from featurestore.engine.job import compute
 from featurestore.engine.naming import Folders, with_current_folders
 from featurestore.engine.onnx.standalone.cached import CachedEncoder, cached_encoder
 from featurestore.engine.plan import plan, samples
+from featurestore.engine.rows.windows import Samples, Window, kinds_of
 from featurestore.engine.targets import Target, towers_by_input
-from featurestore.engine.windows import Samples, Window, kinds_of
 from featurestore.errors import StorageError
 from featurestore.models.settings import ModelSettings
 from featurestore.store import Key, PartWriter, ReusableVectors, Store

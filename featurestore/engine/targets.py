@@ -14,7 +14,7 @@ from featurestore.models.traits import Traits
 from featurestore.models.views import Layer, named_views, views_for
 from featurestore.store import Key, Store, Version
 from featurestore.store.features.faults import zero_rows
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 Pooling = Literal["mean", "cls", "last", "patches", "projected", "sentence"]
 

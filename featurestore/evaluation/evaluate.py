@@ -17,8 +17,8 @@ from featurestore.scores.catalog import resolve_score
 from featurestore.scores.targets import TARGETS
 from featurestore.store import FeatureInfo, Store
 from featurestore.store import open as open_store
+from featurestore.util.arrays.tokens import is_token_view
 from featurestore.util.progress import progress_bar
-from featurestore.util.tokens import is_token_view
 
 Names = str | Sequence[str]
 

@@ -12,8 +12,8 @@ from featurestore.scores.score import Score
 from featurestore.scores.targets import Outputs, Target
 from featurestore.scores.targets.platt import logit, sigmoid
 from featurestore.scores.targets.thresholds import thresholds_from_train
-from featurestore.util.joins import positions_of
-from featurestore.util.matrices import subset
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.matrices import subset
 
 MOST_COMPARED = 2000  # rows on which two fits' mean probabilities are compared
 

@@ -11,7 +11,7 @@ from featurestore.errors import InputError
 from featurestore.evaluation.groups import FOLDS, fold_groups, row_contents
 from featurestore.evaluation.leaks import copies, enough_without, stands_in
 from featurestore.scores.targets import CLASSES, Target
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.strings import as_objects
 
 Rows = tuple[str, np.ndarray]  # a split, and positions in it
 

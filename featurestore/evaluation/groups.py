@@ -8,7 +8,7 @@ import numpy as np
 from featurestore.datasets import digests, vocabulary
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.splits.groups import find_groups
-from featurestore.util.joins import linked, positions_of
+from featurestore.util.arrays.joins import linked, positions_of
 from featurestore.util.names import parts_of
 
 FOLDS = 5

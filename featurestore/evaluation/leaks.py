@@ -7,7 +7,7 @@ import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.evaluation.groups import row_contents
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 Side = tuple[str, np.ndarray | slice]  # a split, and rows of it
 FEWEST_VAL_ROWS = 10

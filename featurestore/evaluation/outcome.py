@@ -10,8 +10,8 @@ from featurestore.evaluation.runs.arrays import ValAnswers
 from featurestore.evaluation.setups import Joined
 from featurestore.probes.classifier import Settings
 from featurestore.scores.targets import Outputs
-from featurestore.util.joins import positions_of
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
 
 
 @dataclass(frozen=True)

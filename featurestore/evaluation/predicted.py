@@ -14,9 +14,9 @@ import numpy as np
 from featurestore.datasets.tasks import Task, join_set
 from featurestore.errors import warn
 from featurestore.scores.targets import TARGETS, Outputs
-from featurestore.util.frames import data_frame
+from featurestore.util.arrays.frames import data_frame
+from featurestore.util.arrays.strings import for_caller
 from featurestore.util.plain_text import never_a_formula
-from featurestore.util.strings import for_caller
 
 if TYPE_CHECKING:
     import pandas as pd

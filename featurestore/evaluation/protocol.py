@@ -29,8 +29,8 @@ from featurestore.scores.draws import mean_interval, mean_scores, scores_by_draw
 from featurestore.scores.metrics import describe_counts
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Target
+from featurestore.util.arrays.strings import as_objects
 from featurestore.util.names import parts_of
-from featurestore.util.strings import as_objects
 
 REVISION = 1  # raised when the protocol changes what would be fitted; answers of generative models then stay valid
 NAMED_LABELS = 5

@@ -13,9 +13,9 @@ from featurestore.scores.targets import TARGETS
 from featurestore.scores.targets.multilabel import indicators
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects, for_caller
 from featurestore.util.names import split_name
-from featurestore.util.strings import as_objects, for_caller
 
 UNLABELLED = -100  # what torch's cross-entropy ignores
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from featurestore.engine.torch.backend import ONE_ROW, TorchBackend
-from featurestore.engine.torch.check import PathCheck
-from featurestore.engine.torch.check_rows import Case, checked_views
-from featurestore.engine.torch.checked_runner import CheckedRunner
+from featurestore.engine.torch.checking.check import PathCheck
+from featurestore.engine.torch.checking.check_rows import Case, checked_views
+from featurestore.engine.torch.checking.checked_runner import CheckedRunner
 from featurestore.engine.torch.runners import Runner
 from featurestore.errors import ModelError
 from featurestore.generative import packed, padded
 from featurestore.generative.chat import Chat
 from featurestore.models.base import PackedModel, Prompt
 from featurestore.util.batching import within_memory
-from featurestore.util.devices import choose_device, float32_products, free_memory, without_cudnn_attention
+from featurestore.util.runtimes.devices import choose_device, float32_products, free_memory, without_cudnn_attention
 
 CHECKED_PROMPTS = 2
 

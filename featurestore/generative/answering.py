@@ -18,10 +18,10 @@ from featurestore.evaluation.runs.saving import save_predictions
 from featurestore.generative.task import PromptedModel
 from featurestore.scores.targets import CLASSES
 from featurestore.store import Store
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
 from featurestore.util.host import usable_cores
-from featurestore.util.joins import positions_of
 from featurestore.util.progress import progress_bar
-from featurestore.util.strings import as_objects
 
 WINDOW = 128  # rows that are prepared, batched and saved together
 REPLIES = "replies.json"
@@ -130,7 +130,7 @@ def _computed(prompted: PromptedModel, split: str, windows: dict[str, list[int]]
     """Each window's name and answers. The model is loaded only if there is a window."""
     if not windows:
         return
-    from featurestore.engine.prepare import ahead, threads
+    from featurestore.engine.rows.prepare import ahead, threads
     from featurestore.generative.answerer import Answerer
     from featurestore.generative.chat import Chat
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurestore.engine.plan import Window
-from featurestore.engine.prepare import Preparer
+from featurestore.engine.rows.prepare import Preparer
 from featurestore.errors import InputError
 from featurestore.generative.task import PromptedModel
 from featurestore.models.base import Prompt

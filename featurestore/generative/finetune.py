@@ -21,8 +21,8 @@ from featurestore.evaluation.runs.saving import find_run
 from featurestore.generative.answering import WINDOW, answered
 from featurestore.generative.schedule import Schedule
 from featurestore.generative.task import NEW_TOKENS, Asking, File, PromptedModel, make_task
-from featurestore.models.adapters import TRAINING, adapter_identity
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.networks.adapters import TRAINING, adapter_identity
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
@@ -225,7 +225,7 @@ def _ensure_adapter(
 
 def _train(prompted: PromptedModel, plan: RowPlan, schedule: Schedule, checkpoints: Path, out: Path) -> dict[str, Any]:
     """Write the adapter to `out`. Gives its loss curves, its counts of rows, and notes for the user."""
-    from featurestore.engine.prepare import threads
+    from featurestore.engine.rows.prepare import threads
     from featurestore.generative.chat import Chat
     from featurestore.generative.training import Rows, train
 

@@ -15,8 +15,8 @@ from featurestore.engine.naming import model_settings
 from featurestore.errors import InputError, suggest
 from featurestore.evaluation.runs.saving import run_key
 from featurestore.generative.question import Question, ask, read_prompt
-from featurestore.models.adapters import TRAINING
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.networks.adapters import TRAINING
 from featurestore.models.presets import Preset
 from featurestore.models.recipe import CHAT, MOST_TOKENS
 from featurestore.models.settings import ModelOptions, ModelSettings, resolve_settings

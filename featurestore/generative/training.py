@@ -21,12 +21,12 @@ from featurestore.generative.losses import Example, answer_losses
 from featurestore.generative.schedule import WARMUP, Schedule
 from featurestore.models import families
 from featurestore.models.base import PackedModel
-from featurestore.models.loading import quiet
+from featurestore.models.networks.loading import quiet
 from featurestore.models.quantization.nf4 import import_bitsandbytes
 from featurestore.models.traits import VISION_SIDE
 from featurestore.util.batching import padded_batches
-from featurestore.util.devices import choose_device, without_cudnn_attention
 from featurestore.util.progress import progress_bar
+from featurestore.util.runtimes.devices import choose_device, without_cudnn_attention
 
 log = logging.getLogger(__name__)
 

@@ -13,16 +13,16 @@ import torch
 import transformers
 from PIL.Image import Image
 
-from featurestore.models.architecture import count_leading_tokens
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import load_config, load_network
+from featurestore.models.networks.architecture import count_leading_tokens
+from featurestore.models.networks.loading import load_config, load_network
 from featurestore.models.precision import compute_dtype
 from featurestore.models.prompts.prompt import Picture as Picture
 from featurestore.models.prompts.prompt import Prompt as Prompt
 from featurestore.models.prompts.prompt import Shown as Shown
 from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Traits
-from featurestore.util.devices import to_device
+from featurestore.util.runtimes.devices import to_device
 
 Tensors = dict[str, torch.Tensor]
 

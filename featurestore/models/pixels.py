@@ -10,7 +10,7 @@ from PIL.Image import Image
 from featurestore.errors import InputError, suggest
 from featurestore.models.base import Tensors
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import pretrained
+from featurestore.models.networks.loading import pretrained
 
 
 def load_image_processor(checkpoint: Checkpoint, overrides: dict[str, Any], backend: str = "pil") -> Any:

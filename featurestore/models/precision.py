@@ -3,8 +3,8 @@
 import torch
 
 from featurestore.models.traits import Tower
-from featurestore.util.devices import choose_device
-from featurestore.util.torch_compat import cpu_has, onednn_has_fp16
+from featurestore.util.runtimes.devices import choose_device
+from featurestore.util.runtimes.torch_compat import cpu_has, onednn_has_fp16
 
 LARGE = 4e9  # 12 × depth × width² passes this from the 7B models on
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore.errors import InputError, ModelError
 from featurestore.models import families
-from featurestore.models.adapters import CONFIG, TRAINING, adapter_identity, is_adapter
 from featurestore.models.checkpoint import Checkpoint, resolve_source
 from featurestore.models.families.detection import describe
+from featurestore.models.networks.adapters import CONFIG, TRAINING, adapter_identity, is_adapter
 from featurestore.models.presets import Preset, presets
 from featurestore.models.prompts.template import check_template
 from featurestore.models.recipe import MOST_TOKENS, PRECISIONS, SCHEMES, Recipe

@@ -15,7 +15,7 @@ from featurestore.probes.grid import combinations
 from featurestore.probes.layers import Predictor
 from featurestore.probes.linear import fit_converged
 from featurestore.probes.user_code import blamed_on
-from featurestore.util.matrices import by_blocks
+from featurestore.util.arrays.matrices import by_blocks
 
 
 class Estimator:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from featurestore.scores.targets import CLASSES, Target
-from featurestore.util.matrices import by_blocks
+from featurestore.util.arrays.matrices import by_blocks
 
 Weights = Mapping[str, np.ndarray]
 Predictor = Callable[[np.ndarray], np.ndarray]  # joined vectors -> a probability for each class, or one number

@@ -13,8 +13,8 @@ from featurestore.probes.inputs.transform import Transform
 from featurestore.probes.layers import Predictor, Weights, linear_probabilities, mlp_probabilities
 from featurestore.probes.stacking.saved import Stack
 from featurestore.scores.targets import TARGETS, Outputs
-from featurestore.util.joins import examples
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import examples
+from featurestore.util.arrays.strings import as_objects
 
 TRAIN_VECTORS = "train.vectors"  # transformed, for a classifier that keeps its rows and no weights
 
@@ -114,7 +114,7 @@ def _mlp(run: Restored, device: str | None) -> Predictor:
 
 def _attention(run: Restored, device: str | None) -> Predictor:
     from featurestore.probes.mlp.attention import attention_predictor
-    from featurestore.util.devices import choose_device
+    from featurestore.util.runtimes.devices import choose_device
 
     return attention_predictor(run.widths, run.named("model"), run.target, choose_device(device))
 

@@ -15,7 +15,7 @@ from featurestore.probes.neighbours.index_cache import index_of
 from featurestore.store import Selection
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
 from featurestore.util.memo import Memo
 
 Metric = Literal["euclidean", "cosine"]

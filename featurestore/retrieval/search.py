@@ -12,8 +12,8 @@ import numpy as np
 from featurestore.datasets import Cell, ImageRef
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders
+from featurestore.engine.rows.windows import ImageSource, as_image
 from featurestore.engine.stored_recipe import embed_rows
-from featurestore.engine.windows import ImageSource, as_image
 from featurestore.errors import InputError, NotFoundError, for_reader, warn
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setups.spaces import SHARED_VIEWS
@@ -22,7 +22,7 @@ from featurestore.retrieval.nearest import Found, Metric, Neighbour, RowName, Wh
 from featurestore.store import Selection, Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.frames import data_frame
+from featurestore.util.arrays.frames import data_frame
 
 if TYPE_CHECKING:
     import pandas as pd

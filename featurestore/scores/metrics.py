@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.strings import as_objects
 
 NO_ANSWER = ""
 LEAST_PROBABILITY = float(np.finfo(float).eps)  # keeps the log-loss of a confident mistake finite, as in scikit-learn

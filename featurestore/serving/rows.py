@@ -150,7 +150,7 @@ def _as_text(cell: Any, column: str) -> str:
 
 
 def _image(cell: Any, column: str) -> ImageRef:
-    from featurestore.engine.windows import as_image
+    from featurestore.engine.rows.windows import as_image
 
     if isinstance(cell, Mapping) and cell.keys() == {"bytes", "path"}:  # how Hugging Face stores an image
         cell = cell["bytes"] or cell["path"]

@@ -31,7 +31,7 @@ from featurestore.store.upkeep.rm import Removal, tidy
 from featurestore.store.upkeep.verify import Verification, Verifier
 from featurestore.util import s3
 from featurestore.util.arguments import public
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
 from featurestore.util.names import split_name
 
 if TYPE_CHECKING:

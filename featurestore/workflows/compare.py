@@ -13,9 +13,9 @@ from xxhash import xxh3_64_hexdigest
 from featurestore.datasets import Dataset
 from featurestore.datasets.tasks import Task
 from featurestore.engine.backends import can_take_windows
-from featurestore.engine.inputs import with_inputs
 from featurestore.engine.materialize import materialize
 from featurestore.engine.naming import marked_prompt, model_settings, save_variant
+from featurestore.engine.rows.inputs import with_inputs
 from featurestore.errors import InputError, suggest
 from featurestore.evaluation.api import logistic, ridge
 from featurestore.evaluation.questions.question import Columns, Shots, Where, questions

@@ -8,9 +8,9 @@ from typing import Literal
 
 from featurestore.datasets import Dataset
 from featurestore.datasets.tasks import Task
-from featurestore.engine.inputs import with_inputs
 from featurestore.engine.materialize import Pooling, materialize
 from featurestore.engine.naming import model_settings
+from featurestore.engine.rows.inputs import with_inputs
 from featurestore.engine.targets import listed, towers_by_input
 from featurestore.errors import InputError
 from featurestore.evaluation.api import logistic, ridge

@@ -2,7 +2,7 @@
 
 import torch
 
-from featurestore.engine.torch import attention
+from featurestore.engine.torch.kernels import attention
 
 KERNEL = torch.ops.aten._flash_attention_forward
 

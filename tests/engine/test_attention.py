@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featurestore.engine.torch import attention, dense_attention
+from featurestore.engine.torch.kernels import attention, dense_attention
 from featurestore.engine.torch.pack import pack
 from featurestore.models.base import Prompt
 from tests.engine.flash import use_flash, written_out

@@ -10,8 +10,9 @@ from PIL import Image
 
 from featurestore import FstoreError, FstoreWarning, materialize
 from featurestore.engine import encoder
-from featurestore.engine.torch import attention, checked_runner, cpu_kernels
 from featurestore.engine.torch import backend as torch_backend
+from featurestore.engine.torch.checking import checked_runner
+from featurestore.engine.torch.kernels import attention, cpu_kernels
 from featurestore.engine.torch.pace import Pace
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner
 from tests.engine import reference
@@ -176,7 +177,7 @@ def test_a_pass_is_remembered_for_its_recipe_and_libraries_and_a_failure_is_not(
         return bool(plain_runs)
 
     assert [checks(precision="fp32"), checks(), checks(precision="bf16"), checks()] == [True, False, True, False]
-    monkeypatch.setattr("featurestore.engine.torch.check._installed", lambda library: "99")
+    monkeypatch.setattr("featurestore.engine.torch.checking.check._installed", lambda library: "99")
     assert [checks(), checks()] == [True, False]
     use_flash(monkeypatch, "leak")
     for _ in range(2):

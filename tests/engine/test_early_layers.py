@@ -13,7 +13,7 @@ from featurestore.engine.backends import Machine
 from featurestore.engine.naming import model_settings
 from featurestore.engine.sample import embed_sample
 from featurestore.errors import InputError, ModelError
-from featurestore.models import memory
+from featurestore.models.networks import memory
 from featurestore.models.settings import ModelOptions
 from featurestore.models.views import views_for
 from tests.engine import reference, tables, tiny

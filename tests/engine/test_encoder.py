@@ -12,7 +12,7 @@ from featurestore.datasets import open_image
 from featurestore.engine.backends import Machine
 from featurestore.engine.encoder import Encoder
 from featurestore.engine.naming import model_settings
-from featurestore.engine.windows import Window, as_image
+from featurestore.engine.rows.windows import Window, as_image
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions
 from tests.engine import tables

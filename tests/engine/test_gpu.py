@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from featurestore import materialize
-from featurestore.engine.torch import checked_runner
+from featurestore.engine.torch.checking import checked_runner
 from featurestore.models.precision import obstacle
 from tests.engine import tables
 from tests.engine.tiny import HEAD_SIZES, checkpoint

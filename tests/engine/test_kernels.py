@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from featurestore import materialize
-from featurestore.engine.torch import attention, pack
+from featurestore.engine.torch import pack
 from featurestore.engine.torch.backend import ComputePath, TorchBackend
-from featurestore.engine.torch.cpu_linears import WidenedKernel, use_kernel
+from featurestore.engine.torch.kernels import attention
+from featurestore.engine.torch.kernels.cpu_linears import WidenedKernel, use_kernel
 from featurestore.models.presets import Preset
 from featurestore.models.quantization.row_scaled import RowScaledLinear, quantize_weight
 from featurestore.models.settings import ModelOptions, resolve_settings
@@ -123,7 +124,7 @@ def test_a_cpu_without_bf16_computes_in_float32_if_memory_allows(precision, free
 
     _, want = vectors(ComputePath())
     monkeypatch.setattr("featurestore.models.precision.cpu_has", lambda feature: False)
-    monkeypatch.setattr("featurestore.engine.torch.cpu_kernels.free_memory", lambda device: free)
+    monkeypatch.setattr("featurestore.engine.torch.kernels.cpu_kernels.free_memory", lambda device: free)
     dtype, got = vectors(ComputePath("packed", "onednn"))
     assert dtype == (torch.float32 if free else torch.bfloat16)
     assert (got - want).norm() < 0.03 * want.norm()

@@ -21,7 +21,7 @@ from featurestore.engine.torch import advice
 from featurestore.engine.torch.runners import PackedRunner
 from featurestore.models import precision
 from featurestore.probes import faiss_gpu, neighbours
-from featurestore.util import devices
+from featurestore.util.runtimes import devices
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 from tests.models import tiny as presets

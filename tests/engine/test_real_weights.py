@@ -6,7 +6,7 @@ import pytest
 from featurestore import FstoreWarning, materialize, presets
 from featurestore.models.precision import obstacle
 from featurestore.models.recipe import PRECISIONS
-from featurestore.util.devices import choose_device
+from featurestore.util.runtimes.devices import choose_device
 from tests.engine import reference, tables
 from tests.engine.flash import use_flash
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from featurestore.util import torch_compat
+from featurestore.util.runtimes import torch_compat
 
 ADAM = dict(lr=0.1, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False)
 

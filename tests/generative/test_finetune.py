@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from sklearn.metrics import f1_score
 
 import featurestore
-from featurestore.engine.prepare import threads
+from featurestore.engine.rows.prepare import threads
 from featurestore.errors import InputError
 from featurestore.generative import training
 from featurestore.generative.chat import Chat

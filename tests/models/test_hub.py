@@ -13,7 +13,7 @@ import torch
 from huggingface_hub import HfApi, constants
 
 from featurestore import FstoreError, materialize, presets
-from featurestore.models import memory
+from featurestore.models.networks import memory
 from tests.models.tiny import checkpoint, tensors_of
 
 pytestmark = pytest.mark.slow

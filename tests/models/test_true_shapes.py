@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file
 
 from featurestore import FstoreError
-from featurestore.models import memory
 from featurestore.models.checkpoint import Checkpoint
+from featurestore.models.networks import memory
 from featurestore.models.presets import Preset
 from featurestore.models.settings import ModelOptions, resolve_settings
 from tests.checkpoints.true_shapes import SHARD, sharded, tensor_shapes, write_config

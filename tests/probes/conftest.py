@@ -1,6 +1,6 @@
 import pytest
 
-from featurestore.util import matrices as arrays
+from featurestore.util.arrays import matrices as arrays
 from tests.probes.stores import Lab
 
 

@@ -8,7 +8,7 @@ from torch import nn
 import featurestore
 from featurestore.errors import InputError
 from featurestore.probes.mlp.attention import TokenNetwork
-from featurestore.util.tokens import Tokens
+from featurestore.util.arrays.tokens import Tokens
 from tests.engine import tables
 from tests.engine.tiny import checkpoint
 

@@ -12,11 +12,11 @@ import pytest
 
 import featurestore
 from featurestore.engine import materialize
-from featurestore.engine.windows import Encoded
+from featurestore.engine.rows.windows import Encoded
 from featurestore.models.recipe import Recipe
 from featurestore.models.settings import ModelSettings
 from featurestore.models.traits import Tower, Traits
-from featurestore.util.tokens import Tokens
+from featurestore.util.arrays.tokens import Tokens
 
 WIDTH = 8
 BATCH_ROWS = 16

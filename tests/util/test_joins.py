@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from featurestore.util.joins import linked, positions_of
+from featurestore.util.arrays.joins import linked, positions_of
 
 
 @pytest.mark.parametrize("dtype", ["int64", "S16", "U8", "object"])

@@ -19,7 +19,7 @@ from featurestore.engine.workers.processes import worker_variables
 from featurestore.engine.workers.ray_cluster import shared_variables
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions
-from featurestore.util import devices
+from featurestore.util.runtimes import devices
 from tests.engine import tiny
 
 HEAD = {"CPU": 4}

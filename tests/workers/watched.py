@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 import featurestore
-from featurestore.engine.windows import Encoded
+from featurestore.engine.rows.windows import Encoded
 from featurestore.engine.workers import driver
 from featurestore.engine.workers.worker import Worker
 

@@ -12,7 +12,7 @@ from featurestore.datasets.labels.cells import listed
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table
 from featurestore.errors import InputError, warn
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 
 def appended(previous: Dataset, table: Table, roles: Roles) -> Table:

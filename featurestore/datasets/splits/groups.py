@@ -6,8 +6,8 @@ import numpy as np
 
 from featurestore.datasets import digests
 from featurestore.errors import warn
-from featurestore.util import joins
-from featurestore.util.joins import NO_CODE, connected_components, key_codes
+from featurestore.util.arrays import joins
+from featurestore.util.arrays.joins import NO_CODE, connected_components, key_codes
 
 _SMALL_GROUP = 10
 _RARE_SHARE = 0.01

@@ -12,7 +12,7 @@ from featurestore.datasets.identity import cell_keys
 from featurestore.datasets.roles import Roles
 from featurestore.datasets.table import Table, factorize, to_arrow
 from featurestore.errors import warn
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 _CELL = "digest:"
 

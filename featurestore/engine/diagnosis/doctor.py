@@ -16,8 +16,8 @@ from featurestore.models.quantization.row_scaled import RowScaledLinear
 from featurestore.models.recipe import PRECISIONS, Precision
 from featurestore.models.settings import ModelOptions
 from featurestore.util.arguments import public
-from featurestore.util.devices import choose_device, free_memory
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
+from featurestore.util.runtimes.devices import choose_device, free_memory
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def has_any(recipe: Recipe) -> bool:
 
 def find_standalone(recipe: Recipe, tower: str, views: Sequence[str]) -> Export | None:
     """An export that needs no torch, and that passed on this ONNX Runtime. Like a package, it suits any processor."""
-    from featurestore.util.ort import onnxruntime
+    from featurestore.util.runtimes.ort import onnxruntime
 
     for steps in sorted(_root(recipe).glob(f"{tower}-cpu-*/*/{STEPS}")):
         export = _read(steps.with_name(RECORD))

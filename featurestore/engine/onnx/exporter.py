@@ -18,9 +18,9 @@ from featurestore.engine.onnx.runner import Exported, OnnxRunner
 from featurestore.engine.onnx.runtime import providers, trt
 from featurestore.engine.onnx.standalone.steps import write_steps
 from featurestore.engine.onnx.support import in_precision
+from featurestore.engine.rows.windows import Vectors
 from featurestore.engine.torch.backend import TorchBackend
 from featurestore.engine.torch.runners import Runner
-from featurestore.engine.windows import Vectors
 from featurestore.errors import InputError, ModelError
 from featurestore.models.precision import native_precision
 from featurestore.models.settings import ModelSettings

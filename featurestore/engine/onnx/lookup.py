@@ -10,7 +10,7 @@ from featurestore.engine.onnx.cache import Export, ExportCache
 from featurestore.engine.onnx.plans import PRECISIONS, read_plan
 from featurestore.engine.onnx.runner import Exported, OnnxRunner
 from featurestore.engine.onnx.runtime import providers
-from featurestore.engine.windows import Samples
+from featurestore.engine.rows.windows import Samples
 from featurestore.errors import FstoreError, InputError
 from featurestore.models.base import Model
 from featurestore.models.settings import ModelSettings

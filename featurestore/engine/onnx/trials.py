@@ -9,13 +9,13 @@ import torch
 
 from featurestore.engine.onnx.rows import Row
 from featurestore.engine.onnx.runner import OnnxRunner
-from featurestore.engine.prepare import threads
-from featurestore.engine.rejection import accepted_prompts, picture_or_reason
+from featurestore.engine.rows.prepare import threads
+from featurestore.engine.rows.rejection import accepted_prompts, picture_or_reason
+from featurestore.engine.rows.windows import Vectors
 from featurestore.engine.torch.runners import Runner
-from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, Prompt
 from featurestore.models.views import View
-from featurestore.util.devices import float32_products
+from featurestore.util.runtimes.devices import float32_products
 
 ALONE = 8  # of a group's rows, how many also run in batches of one
 SHORTEST_TIMING = 0.25  # seconds

@@ -6,10 +6,10 @@ import torch
 
 from featurestore.errors import warn
 from featurestore.models.base import Model
-from featurestore.models.memory import HEADROOM, QUANTIZED_BYTES
+from featurestore.models.networks.memory import HEADROOM, QUANTIZED_BYTES
 from featurestore.models.precision import has_bf16, is_large
 from featurestore.models.settings import ModelSettings
-from featurestore.util.devices import free_memory
+from featurestore.util.runtimes.devices import free_memory
 
 log = logging.getLogger(__name__)
 

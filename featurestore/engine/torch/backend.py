@@ -7,8 +7,8 @@ from types import MethodType
 
 import torch
 
-from featurestore.engine.torch import attention
-from featurestore.engine.torch.cpu_kernels import has_onednn, suit_cpu, use_onednn
+from featurestore.engine.torch.kernels import attention
+from featurestore.engine.torch.kernels.cpu_kernels import has_onednn, suit_cpu, use_onednn
 from featurestore.engine.torch.last_layer import LastLayer
 from featurestore.engine.torch.residual import widen_residual
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner, PaddedRunner, Runner
@@ -17,8 +17,8 @@ from featurestore.models import families
 from featurestore.models.base import Model, PackedModel, PaddedModel
 from featurestore.models.quantization.nf4 import rearranges_weights
 from featurestore.models.traits import Traits
-from featurestore.util import torch_compat
-from featurestore.util.devices import free_memory
+from featurestore.util.runtimes import torch_compat
+from featurestore.util.runtimes.devices import free_memory
 from featurestore.util.switches import swap
 
 CPU_TOKENS = 1024  # larger batches fall out of the cache

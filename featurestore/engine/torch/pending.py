@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from featurestore.engine.windows import Vectors
-from featurestore.util.tokens import as_column, is_token_view
+from featurestore.engine.rows.windows import Vectors
+from featurestore.util.arrays.tokens import as_column, is_token_view
 
 
 class TokenLayout(NamedTuple):

@@ -10,8 +10,8 @@ from featurestore.engine.torch.pending import PendingVectors, TokenLayout
 from featurestore.errors import InputError
 from featurestore.models.base import Model, Prompt, States
 from featurestore.models.views import TOKENS, View
-from featurestore.util.devices import to_device
-from featurestore.util.tokens import LEADING, PATCH, offsets_of
+from featurestore.util.arrays.tokens import LEADING, PATCH, offsets_of
+from featurestore.util.runtimes.devices import to_device
 
 
 def pool(

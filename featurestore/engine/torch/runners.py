@@ -8,17 +8,18 @@ from typing import Any
 
 import torch
 
-from featurestore.engine.torch import attention, pack
+from featurestore.engine.rows.windows import Vectors
+from featurestore.engine.torch import pack
 from featurestore.engine.torch.image_features import features_of
+from featurestore.engine.torch.kernels import attention
 from featurestore.engine.torch.last_layer import LastLayer
 from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.pooling import pool, real_positions
-from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, PackedModel, PaddedModel, Prompt, States
 from featurestore.models.views import View
 from featurestore.util.batching import is_out_of_memory as is_out_of_memory
 from featurestore.util.batching import padded_batches
-from featurestore.util.devices import to_device
+from featurestore.util.runtimes.devices import to_device
 
 IMAGE_PATCHES = 1024  # what a picture costs a vision tower, when sizing its batches
 

@@ -43,7 +43,7 @@ def share_machine(workers: Workers) -> Layout:
     """Give each worker one of this machine's GPUs, if it has any, and an equal share of its cores."""
     import torch
 
-    from featurestore.util.devices import choose_device
+    from featurestore.util.runtimes.devices import choose_device
 
     count = workers.count or 1
     on_gpus = choose_device(workers.device).type == "cuda"

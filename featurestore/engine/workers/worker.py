@@ -19,7 +19,7 @@ from featurestore import errors
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
 from featurestore.engine.backends import Machine
 from featurestore.engine.plan import Work
-from featurestore.engine.windows import Samples
+from featurestore.engine.rows.windows import Samples
 from featurestore.errors import FstoreError, InputError, ModelError, StaleError, StorageError
 from featurestore.models.settings import ModelSettings
 from featurestore.store import Store

@@ -16,8 +16,8 @@ from featurestore.scores.catalog import scores_for
 from featurestore.scores.draws import Draws, mean_interval
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Target
-from featurestore.util.joins import positions_of
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
 
 MOST_NUMBERS = 20  # a column with more distinct numbers is cut into ranges
 RANGES = 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.util.strings import as_objects, for_caller
+from featurestore.util.arrays.strings import as_objects, for_caller
 
 PREDICTIONS = "predictions.npz"
 DRAWS = "draws.npz"  # the answers of a few-shot run's draws after the first

@@ -19,8 +19,8 @@ from featurestore.scores.draws import compare_means
 from featurestore.scores.intervals import effective_groups, group_numbers
 from featurestore.scores.paired_test import SIGNIFICANT, holm, is_clear
 from featurestore.util.arguments import public
-from featurestore.util.frames import data_frame
-from featurestore.util.joins import linked, positions_of
+from featurestore.util.arrays.frames import data_frame
+from featurestore.util.arrays.joins import linked, positions_of
 from featurestore.util.plain_text import printable
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from featurestore.evaluation.setups import count_truncated
 from featurestore.scores.draws import mean_interval
 from featurestore.scores.intervals import group_numbers
 from featurestore.scores.score import Score
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 
 def rescored(run: Run, score: Score) -> Run:

@@ -22,7 +22,7 @@ from featurestore.scores.targets import TARGETS, Outputs, Target
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,10 +21,10 @@ from featurestore.store import FeatureName, Features, Selection
 from featurestore.store import open as open_store
 from featurestore.store.features.selection import select_pooled
 from featurestore.util.arguments import public
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
+from featurestore.util.arrays.tokens import as_column
 from featurestore.util.names import POOLED, parts_of, slug
-from featurestore.util.strings import as_objects
-from featurestore.util.tokens import as_column
 
 Columns = Mapping[str, Iterable[Any]]  # or a DataFrame
 

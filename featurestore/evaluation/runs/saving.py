@@ -22,8 +22,8 @@ from featurestore.scores.metrics import NO_ANSWER
 from featurestore.scores.score import Score
 from featurestore.scores.targets import CLASSES, Outputs, Target
 from featurestore.store import Store, Version
-from featurestore.util.joins import examples, positions_of
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import examples, positions_of
+from featurestore.util.arrays.strings import as_objects
 
 REVISION = 2  # raised when our own code changes what would be fitted or predicted
 SCORING = 1  # and this when it scores the same predictions differently; trained adapters then stay valid

@@ -8,7 +8,7 @@ import numpy as np
 
 from featurestore.evaluation.runs.arrays import VAL, ValAnswers
 from featurestore.evaluation.runs.run import Run
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 
 @dataclass(frozen=True)

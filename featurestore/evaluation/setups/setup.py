@@ -17,10 +17,10 @@ from featurestore.store import FeatureName, Selection, Store, Version
 from featurestore.store.features.current import find_feature, list_features
 from featurestore.store.features.selection import select_pooled
 from featurestore.store.keys import version_number
-from featurestore.util.joins import positions_of
-from featurestore.util.matrices import allocate, fill
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.matrices import allocate, fill
+from featurestore.util.arrays.tokens import as_column, is_token_view
 from featurestore.util.names import POOLED, parts_of
-from featurestore.util.tokens import as_column, is_token_view
 
 
 @dataclass(frozen=True, eq=False)

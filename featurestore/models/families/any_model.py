@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from featurestore.errors import FstoreError, ModelError, reason_of
-from featurestore.models.architecture import named_class, network_class
 from featurestore.models.base import PaddedModel
-from featurestore.models.loading import MismatchError
+from featurestore.models.networks.architecture import named_class, network_class
+from featurestore.models.networks.loading import MismatchError
 
 
 class AnyModel(PaddedModel):

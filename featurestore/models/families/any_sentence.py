@@ -13,7 +13,7 @@ from sentence_transformers.base.modules import Transformer
 from featurestore.errors import ModelError
 from featurestore.models.base import PaddedModel, Picture, Prompt, Shown, States
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import quiet
+from featurestore.models.networks.loading import quiet
 from featurestore.models.pixels import with_pillow
 from featurestore.models.prompts.template import fill, lead
 from featurestore.models.recipe import CHAT, MOST_TOKENS, SCHEMES, Recipe

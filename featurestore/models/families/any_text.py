@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from featurestore.errors import InputError
-from featurestore.models.architecture import without_head
 from featurestore.models.base import Prompt, Shown, States, Tensors
 from featurestore.models.families.any_model import AnyModel
 from featurestore.models.families.stability import (
@@ -18,6 +17,7 @@ from featurestore.models.families.stability import (
     real_lengths,
 )
 from featurestore.models.families.text_base import TextModel
+from featurestore.models.networks.architecture import without_head
 
 SHORT_ROW = 16  # tokens; a model that fails on more has another fault than a row's length
 

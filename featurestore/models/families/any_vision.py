@@ -8,7 +8,6 @@ import torch
 import transformers
 from PIL import Image
 
-from featurestore.models.architecture import without_head
 from featurestore.models.base import Picture, Prompt, Shown, States, Tensors, joined, shapes
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.any_model import AnyModel
@@ -19,7 +18,8 @@ from featurestore.models.families.stability import (
     plain_image,
     steady_output,
 )
-from featurestore.models.loading import tower_of
+from featurestore.models.networks.architecture import without_head
+from featurestore.models.networks.loading import tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
 from featurestore.models.recipe import Recipe
 from featurestore.models.traits import Traits

@@ -17,7 +17,6 @@ from PIL.Image import Image
 from transformers.modeling_outputs import BaseModelOutput
 
 from featurestore.errors import InputError
-from featurestore.models.architecture import gives_states, network_class, text_config, token_limit, without_head
 from featurestore.models.base import Picture, Prompt, Shown, States, Tensors, joined, shapes
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.any_model import AnyModel
@@ -31,7 +30,14 @@ from featurestore.models.families.stability import (
     real_lengths,
     steady_output,
 )
-from featurestore.models.loading import pretrained, skeleton, tower_of
+from featurestore.models.networks.architecture import (
+    gives_states,
+    network_class,
+    text_config,
+    token_limit,
+    without_head,
+)
+from featurestore.models.networks.loading import pretrained, skeleton, tower_of
 from featurestore.models.pixels import in_dtype, load_image_processor
 from featurestore.models.prompts.control_tokens import control_tokens, spaced
 from featurestore.models.prompts.rendering import join_texts, renderer, user_turn

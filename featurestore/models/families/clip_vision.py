@@ -11,7 +11,7 @@ from featurestore.errors import ModelError
 from featurestore.models.base import Prompt, States, states_of
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families import any_vision
-from featurestore.models.loading import load_network
+from featurestore.models.networks.loading import load_network
 from featurestore.models.traits import Traits
 
 

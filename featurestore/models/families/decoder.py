@@ -7,7 +7,7 @@ import torch
 from featurestore.models.base import PackedModel
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.text_base import TextModel
-from featurestore.models.loading import load_tokenizer
+from featurestore.models.networks.loading import load_tokenizer
 from featurestore.models.precision import default_precision
 from featurestore.models.traits import Traits
 

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from featurestore.models.architecture import network_class, token_limit
 from featurestore.models.base import (
     Model,
     PaddedModel,
@@ -24,7 +23,8 @@ from featurestore.models.base import (
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.any_vision import as_positions
 from featurestore.models.families.stability import checked_states
-from featurestore.models.loading import load_tokenizer, skeleton, tower_of
+from featurestore.models.networks.architecture import network_class, token_limit
+from featurestore.models.networks.loading import load_tokenizer, skeleton, tower_of
 from featurestore.models.pixels import load_image_processor, patch_count, preprocess
 from featurestore.models.prompts.prompter import Prompter
 from featurestore.models.prompts.rendering import renderer

@@ -9,7 +9,7 @@ import transformers
 from featurestore.models.base import Picture, Tensors
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.vlm_base import VisionLanguageModel
-from featurestore.models.loading import pretrained
+from featurestore.models.networks.loading import pretrained
 from featurestore.models.traits import Traits
 
 

@@ -11,7 +11,7 @@ from PIL.Image import Image, Resampling
 from featurestore.errors import ModelError
 from featurestore.models.base import PackedModel, Picture, Prompt, Shown, joined
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import load_network, tower_of
+from featurestore.models.networks.loading import load_network, tower_of
 from featurestore.models.pixels import preprocess
 from featurestore.models.precision import default_precision
 from featurestore.models.prompts.rendering import renderer

@@ -9,7 +9,7 @@ import torch
 from featurestore.models.base import Picture, Prompt, Tensors
 from featurestore.models.checkpoint import Checkpoint
 from featurestore.models.families.vlm_base import VisionLanguageModel
-from featurestore.models.loading import load_tokenizer
+from featurestore.models.networks.loading import load_tokenizer
 from featurestore.models.prompts.rendering import Render, renderer
 from featurestore.models.recipe import CHAT
 from featurestore.models.traits import Traits

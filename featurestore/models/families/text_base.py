@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from featurestore.models.architecture import text_config, token_limit
 from featurestore.models.base import Model, Prompt, Shown
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import load_tokenizer, tower_of
+from featurestore.models.networks.architecture import text_config, token_limit
+from featurestore.models.networks.loading import load_tokenizer, tower_of
 from featurestore.models.prompts.prompter import Prompter
 from featurestore.models.prompts.rendering import renderer
 from featurestore.models.recipe import CHAT, Recipe

@@ -10,7 +10,7 @@ from PIL.Image import Image
 
 from featurestore.models.base import PackedModel, Picture, Prompt, Shown, Tensors, joined
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import pretrained, tower_of
+from featurestore.models.networks.loading import pretrained, tower_of
 from featurestore.models.pixels import load_image_processor, preprocess
 from featurestore.models.precision import default_precision
 from featurestore.models.prompts.prompter import Prompter

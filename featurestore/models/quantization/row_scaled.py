@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 
-from featurestore.util.torch_compat import fp8_product, int8_pairs_saturate, int8_product
+from featurestore.util.runtimes.torch_compat import fp8_product, int8_pairs_saturate, int8_product
 
 FORMATS = {"int8": (torch.int8, 127.0), "fp8": (torch.float8_e4m3fn, 448.0)}
 LEAST_PEAK = 1e-12  # so that a row of zeros has a scale

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from featurestore.datasets.labels.numbers import Mark, parse
-from featurestore.util.matrices import blocks as row_slices
+from featurestore.util.arrays.matrices import blocks as row_slices
 
 Vectors = Sequence[np.ndarray]  # a matrix for each stored feature
 Cells = Mapping[str, np.ndarray]  # the strings of each table column, with "" for a blank

@@ -19,8 +19,8 @@ from featurestore.probes.inputs.blocks import (
     TableColumn,
 )
 from featurestore.probes.inputs.texts import Length, Words
-from featurestore.util.matrices import Scaler, build
-from featurestore.util.matrices import blocks as row_slices
+from featurestore.util.arrays.matrices import Scaler, build
+from featurestore.util.arrays.matrices import blocks as row_slices
 
 DESCRIPTION = "blocks.description"  # the name of the array that holds the blocks as JSON
 KINDS: dict[str, type[Block]] = {

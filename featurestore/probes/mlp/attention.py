@@ -16,9 +16,9 @@ from featurestore.probes.layers import UNITS, in_units
 from featurestore.probes.mlp.modules import ModuleProbe, OneModule
 from featurestore.probes.mlp.training import Network
 from featurestore.scores.targets import Target
+from featurestore.util.arrays.matrices import Scaler
+from featurestore.util.arrays.tokens import LEADING, end_to_end
 from featurestore.util.batching import padded_batches
-from featurestore.util.matrices import Scaler
-from featurestore.util.tokens import LEADING, end_to_end
 
 TOKENS_AT_ONCE = 4096  # with padding
 SCALING_TOKENS = 32_768  # about how many the mean and deviation are taken from

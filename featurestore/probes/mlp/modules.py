@@ -19,7 +19,7 @@ from featurestore.probes.mlp.search import MlpProbe
 from featurestore.probes.mlp.training import VAL_ROWS_AT_ONCE, Network
 from featurestore.probes.user_code import blamed_on
 from featurestore.scores.targets import Target
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LazyBatchNorm1d, nn.SyncBatchNorm)
 

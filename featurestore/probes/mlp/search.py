@@ -15,8 +15,8 @@ from featurestore.probes.layers import mlp_probabilities
 from featurestore.probes.mlp.training import Network, ProbeBatch, Trainer, Trial, units_of
 from featurestore.probes.mlp.wide import WideMlp
 from featurestore.scores.targets import Target
-from featurestore.util.devices import choose_device, float32_products, free_memory
 from featurestore.util.progress import progress_bar
+from featurestore.util.runtimes.devices import choose_device, float32_products, free_memory
 
 EPOCHS = 20  # the paper's, as is the patience
 PATIENCE = 5

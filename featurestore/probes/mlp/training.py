@@ -16,8 +16,8 @@ from featurestore.probes.mlp.criteria import CRITERIA
 from featurestore.probes.solvers.losses import balanced_weights
 from featurestore.scores.answers import Answers
 from featurestore.scores.score import Score
-from featurestore.util.devices import free_memory
-from featurestore.util.matrices import blocks, scattered
+from featurestore.util.arrays.matrices import blocks, scattered
+from featurestore.util.runtimes.devices import free_memory
 
 WARM_UP = 0.05
 VAL_ROWS_AT_ONCE = 1024

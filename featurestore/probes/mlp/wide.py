@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from featurestore.probes.grid import Point
 from featurestore.probes.mlp.criteria import CRITERIA
-from featurestore.util.torch_compat import adam_step, onednn_linear
+from featurestore.util.runtimes.torch_compat import adam_step, onednn_linear
 
 ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 

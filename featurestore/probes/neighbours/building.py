@@ -13,7 +13,7 @@ import numpy as np
 from featurestore.probes.neighbours.exact import nearest_in_blocks
 from featurestore.probes.neighbours.index import RECALL_AT, Effort, Index, Rotation, Rows
 from featurestore.probes.neighbours.metrics import Neighbours, in_space, squared_lengths
-from featurestore.util.matrices import blocks, row_checksums
+from featurestore.util.arrays.matrices import blocks, row_checksums
 from featurestore.util.progress import progress_bar
 
 log = logging.getLogger(__name__)

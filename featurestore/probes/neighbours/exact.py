@@ -11,7 +11,7 @@ from featurestore.errors import InputError
 from featurestore.probes.faiss_gpu import GPU_MAX_K, is_tried, search_on_gpu
 from featurestore.probes.neighbours import pruning
 from featurestore.probes.neighbours.metrics import ROUNDING, Neighbours, exact_squares, squared_lengths
-from featurestore.util.matrices import blocks, scattered
+from featurestore.util.arrays.matrices import blocks, scattered
 
 log = logging.getLogger(__name__)
 

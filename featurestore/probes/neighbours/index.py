@@ -11,7 +11,7 @@ import numpy as np
 
 from featurestore.probes.neighbours.exact import nearest_in_blocks
 from featurestore.probes.neighbours.metrics import Neighbours, exact_squares, in_space
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 
 RECALL_AT = 10  # neighbours
 FIRST_READ = 3  # times k: the rows whose exact distances show how far off the codes are

@@ -17,9 +17,9 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 from featurestore.errors import warn
 from featurestore.probes.neighbours.building import RECALL, build_index
 from featurestore.probes.neighbours.index import Effort, Index, Rotation, Rows
+from featurestore.util.arrays.matrices import blocks, scattered
 from featurestore.util.cache import cache_folder
 from featurestore.util.files import atomic_write
-from featurestore.util.matrices import blocks, scattered
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from featurestore.errors import InputError
-from featurestore.util.matrices import blocks, build
+from featurestore.util.arrays.matrices import blocks, build
 
 METRICS = ("euclidean", "cosine")
 ROUNDING = 1e-5  # bounds a float32 product's error, as a share of the squared lengths

@@ -103,7 +103,7 @@ def _transposed(codes: np.ndarray) -> np.ndarray:
 
 @cache
 def _session() -> Any:
-    from featurestore.util.ort import onnxruntime as ort
+    from featurestore.util.runtimes.ort import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1  # the caller's threads each run their own queries

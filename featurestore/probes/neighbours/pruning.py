@@ -13,7 +13,7 @@ import numpy as np
 
 from featurestore.probes.neighbours.metrics import Neighbours
 from featurestore.probes.neighbours.products import Coded, Coder, closeness, error_bound
-from featurestore.util.matrices import blocks, prefetch
+from featurestore.util.arrays.matrices import blocks, prefetch
 
 WORTH_PRUNING = 4e9  # multiplications: about as long in float32 as loading ONNX Runtime takes
 LEAST_QUERIES = 512  # with fewer, coding the rows costs more than it saves

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from featurestore.errors import InputError
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 
 MAX_SIDE = 24_576  # columns, or rows if those are fewer: it holds 16 bytes for each pair
 

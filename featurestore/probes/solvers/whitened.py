@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from featurestore.probes.solvers.lbfgs import minimize
 from featurestore.probes.solvers.losses import Loss
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from featurestore.probes.stacking import losses
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
 from featurestore.probes.stacking.saved import Member, gaussian_kernel
 from featurestore.probes.stacking.spectrum import Spectrum
-from featurestore.util.matrices import Scaler, build
+from featurestore.util.arrays.matrices import Scaler, build
 
 Kind = Literal["ridge", "kernel", "logistic"]
 

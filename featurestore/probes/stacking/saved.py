@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from featurestore.scores.targets import Target
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 
 
 @dataclass(frozen=True, eq=False)

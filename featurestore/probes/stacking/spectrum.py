@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from featurestore.util.matrices import blocks, build
+from featurestore.util.arrays.matrices import blocks, build
 
 MOST_AXES = 4096  # a block with more rows and more columns than this is projected onto the span of this many rows
 PENALTIES = 10.0 ** np.arange(4, -2.6, -0.5)  # times a row's total variance

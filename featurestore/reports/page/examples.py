@@ -17,8 +17,8 @@ from featurestore.reports.page.thumbnails import thumbnails
 from featurestore.reports.page.vector_map import VectorMaps
 from featurestore.reports.tables import clipped
 from featurestore.store import Store
-from featurestore.util.joins import positions_of
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
 
 CELL_LETTERS = 500
 LARGE_ERRORS = 0.1  # the share of a regression's rows that its map shows as mistakes

@@ -9,8 +9,8 @@ from featurestore.scores.answers import UNANSWERED, Answers
 from featurestore.scores.f1 import f1_by_class
 from featurestore.scores.metrics import NO_ANSWER, count_labels, distinct, encode, log_losses
 from featurestore.scores.targets.target import NO_COMMON_LABEL, Outputs, Target, widened
-from featurestore.util.joins import positions_of
-from featurestore.util.strings import as_objects, for_caller
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects, for_caller
 
 
 class Classes(Target):

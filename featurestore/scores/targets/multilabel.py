@@ -13,8 +13,8 @@ from featurestore.scores.metrics import count_labels, log_losses
 from featurestore.scores.targets.platt import sigmoid
 from featurestore.scores.targets.target import NO_COMMON_LABEL, Outputs, Target, widened
 from featurestore.scores.targets.thresholds import EVEN, choose_thresholds
-from featurestore.util.joins import positions_of
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
 
 
 class MultiLabel(Target):

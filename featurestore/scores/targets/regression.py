@@ -9,7 +9,7 @@ from featurestore.datasets.tasks import as_numbers
 from featurestore.errors import InputError
 from featurestore.scores.answers import Answers
 from featurestore.scores.targets.target import Outputs, Target
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.strings import as_objects
 
 
 class Regression(Target):

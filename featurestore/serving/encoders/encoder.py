@@ -16,7 +16,7 @@ from featurestore.serving.rows import is_one_row
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 
 class Encoder:

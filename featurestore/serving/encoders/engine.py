@@ -6,7 +6,7 @@ from contextlib import closing
 from featurestore.engine.backends import Machine
 from featurestore.engine.encoder import Encoder, made_up_window
 from featurestore.engine.resident import Content, Outcome, ResidentEncoder
-from featurestore.engine.windows import Window
+from featurestore.engine.rows.windows import Window
 from featurestore.models.prompts.columns import row_prompts
 from featurestore.models.prompts.template import columns_of
 from featurestore.models.settings import ModelSettings

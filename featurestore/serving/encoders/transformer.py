@@ -16,8 +16,8 @@ from xxhash import xxh3_128_hexdigest
 
 from featurestore.engine.backends import Backend, Machine
 from featurestore.engine.resident import Content, Outcome, vectors_of, windows_of
+from featurestore.engine.rows.windows import Window
 from featurestore.engine.stored_recipe import unpublished
-from featurestore.engine.windows import Window
 from featurestore.errors import InputError
 from featurestore.models.recipe import Long, Precision
 from featurestore.models.settings import ModelOptions, ModelSettings
@@ -26,8 +26,8 @@ from featurestore.serving.encoders.engine import EngineEncoder
 from featurestore.serving.rows import MissingColumnError, as_rows, named_cells
 from featurestore.store import PartWriter, Store
 from featurestore.store import open as open_store
+from featurestore.util.arrays.tokens import is_token_view
 from featurestore.util.cache import cache_folder
-from featurestore.util.tokens import is_token_view
 
 KEPT_MODELS = 4
 

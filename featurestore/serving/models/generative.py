@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from featurestore.engine.prepare import thread_pool
+from featurestore.engine.rows.prepare import thread_pool
 from featurestore.generative.answerer import Answerer
 from featurestore.generative.answering import WINDOW, Answered
 from featurestore.generative.chat import Chat

@@ -13,8 +13,8 @@ from featurestore.errors import InputError
 from featurestore.probes.saved import Restored
 from featurestore.serving.models.model import Cells, Outcomes, ResidentModel
 from featurestore.serving.rows import Kind, content_of, named_cells, read_cell
-from featurestore.util.strings import as_objects
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.strings import as_objects
+from featurestore.util.arrays.tokens import is_token_view
 
 ROWS_AT_ONCE = 4096
 

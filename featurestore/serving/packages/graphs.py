@@ -18,7 +18,7 @@ from featurestore.engine.onnx.support import check_exportable, in_precision
 from featurestore.engine.resident import Content
 from featurestore.errors import ModelError
 from featurestore.models.settings import ModelSettings
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 
 def write_graphs(

@@ -16,10 +16,10 @@ from featurestore.serving.models.vectors import Inputs, VectorModel, comparable
 from featurestore.serving.packages.manifest import Replay
 from featurestore.serving.rows import WINDOW, table_rows
 from featurestore.store import Selection
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import as_objects
+from featurestore.util.arrays.tokens import as_column, is_token_view
 from featurestore.util.progress import progress_bar
-from featurestore.util.strings import as_objects
-from featurestore.util.tokens import as_column, is_token_view
 
 COMPARED_VECTORS = 4096  # of each feature; answers are compared on every row
 # The largest `Replay.gap` that rounding explains, by the precision whose bar the gate holds vectors to.

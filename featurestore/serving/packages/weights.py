@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from featurestore.models import adapters
 from featurestore.models.checkpoint import SMALL_FILES, Checkpoint
+from featurestore.models.networks import adapters
 from featurestore.models.settings import ModelSettings
 from featurestore.serving.packages.manifest import ADAPTER, WEIGHTS
 

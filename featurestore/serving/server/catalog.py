@@ -15,7 +15,7 @@ from featurestore.serving.models.model import Placement, ResidentModel
 from featurestore.serving.models.vectors import VectorModel
 from featurestore.serving.packages.manifest import MANIFEST
 from featurestore.serving.packages.reading import load_package
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 if TYPE_CHECKING:
     from featurestore.serving.server.features import ServedStore

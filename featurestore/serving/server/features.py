@@ -10,7 +10,7 @@ import numpy as np
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import with_current_folders
 from featurestore.engine.resident import Content, ResidentEncoder
-from featurestore.engine.windows import as_image
+from featurestore.engine.rows.windows import as_image
 from featurestore.errors import FstoreError, InputError, NotFoundError, suggest
 from featurestore.models.settings import ModelSettings
 from featurestore.retrieval.nearest import RowName, nearest_in, row_queries
@@ -21,7 +21,7 @@ from featurestore.serving.server import messages
 from featurestore.serving.server.messages import Refusal, SearchRequest
 from featurestore.store import FeatureInfo, Features, Selection, Store
 from featurestore.store.io.publishing import again_if_removed
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 
 log = logging.getLogger(__name__)
 

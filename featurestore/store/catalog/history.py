@@ -15,7 +15,7 @@ from featurestore.store.io.publishing import Reservation, list_reservations
 from featurestore.store.io.storage import Storage
 from featurestore.store.tables.files import name_of
 from featurestore.store.tables.versions import Tables
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 LONGEST_VALUE = 40
 

@@ -14,7 +14,7 @@ from featurestore.store.io.blocks import Placed, fetch, grouped
 from featurestore.store.io.documents import well_formed
 from featurestore.store.io.storage import Storage
 from featurestore.store.tables.versions import Tables
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 
 VIEW = "vectors"
 UNKNOWN_CONTENT = b"\xff" * 16  # equals no row's digest

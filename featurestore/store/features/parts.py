@@ -18,8 +18,8 @@ from featurestore.store.io.heartbeat import heartbeat, repeating
 from featurestore.store.io.publishing import RemovedError
 from featurestore.store.io.root import require_format
 from featurestore.store.io.storage import Entry, Storage
+from featurestore.util.arrays.tokens import end_to_end, finite_rows, is_token_view, offsets_of
 from featurestore.util.names import check_name
-from featurestore.util.tokens import end_to_end, finite_rows, is_token_view, offsets_of
 
 PARTS = "_fstore/parts"
 INDEX = ".json"
@@ -72,7 +72,7 @@ class Part:
     def usable(self, view: str) -> np.ndarray:
         if self.skips_empty or view in self.tokens:
             return np.ones(len(self.digests), bool)
-        return np.count_nonzero(self._array(view), axis=1) > 0
+        return np.asarray(self._array(view).any(axis=1))
 
     def pieces(self, name: str, positions: np.ndarray, places: np.ndarray) -> list[Piece]:
         return [Piece(self._array, name, positions, places)]

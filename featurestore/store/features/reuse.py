@@ -15,8 +15,8 @@ from featurestore.store.io.documents import Document
 from featurestore.store.io.publishing import again_if_removed
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
+from featurestore.util.arrays.tokens import is_token_view
 from featurestore.util.names import check_name
-from featurestore.util.tokens import is_token_view
 
 if TYPE_CHECKING:
     from featurestore.datasets import Contents, Dataset

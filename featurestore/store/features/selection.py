@@ -17,12 +17,12 @@ from featurestore.store.features.versions import Version
 from featurestore.store.io.arrays import Array
 from featurestore.store.io.blocks import block_rows, fetch, grouped, rebatch, reorder
 from featurestore.store.io.documents import digest
-from featurestore.util.frames import data_frame
-from featurestore.util.joins import examples, positions_of
-from featurestore.util.matrices import row_checksums
+from featurestore.util.arrays.frames import data_frame
+from featurestore.util.arrays.joins import examples, positions_of
+from featurestore.util.arrays.matrices import row_checksums
+from featurestore.util.arrays.strings import as_objects, for_caller
+from featurestore.util.arrays.tokens import is_token_view
 from featurestore.util.memo import Memo
-from featurestore.util.strings import as_objects, for_caller
-from featurestore.util.tokens import is_token_view
 
 if TYPE_CHECKING:
     import pandas as pd

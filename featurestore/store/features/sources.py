@@ -16,8 +16,8 @@ from featurestore.store.io.arrays import HOW_TO_REPAIR
 from featurestore.store.io.blocks import Piece, grouped
 from featurestore.store.io.documents import DamagedFileError, well_formed
 from featurestore.store.io.storage import Storage
-from featurestore.util.joins import KeyIndex
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.joins import KeyIndex
+from featurestore.util.arrays.tokens import is_token_view
 
 log = logging.getLogger(__name__)
 

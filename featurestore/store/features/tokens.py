@@ -9,8 +9,8 @@ import numpy as np
 
 from featurestore.store.io.blocks import Piece, block_rows, fetch, grouped, reorder
 from featurestore.store.io.storage import Storage
-from featurestore.util.matrices import allocate, fill
-from featurestore.util.tokens import as_column, offsets_of
+from featurestore.util.arrays.matrices import allocate, fill
+from featurestore.util.arrays.tokens import as_column, offsets_of
 
 TOKEN_FORMAT = 2  # of a store that holds any
 SEGMENT_TOKENS = 1 << 21  # whose places are worked out at a time

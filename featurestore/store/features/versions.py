@@ -14,8 +14,8 @@ from featurestore.store.io.documents import DamagedFileError, Document, digest, 
 from featurestore.store.io.publishing import MANIFEST, Reservation, list_reservations
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
+from featurestore.util.arrays.tokens import is_token_view
 from featurestore.util.names import check_name
-from featurestore.util.tokens import is_token_view
 
 IDS = "ids"
 DIGESTS = "digests"

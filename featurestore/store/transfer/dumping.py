@@ -15,8 +15,8 @@ from featurestore.datasets.tasks import as_numbers, as_sets, as_values
 from featurestore.errors import InputError
 from featurestore.store.features.selection import Selection
 from featurestore.store.io.blocks import BLOCK_BYTES, with_progress
+from featurestore.util.arrays.tokens import end_to_end, is_token_view, offsets_of
 from featurestore.util.files import output_file
-from featurestore.util.tokens import end_to_end, is_token_view, offsets_of
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from featurestore.store.io.storage import Storage
 from featurestore.store.keys import FeatureName, Key
 from featurestore.store.transfer.merging import Merge, cannot_keep
 from featurestore.store.transfer.vector_files import VectorFile, open_vectors, read_ids
-from featurestore.util.joins import examples, positions_of
+from featurestore.util.arrays.joins import examples, positions_of
+from featurestore.util.arrays.strings import as_objects
 from featurestore.util.names import split_name
-from featurestore.util.strings import as_objects
 
 
 def import_vectors(

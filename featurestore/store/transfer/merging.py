@@ -14,7 +14,7 @@ from featurestore.store.io.blocks import Placed
 from featurestore.store.io.documents import Document
 from featurestore.store.keys import Key
 from featurestore.store.transfer.vector_files import VectorFile, vector_hashes
-from featurestore.util.joins import examples, positions_of
+from featurestore.util.arrays.joins import examples, positions_of
 
 
 class Merge:

@@ -19,7 +19,7 @@ from xxhash import xxh3_64_intdigest
 
 from featurestore.errors import InputError, reason_of
 from featurestore.store.io.blocks import BLOCK_BYTES, block_rows
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.strings import as_objects
 
 LARGEST_WIDTH = 1 << 20
 LARGEST_IDS_BYTES = 1 << 34

@@ -12,7 +12,7 @@ from featurestore.store.catalog.tags import TAGS, read_tag, tag_names
 from featurestore.store.io.documents import Document
 from featurestore.store.io.publishing import Reservation
 from featurestore.store.io.storage import Entry, Storage
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
 
 if TYPE_CHECKING:
     import pandas as pd

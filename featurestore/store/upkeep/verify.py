@@ -18,7 +18,7 @@ from featurestore.store.io.storage import Storage
 from featurestore.store.tables.files import name_of
 from featurestore.store.tables.versions import Tables
 from featurestore.store.upkeep.deleting import Pins
-from featurestore.util.frames import Records
+from featurestore.util.arrays.frames import Records
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -26,7 +26,7 @@ from featurestore.scores.targets import TARGETS
 from featurestore.store import Store
 from featurestore.store import open as open_store
 from featurestore.util.arguments import public
-from featurestore.util.tokens import is_token_view
+from featurestore.util.arrays.tokens import is_token_view
 from featurestore.workflows.auto.answer import AutoEvaluation
 from featurestore.workflows.auto.budget import Budget
 from featurestore.workflows.auto.fitting import Fitter

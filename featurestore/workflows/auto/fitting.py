@@ -10,7 +10,7 @@ from featurestore.probes.stacking.choosing import Choice, choose
 from featurestore.probes.stacking.saved import Stack
 from featurestore.scores.score import Score
 from featurestore.scores.targets import Outputs
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 from featurestore.util.progress import progress_bar
 from featurestore.workflows.auto.budget import Budget
 from featurestore.workflows.auto.offers import Offer

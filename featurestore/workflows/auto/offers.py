@@ -11,7 +11,7 @@ from featurestore.probes.inputs.blocks import Block, Cells, OfColumn, SideBySide
 from featurestore.probes.inputs.texts import Length, Words
 from featurestore.probes.inputs.transform import Layout, Transform
 from featurestore.probes.stacking.problem import Candidate, LabelledRows
-from featurestore.util.matrices import build
+from featurestore.util.arrays.matrices import build
 from featurestore.workflows.auto.pool import Pool
 from featurestore.workflows.auto.sources import Source
 

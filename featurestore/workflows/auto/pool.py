@@ -12,8 +12,8 @@ from featurestore.evaluation.groups import fold_groups
 from featurestore.evaluation.runs.saving import run_key
 from featurestore.probes.stacking.problem import LabelledRows
 from featurestore.scores.targets import TARGETS
-from featurestore.util.joins import linked
-from featurestore.util.strings import as_objects
+from featurestore.util.arrays.joins import linked
+from featurestore.util.arrays.strings import as_objects
 
 
 def train_split(dataset: Dataset) -> str:

@@ -13,7 +13,7 @@ from featurestore.models.traits import Traits
 from featurestore.models.views import TOKENS, View
 from featurestore.store import FeatureName, Store
 from featurestore.store.features.current import FeatureInfo
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
 from featurestore.workflows.auto.pool import Pool, train_split
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from xxhash import xxh3_64_hexdigest
 
 from featurestore.datasets import Dataset
-from featurestore.engine.inputs import with_inputs
 from featurestore.engine.naming import save_variant
+from featurestore.engine.rows.inputs import with_inputs
 from featurestore.errors import InputError
 from featurestore.models.settings import ModelOptions, ModelSettings
 from featurestore.models.traits import Traits

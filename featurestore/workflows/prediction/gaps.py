@@ -6,7 +6,7 @@ import numpy as np
 
 from featurestore.engine.stored_recipe import Embedded
 from featurestore.probes.inputs.blocks import Cells
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
 
 
 def with_gaps(

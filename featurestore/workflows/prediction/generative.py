@@ -13,9 +13,9 @@ from featurestore.evaluation.runs.run import Run
 from featurestore.generative.answering import answered
 from featurestore.generative.task import PromptedModel
 from featurestore.store import Store
-from featurestore.util.joins import positions_of
+from featurestore.util.arrays.joins import positions_of
+from featurestore.util.arrays.strings import for_caller
 from featurestore.util.names import split_name
-from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.new_table import Like, read_new_table
 from featurestore.workflows.prediction.stored_rows import with_first_cells, without_moved_rows
 

@@ -13,8 +13,8 @@ import numpy as np
 from featurestore.datasets import Dataset
 from featurestore.engine.backends import Machine
 from featurestore.engine.naming import Folders
+from featurestore.engine.rows.windows import ImageSource
 from featurestore.engine.stored_recipe import Embedded, embed
-from featurestore.engine.windows import ImageSource
 from featurestore.errors import InputError, StaleError, warn
 from featurestore.evaluation.predicted import Predicted
 from featurestore.evaluation.runs.run import Location, Run, resolve_run
@@ -29,9 +29,9 @@ from featurestore.store import open as open_store
 from featurestore.store.io.blocks import rebatch
 from featurestore.store.io.publishing import again_if_removed
 from featurestore.util.arguments import public
-from featurestore.util.matrices import blocks
+from featurestore.util.arrays.matrices import blocks
+from featurestore.util.arrays.strings import for_caller
 from featurestore.util.names import POOLED, parts_of, split_name
-from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.gaps import with_gaps
 from featurestore.workflows.prediction.generative import ask_again
 from featurestore.workflows.prediction.imported_features import current_vectors, is_replaced, pinned_vectors

@@ -11,9 +11,9 @@ from featurestore.errors import InputError
 from featurestore.evaluation.predicted import Predicted
 from featurestore.serving.models.model import ResidentModel
 from featurestore.serving.rows import WINDOW, is_one_row, table_rows
+from featurestore.util.arrays.strings import for_caller
 from featurestore.util.names import slug
 from featurestore.util.progress import progress_bar
-from featurestore.util.strings import for_caller
 from featurestore.workflows.prediction.new_table import Like, read_new_table
 from featurestore.workflows.prediction.stored_rows import FIRST_ROWS, with_first_cells
 

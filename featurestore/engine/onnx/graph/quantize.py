@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from featurestore.engine.onnx.graph.tracing import states_name
 from featurestore.errors import ModelError
-from featurestore.util import torch_compat
+from featurestore.util.runtimes import torch_compat
 
 MIDDLE = 128  # the zero point of unsigned bytes
 

@@ -11,8 +11,8 @@ import onnx_ir as ir
 import torch
 
 from featurestore.models.base import Tensors, states_of
-from featurestore.models.loading import quiet
-from featurestore.util import torch_compat
+from featurestore.models.networks.loading import quiet
+from featurestore.util.runtimes import torch_compat
 
 OPSET = 20
 PROJECTED = "projected"

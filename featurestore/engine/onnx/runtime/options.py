@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from featurestore.errors import ModelError
-from featurestore.util.ort import onnxruntime as ort
+from featurestore.util.runtimes.ort import onnxruntime as ort
 
 GRAPH = "model.onnx"
 # On a CPU these two fused kernels take several times as long as the operators that they replace.

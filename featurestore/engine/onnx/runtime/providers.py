@@ -11,7 +11,7 @@ import torch
 
 from featurestore.engine.onnx.plans import shipped_plans
 from featurestore.errors import InputError, ModelError
-from featurestore.util.devices import choose_device, processor_name
+from featurestore.util.runtimes.devices import choose_device, processor_name
 
 DRIVER = "libcuda.so.1"
 # What ONNX Runtime's CUDA provider links; {} is its CUDA release.
@@ -67,7 +67,7 @@ def hardware(provider: str, device: torch.device) -> str:
     if provider == "tensorrt":
         library = f"{tensorrt().__name__} {tensorrt().__version__}"
     else:
-        from featurestore.util.ort import onnxruntime
+        from featurestore.util.runtimes.ort import onnxruntime
 
         library = f"onnxruntime {onnxruntime.__version__}"
     if device.type == "cuda":
@@ -89,7 +89,7 @@ def tensorrt() -> ModuleType:
 
 
 def _load_cuda_provider() -> None:
-    from featurestore.util.ort import onnxruntime
+    from featurestore.util.runtimes.ort import onnxruntime
 
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         raise ModelError("This build of ONNX Runtime has no CUDA provider. Install onnxruntime-gpu in its place.")

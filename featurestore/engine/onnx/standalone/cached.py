@@ -9,7 +9,7 @@ import numpy as np
 from featurestore.engine.onnx import cache
 from featurestore.engine.onnx.support import in_precision
 from featurestore.engine.resident import Content, vectors_of
-from featurestore.engine.windows import Encoded, Row, Window
+from featurestore.engine.rows.windows import Encoded, Row, Window
 from featurestore.errors import ModelError
 from featurestore.models.settings import ModelSettings
 from featurestore.util.host import usable_cores

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from featurestore.engine.torch.backend import DISABLE, ONE_ROW, ComputePath, compiler_settings
-from featurestore.engine.torch.check import PathCheck
+from featurestore.engine.torch.checking.check import PathCheck
 from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.runners import Runner
 from featurestore.errors import FstoreError, ModelError, reason_of, warn

@@ -8,14 +8,14 @@ from contextlib import ExitStack
 import torch
 from torch import nn
 
-from featurestore.engine.torch.cpu_linears import FloatKernel, Int8Kernel, Kernel, use_kernel
-from featurestore.engine.torch.dense_attention import DENSE
+from featurestore.engine.torch.kernels.cpu_linears import FloatKernel, Int8Kernel, Kernel, use_kernel
+from featurestore.engine.torch.kernels.dense_attention import DENSE
 from featurestore.models.base import Model
 from featurestore.models.precision import cpu_lacks
 from featurestore.models.quantization.nf4 import is_nf4, keep_plain_layout
-from featurestore.util import torch_compat
-from featurestore.util.devices import free_memory
 from featurestore.util.host import keep_freed_memory
+from featurestore.util.runtimes import torch_compat
+from featurestore.util.runtimes.devices import free_memory
 from featurestore.util.switches import swap
 
 FUSED_ACTIVATIONS = {"GELUTanh": "gelu_tanh", "GELUActivation": "gelu", "SiLUActivation": "silu"}

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from transformers import AttentionInterface
 
-from featurestore.engine.torch.dense_attention import attend
+from featurestore.engine.torch.kernels.dense_attention import attend
 from featurestore.engine.torch.pack import Pack
 from featurestore.models.precision import has_bf16
-from featurestore.util import torch_compat
-from featurestore.util.devices import to_device
+from featurestore.util.runtimes import torch_compat
+from featurestore.util.runtimes.devices import to_device
 
 PACKED = "fstore_packed"
 # transformers hands a tower's windows over in one call only to an implementation with "flash" in its name.

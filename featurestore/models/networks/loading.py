@@ -10,10 +10,10 @@ import transformers
 from tokenizers import normalizers
 
 from featurestore.errors import ModelError
-from featurestore.models.adapters import apply_adapter
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.depth import is_dropped, stopping_at
-from featurestore.models.memory import check_fit
+from featurestore.models.networks.adapters import apply_adapter
+from featurestore.models.networks.depth import is_dropped, stopping_at
+from featurestore.models.networks.memory import check_fit
 from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.quantization.nf4 import import_bitsandbytes, nf4_config
 from featurestore.models.quantization.quantizer import RowScaledConfig

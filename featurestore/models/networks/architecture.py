@@ -10,7 +10,7 @@ import transformers
 
 from featurestore.errors import InputError
 from featurestore.models.checkpoint import Checkpoint
-from featurestore.models.loading import load_tokenizer, skeleton
+from featurestore.models.networks.loading import load_tokenizer, skeleton
 from featurestore.models.recipe import MOST_TOKENS
 
 LIMIT_FIELDS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")

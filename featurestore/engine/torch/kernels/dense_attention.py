@@ -9,7 +9,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from featurestore.util import torch_compat
+from featurestore.util.runtimes import torch_compat
 
 DENSE = "fstore_dense"
 SCORES_AT_ONCE = 1 << 19  # so that they stay in a core's cache

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from featurestore.models.precision import cpu_lacks
 from featurestore.models.quantization.nf4 import dequantized, is_nf4, rearranges_weights
 from featurestore.models.quantization.row_scaled import LEAST_PEAK, RowScaledLinear
-from featurestore.util import torch_compat
+from featurestore.util.runtimes import torch_compat
+from featurestore.util.runtimes.torch_compat import BYTE_ZERO, Activation
 from featurestore.util.switches import swap
-from featurestore.util.torch_compat import BYTE_ZERO, Activation
 
 FEWEST_WIDENED_ROWS = 16  # fewer don't repay copying the weight
 _latest = threading.local()  # each stream's last input to an int8 layer, and its bytes

@@ -37,7 +37,7 @@ def adapter_identity(folder: str, rehash: bool = False) -> str:
 
 def apply_adapter(network: Any, checkpoint: "Checkpoint", precision: str) -> None:
     """Add the checkpoint's adapter to a network. Every tensor must find its place, but for those of a task's head."""
-    from featurestore.models.depth import is_dropped
+    from featurestore.models.networks.depth import is_dropped
     from featurestore.models.quantization.nf4 import import_bitsandbytes
 
     import_bitsandbytes()

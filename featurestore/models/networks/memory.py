@@ -6,7 +6,7 @@ from featurestore.errors import ModelError
 from featurestore.models.precision import compute_dtype, obstacle
 from featurestore.models.recipe import SCHEMES, Recipe
 from featurestore.models.traits import VISION_SIDE
-from featurestore.util.devices import free_memory
+from featurestore.util.runtimes.devices import free_memory
 
 QUANTIZED_BYTES = {"int8": 1.0, "fp8": 1.0, "nf4": 0.52}  # for each weight; NF4's includes its block scales
 HEADROOM = 1.1  # for a small batch's activations

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 import xxhash
 
+from featurestore.engine.rows.windows import Vectors
 from featurestore.engine.torch.backend import ONE_ROW, ComputePath, TorchBackend, compiler_settings
-from featurestore.engine.torch.check_rows import Case
+from featurestore.engine.torch.checking.check_rows import Case
 from featurestore.engine.torch.pending import PendingVectors
 from featurestore.engine.torch.runners import PackedRunner, Runner
-from featurestore.engine.windows import Vectors
 from featurestore.models.base import Model, PackedModel
 from featurestore.util.cache import cache_folder
-from featurestore.util.devices import float32_products, processor_name, without_cudnn_attention
+from featurestore.util.runtimes.devices import float32_products, processor_name, without_cudnn_attention
 from featurestore.util.switches import swap
 from featurestore.version import __version__
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from featurestore.datasets import ImageRef, UnreadableImage, open_image
-from featurestore.engine.long_rows import in_windows
-from featurestore.engine.rejection import picture_or_reason, prompts_or_reasons
-from featurestore.engine.windows import Window
+from featurestore.engine.rows.long_rows import in_windows
+from featurestore.engine.rows.rejection import picture_or_reason, prompts_or_reasons
+from featurestore.engine.rows.windows import Window
 from featurestore.models.base import Model, Picture, Prompt
 from featurestore.util.switches import Switch
 

@@ -5,9 +5,9 @@ from itertools import cycle
 from typing import NamedTuple
 
 from featurestore.datasets import Cell, ImageRef
-from featurestore.engine.prepare import prepare_image
-from featurestore.engine.rejection import accepted_prompts
-from featurestore.engine.windows import Samples
+from featurestore.engine.rows.prepare import prepare_image
+from featurestore.engine.rows.rejection import accepted_prompts
+from featurestore.engine.rows.windows import Samples
 from featurestore.models.base import Model, Picture, Prompt, Shown
 from featurestore.models.traits import Traits
 from featurestore.models.views import TOKENS, View

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from featurestore.errors import InputError, ModelError, reason_of
-from featurestore.util import torch_compat
 from featurestore.util.host import available_memory
+from featurestore.util.runtimes import torch_compat
 from featurestore.util.switches import Switch
 
 FIRST_DRIVER = {"12": 525, "13": 580}  # NVIDIA's first driver for each major release of CUDA

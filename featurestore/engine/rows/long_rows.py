@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from featurestore.engine.windows import Vectors
+from featurestore.engine.rows.windows import Vectors
 from featurestore.models.base import Model
 from featurestore.models.prompts.columns import as_fields, joined_fields, shortened
 from featurestore.models.prompts.prompt import Prompt, Shown
 from featurestore.models.prompts.prompter import common_prefix
 from featurestore.models.prompts.rendering import join_texts
 from featurestore.models.prompts.template import columns_of
-from featurestore.util.tokens import end_to_end, is_token_view
+from featurestore.util.arrays.tokens import end_to_end, is_token_view
 
 UNIT_VIEWS = ("sentence",)  # often normalized, so their length must not tell how many windows a row has
 

@@ -1,0 +1,1 @@
+"""What a job's rows go through before a model: inputs, windows, preparing and rejecting."""

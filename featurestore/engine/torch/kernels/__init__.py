@@ -1,0 +1,1 @@
+"""Faster forms of a network's attention and linear layers."""

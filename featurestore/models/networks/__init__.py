@@ -1,0 +1,1 @@
+"""Building a checkpoint's network: its class, its depth, its weights and their memory."""

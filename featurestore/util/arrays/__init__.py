@@ -1,0 +1,1 @@
+"""Working on arrays: joins, large matrices, strings, tokens and DataFrames."""

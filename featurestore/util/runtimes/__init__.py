@@ -1,0 +1,1 @@
+"""torch and ONNX Runtime: devices, private calls and process-wide settings."""
