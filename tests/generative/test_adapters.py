@@ -73,7 +73,7 @@ def test_its_weights_are_part_of_the_recipe(store, tmp_path):
     write_adapter(tmp_path / "lora", seed=1)
     assert embed(store, "lora").computed == first
     (tmp_path / "lora").rename(tmp_path / "moved")
-    with pytest.raises(FstoreError, match="weights="):
+    with pytest.raises(FstoreError, match="`weights`"):
         embed(store, "lora")
     assert embed(store, "lora", weights=tmp_path / "moved").computed == 0
     with pytest.raises(FstoreError, match="already stands for"):
