@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from joblib import parallel_config
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, precision_recall_curve
 from sklearn.multiclass import OneVsRestClassifier
@@ -58,7 +59,9 @@ def with_scikit_learn(costs: Sequence[float], standardize: bool, path: str, feat
     train, val, test = ((scaler.transform(each.vectors), binarizer.transform(each.labels)) for each in reads)
     fits = []
     for c in costs:
-        model = OneVsRestClassifier(LogisticRegression(C=c, max_iter=1000)).fit(*train)
+        # Its best: a process for each core, since NumPy's and SciPy's thread pools fight over such small fits.
+        with parallel_config("loky", inner_max_num_threads=1):
+            model = OneVsRestClassifier(LogisticRegression(C=c, max_iter=1000), n_jobs=-1).fit(*train)
         given = model.predict_proba(val[0])
         thresholds = np.array(list(map(best_threshold, val[1].T, given.T)))
         fits.append((f1_score(val[1], given >= thresholds, average="macro"), c, model, thresholds))
@@ -80,7 +83,8 @@ def compare(store: featurestore.Store, feature: str | None) -> None:
         "scikit-learn, scaled, C = 1": partial(with_scikit_learn, [1.0], True),
         "scikit-learn, unscaled, C = 1": partial(with_scikit_learn, [1.0], False),
     }
-    with_fstore(store.location, feature)  # so that neither side pays for imports or a cold disk
+    with_fstore(store.location, feature)  # so that neither side pays for imports, workers or a cold disk
+    with_scikit_learn([LOGISTIC_C[0]], True, store.location, feature)
     found = {}
     for name, way in ways.items():
         start = time.perf_counter()

@@ -5,7 +5,8 @@ import pytest
 
 import benchmarks
 
-HELPERS = {"__main__", "figures", "generated", "load_generator", "peers", "processes", "race"}
+HELPERS = {"__main__", "figures", "generated", "peers", "processes", "race"}
+HELPERS |= {"cpu_contenders", "load_generator", "populations", "vectors"}
 
 
 @pytest.mark.parametrize("name", sorted({each.name for each in pkgutil.iter_modules(benchmarks.__path__)} - HELPERS))
