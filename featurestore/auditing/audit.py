@@ -75,9 +75,7 @@ def audit(
     features = list(_stored_features(store, table))
     suspects = _suspects(store, table, setups, features) if labels else []
     if not features:
-        log.info(
-            "With vectors from `fstore materialize`, the audit also finds similar images, and tests each modality."
-        )
+        log.info("With pooled vectors from `fstore materialize`, it also finds similar images and tests each modality.")
     near = [each for setup in features for each in duplicates.near_vectors(setup, similarity, gpu)]
     return Audit(
         table.name,

@@ -6,8 +6,8 @@ import click
 
 import featurestore
 from featurestore.cli.common import dataset_option, emit, json_option, store_option
+from featurestore.cli.results import TASK_CHOICE
 from featurestore.cli.root import fstore
-from featurestore.datasets.tasks import TASKS
 
 
 @fstore.command()
@@ -23,7 +23,7 @@ from featurestore.datasets.tasks import TASKS
 )
 @click.option("--labels", is_flag=True, help="Also show the likeliest label mistakes, as `audit --labels` finds them.")
 @click.option("--target", metavar="COL", help="Take the newest runs that predict this column.  [default: the label]")
-@click.option("--task", type=click.Choice(TASKS), help="Take the newest runs of this task.")
+@click.option("--task", type=TASK_CHOICE, help="Take the newest runs of this task.")
 @dataset_option
 @store_option
 @json_option

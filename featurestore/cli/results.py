@@ -9,6 +9,8 @@ from featurestore.cli.common import emit, table
 if TYPE_CHECKING:
     from featurestore.evaluation.runs.ranking import Evaluation
 
+TASK_CHOICE = click.Choice(["classes", "multilabel", "regression"])  # spelt out, since `--help` must not load NumPy
+
 score_option = click.option(
     "--score",
     metavar="NAME",
@@ -19,7 +21,7 @@ target_option = click.option(
 )
 task_option = click.option(
     "--task",
-    type=click.Choice(["classes", "multilabel", "regression"]),
+    type=TASK_CHOICE,
     help="How to read the labels.  [default: as found]",
 )
 
