@@ -7,7 +7,8 @@ import pytest
 SCRIPT = """
 import os, sys
 before = dict(os.environ)
-import featurestore
+import featurestore.cli
+assert "numpy" not in sys.modules
 featurestore.open, featurestore.InputError
 assert dict(os.environ) == before
 assert not {"torch", "onnxruntime", "PIL"} & set(sys.modules)

@@ -117,9 +117,9 @@ class Predicted:
 
     def write(self, out: str | os.PathLike[str]) -> None:
         """Write the rows as a CSV file, in which no cell is a spreadsheet's formula. A list is a JSON array."""
-        from featurestore.store.transfer.dumping import replacing
+        from featurestore.util.files import output_file
 
-        with replacing(Path(out)) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
+        with output_file(Path(out)) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
             writer = csv.writer(text)
             writer.writerow(self.columns)
             writer.writerows(map(_csv_cell, row) for row in self.rows())

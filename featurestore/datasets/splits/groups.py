@@ -6,7 +6,6 @@ import numpy as np
 
 from featurestore.datasets import digests
 from featurestore.errors import warn
-from featurestore.util.arrays import joins
 from featurestore.util.arrays.joins import NO_CODE, connected_components, key_codes
 
 _SMALL_GROUP = 10
@@ -56,9 +55,6 @@ def find_groups(
         )
         warn(f"Rows that share {values} may be in different splits: they are too many for one. --group overrides that.")
     return groups
-
-
-linked = joins.linked
 
 
 def _largest(codes: np.ndarray) -> int:

@@ -61,9 +61,6 @@ def dump(selection: Selection, out: Path, ids: Path | None) -> Dumped:
     return Dumped(out, ids, len(selection), selection.width, versions, tokens, offsets)
 
 
-replacing = output_file
-
-
 def _write_ids(selection: Selection, file: IO[bytes], as_npy: bool) -> None:
     if as_npy:
         return _write_strings(selection.ids, file)
