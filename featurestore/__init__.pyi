@@ -60,7 +60,7 @@ from .store.tables.versions import DatasetAdded as DatasetAdded
 from .store.transfer.dumping import Dumped as Dumped
 from .store.upkeep.deleting import Cleanup as Cleanup
 from .store.upkeep.verify import Verification as Verification
-from .util.frames import Records as Records
+from .util.arrays.frames import Records as Records
 from .version import __version__ as __version__
 from .workflows.auto.answer import AutoEvaluation as AutoEvaluation
 from .workflows.auto.api import auto as auto

@@ -66,9 +66,10 @@ class Family(AnyModel):
         """Whether one network reads text and images together, and the checkpoint has a processor for both."""
         network = _body(checkpoint, cls.read_config(checkpoint))
         generates = type(network.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        has_states = generates or gives_states(network) or network.can_generate() or hasattr(network, "language_model")
-        only_writes_text = network.config.is_encoder_decoder and network.main_input_name == "pixel_values"
-        if "input_ids" not in _parameters(network) or only_writes_text or not has_states:
+        generates = generates or network.can_generate()
+        has_states = generates or gives_states(network) or hasattr(network, "language_model")
+        reads_images_alone = network.config.is_encoder_decoder and network.main_input_name == "pixel_values"
+        if "input_ids" not in _parameters(network) or (generates and reads_images_alone) or not has_states:
             return False
         processor = pretrained(transformers.AutoProcessor, checkpoint)
         return hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")
