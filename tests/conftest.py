@@ -20,10 +20,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 OPT_IN_MARKERS = ("gpu", "weights")
+END_TO_END = ("export", "generative", "workflows")  # folders whose tests are all slow
 
 
+def is_slow(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    on_s3 = "s3_server" in item.fixturenames or any(isinstance(each, str) and each == "s3" for each in parameters)
+    return on_s3 or item.path.parent.name in END_TO_END
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(config, items):
     """Tests that need a GPU or real weights run only when `-m` names their marker."""
+    for item in filter(is_slow, items):
+        item.add_marker(pytest.mark.slow)
     unwanted = [marker for marker in OPT_IN_MARKERS if marker not in config.option.markexpr]
     dropped = [item for item in items if any(item.get_closest_marker(marker) for marker in unwanted)]
     config.hook.pytest_deselected(items=dropped)

@@ -15,6 +15,8 @@ from tests.engine import reference, tables
 from tests.engine.reference import assert_equal_rows
 from tests.engine.tiny import checkpoint
 
+pytestmark = pytest.mark.slow
+
 ONE_TILE = {"do_image_splitting": False}
 TEXT_LIMITS = {
     "llama": 256, "windowed": 256, "tiny-gemma": 256, "qwen2": 256, "qwen3": 256, "longrope": 256,
@@ -29,7 +31,6 @@ def embed_every_view(store, name, *more, **options):
 
 
 @pytest.mark.parametrize("name", TEXT_LIMITS)
-@pytest.mark.slow
 def test_text_models(store, rows, tmp_path, name):
     result = embed_every_view(store, name)
     assert_equal_rows(store, name, tmp_path, rows, reference.Text(checkpoint(name), TEXT_LIMITS[name]))
@@ -38,7 +39,6 @@ def test_text_models(store, rows, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["tiny-siglip", "clip"])
-@pytest.mark.slow
 def test_dual_encoders(store, rows, tmp_path, name):
     embed_every_view(store, name, "projected")
     assert_equal_rows(store, name, tmp_path, rows, reference.Dual(checkpoint(name)))
@@ -51,7 +51,6 @@ def test_image_models(store, rows, tmp_path, name, layers):
 
 
 @pytest.mark.parametrize(("name", "image_options"), [("idefics3", ONE_TILE), ("tiny-llava", {}), ("packed-llava", {})])
-@pytest.mark.slow
 def test_vision_language_models(store, rows, tmp_path, name, image_options):
     result = embed_every_view(store, name)
     assert len({feature.feature for feature in result.features}) == 8
@@ -71,7 +70,6 @@ def test_a_model_stays_in_the_family_that_first_embedded_it(store, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["sentence-cls", "sentence-prompted", "sentence-static"])
-@pytest.mark.slow
 def test_sentence_transformers_pipelines(store, rows, tmp_path, name):
     from sentence_transformers import SentenceTransformer
 
@@ -82,7 +80,6 @@ def test_sentence_transformers_pipelines(store, rows, tmp_path, name):
 
 @settings(max_examples=6)
 @given(seed=st.integers(0, 1000), budget=st.integers(1, 300), window=st.integers(1, 400))
-@pytest.mark.slow
 def test_any_batching_gives_the_same_vectors(tmp_path_factory, seed, budget, window):
     folder = tmp_path_factory.mktemp("batching")
     rows = tables.claims(folder, count=6, seed=seed)
@@ -104,7 +101,6 @@ def test_the_last_layer_is_the_default_view(store, name):
 
 @pytest.mark.parametrize("name", ["idefics3", "tiny-siglip"])
 @pytest.mark.parametrize(("precision", "floor"), [("bf16", 0.999), ("fp16", 0.9999), ("int8", 0.98), ("nf4", 0.7)])
-@pytest.mark.slow
 def test_lower_precisions_stay_close(store, name, precision, floor):
     feature = "mm_claim" if name == "idefics3" else "evidence"
     found = {}

@@ -21,6 +21,8 @@ from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
 from tests.models import tiny as presets
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def nothing_remembered(tmp_path, monkeypatch):
@@ -71,7 +73,6 @@ def test_heads_that_flash_cannot_take_never_reach_it(job, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", ["misaligned mask", "lost window", "leak", "raises"])
-@pytest.mark.slow
 def test_a_wrong_kernel_is_dropped(job, monkeypatch, fault):
     use_flash(monkeypatch, fault)
     check, [warning] = job()
@@ -109,7 +110,6 @@ def test_compiled_layers_are_checked_and_kept(job, compiler):
     assert (check["path"].endswith("+compiled"), said) == (True, [])
 
 
-@pytest.mark.slow
 def test_layers_survive_a_graph_break(job, monkeypatch):
     """The CPU's attention breaks the graph. Only torch's tracer runs here, and not its code generator."""
     monkeypatch.setattr(torch_backend, "can_compile", lambda model: True)
@@ -196,7 +196,6 @@ def test_a_speedup_can_be_turned_off(job, monkeypatch):
 @pytest.mark.parametrize(
     ("preset", "precision"), [("qwen-vl", "nf4"), ("qwen2.5-vl", "fp32"), ("paligemma", "bf16"), ("idefics2", "int8")]
 )
-@pytest.mark.slow
 def test_the_large_presets_pass_through_flash(store, monkeypatch, preset, precision):
     use_flash(monkeypatch)
     done = materialize(store, preset, weights=presets.checkpoint(preset), precision=precision, inputs="mm_claim")

@@ -20,6 +20,8 @@ from tests.engine import reference, tables, tiny
 from tests.engine.reference import assert_equal_rows
 from tests.engine.tiny import checkpoint
 
+pytestmark = pytest.mark.slow
+
 EARLY = ["mean-l0", "mean-l1"]
 REFERENCES = {
     "llama": ("claim", lambda source: reference.Text(source, 256)),
@@ -70,7 +72,6 @@ def test_a_model_that_lists_its_own_states_gives_them_without_its_final_norm(sto
 
 
 @pytest.mark.parametrize(("precision", "disabled"), [("int8", ""), ("nf4", ""), ("bf16", "packed")])
-@pytest.mark.slow
 def test_other_precisions_and_paths_stop_early_too(store, tmp_path, monkeypatch, precision, disabled):
     monkeypatch.setenv("FSTORE_DISABLE", disabled)
     options = dict(inputs="claim", precision=precision)

@@ -12,6 +12,8 @@ from tests.engine import reference, tables
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 24
 
 
@@ -91,7 +93,6 @@ def test_the_limit_is_recorded_and_short_rows_are_reused(store, rows):
 
 
 @may_warn("Text was truncated")
-@pytest.mark.slow
 def test_compare_finds_a_label_that_only_the_last_paragraph_shows(tmp_path):
     rng = np.random.default_rng(0)
     endings = {"yes": " 1 2 3" * 6, "no": " 7 8 9" * 6}

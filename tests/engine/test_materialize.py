@@ -21,6 +21,8 @@ from tests.engine import tables
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
 
+pytestmark = pytest.mark.slow
+
 
 def embed(store, tiny="llama", **options):
     return materialize(store, checkpoint(tiny), **{"precision": "fp32"} | options)
@@ -48,7 +50,6 @@ def test_an_unchanged_rerun_loads_no_model_and_writes_nothing(store):
     assert files(store) == before
 
 
-@pytest.mark.slow
 def test_edits_compute_only_what_shows_them(store, rows, tmp_path):
     embed(store, "idefics3")
     rows[3]["claim"] = "a claim that nobody made before"
@@ -159,7 +160,6 @@ def test_a_run_with_no_usable_row_is_an_error(store, tmp_path):
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 3), (499, 1)])
 @pytest.mark.parametrize("name", ["idefics3", "clip"])
-@pytest.mark.slow
 def test_tiny_and_thin_images_embed(store, tmp_path, name, size):
     Image.new("RGB", size, "red").save(tmp_path / "0.png")
     assert embed(store, name, inputs="claim_image").skipped == 0
@@ -279,7 +279,6 @@ def test_an_absent_device_is_refused_even_when_all_could_be_reused(store):
         embed(store, inputs="claim", name="copy", device="cuda:7")
 
 
-@pytest.mark.slow
 def test_models_and_doctor(cli):
     assert {"smolvlm", "smollm2", "siglip-base", "siglip", "minilm"} <= {one["name"] for one in cli("models", "--json")}
     checks = {check["name"]: check for check in cli("doctor", "--device", "cpu", "--json")}

@@ -29,7 +29,6 @@ def records():
     return list(Path(os.environ["FSTORE_CACHE"]).glob("exports/*/*/*/export.json"))
 
 
-@pytest.mark.slow
 def test_text_from_one_token_to_the_limit(tmp_path, rows):
     rows[0]["evidence"] = "a"
     store = tables.add(tmp_path, rows)
@@ -40,27 +39,23 @@ def test_text_from_one_token_to_the_limit(tmp_path, rows):
 
 
 @pytest.mark.parametrize("name", ["tiny-siglip", "clip"])
-@pytest.mark.slow
 def test_both_towers(store, tmp_path, rows, name):
     run(store, name, backend="onnx", pooling=["mean", "cls", "last", "projected"])
     assert len(records()) == 2
     reference.assert_equal_rows(store, name, tmp_path, rows, reference.Dual(checkpoint(name)))
 
 
-@pytest.mark.slow
 def test_the_encoder_of_an_encoder_decoder(store, tmp_path, rows):
     run(store, "t5", backend="onnx", **EVERY_VIEW)
     reference.assert_equal_rows(store, "t5", tmp_path, rows, reference.Text(checkpoint("t5"), 64))
 
 
-@pytest.mark.slow
 def test_feature_maps(store, tmp_path, rows):
     run(store, "resnet", backend="onnx", **EVERY_VIEW)
     reference.assert_equal_rows(store, "resnet", tmp_path, rows, reference.Vision(checkpoint("resnet")))
 
 
 @pytest.mark.parametrize("name", ["sentence-cls", "sentence-prompted"])
-@pytest.mark.slow
 def test_dense_and_normalize_modules(store, rows, name):
     """The second leaves its prompt out of the mean, and its convolutions would see any padding."""
     run(store, name, backend="onnx", inputs="evidence")
@@ -70,7 +65,6 @@ def test_dense_and_normalize_modules(store, rows, name):
 
 
 @may_warn("The recipe of roberta")
-@pytest.mark.slow
 def test_the_life_of_a_cached_export(store, tmp_path, rows, monkeypatch):
     def backend(**options):
         return run(store, "roberta", force=True, **options).provenance["backend"]
@@ -102,7 +96,6 @@ def test_the_life_of_a_cached_export(store, tmp_path, rows, monkeypatch):
 
 
 @may_warn("The recipe of bert")
-@pytest.mark.slow
 def test_int8_is_a_recipe_of_its_own_and_ignores_batch_mates(store, tmp_path, rows):
     run(store, "bert", backend="onnx", precision="int8", inputs="evidence")
     assert store.read("bert:evidence", "test").version.recipe["quantization"] == INT8_SCHEME

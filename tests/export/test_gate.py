@@ -24,7 +24,6 @@ def adopt(store, graph, **options):
     return featurestore.export_model(store, checkpoint("bert"), plan="cpu", graph=graph, **options)
 
 
-@pytest.mark.slow
 def test_an_adopted_graph_serves_materialize_after_its_files_have_gone(cli, store, tmp_path, rows):
     file = foreign_graph("bert", tmp_path / "model.onnx")
     onnx.save(onnx.load(file), file, save_as_external_data=True, location="model.onnx_data")
@@ -37,7 +36,6 @@ def test_an_adopted_graph_serves_materialize_after_its_files_have_gone(cli, stor
     reference.assert_equal_rows(store, "bert", tmp_path, rows, reference.Text(checkpoint("bert"), 64))
 
 
-@pytest.mark.slow
 def test_the_report_needs_no_store_and_makes_none(cli, tmp_path):
     graph = foreign_graph("bert", tmp_path / "model.onnx")
     said = cli("export", "--model", checkpoint("bert"), "--graph", graph, "--precision", "int8")
@@ -46,7 +44,6 @@ def test_the_report_needs_no_store_and_makes_none(cli, tmp_path):
 
 
 @pytest.mark.parametrize("message", DAMAGE)
-@pytest.mark.slow
 def test_a_damaged_graph_fails_and_is_not_kept(tmp_path, message):
     graph = foreign_graph("bert", tmp_path / "model.onnx", DAMAGE[message])
     short = [dict(row, evidence=row["claim"]) for row in tables.claims(tmp_path, 24)]
@@ -55,7 +52,6 @@ def test_a_damaged_graph_fails_and_is_not_kept(tmp_path, message):
     assert not list((tmp_path / "cache").rglob("model.*"))
 
 
-@pytest.mark.slow
 def test_a_graph_of_one_shape_fails(store, tmp_path):
     with pytest.raises(ModelError, match="fails the parity gate"):
         adopt(store, foreign_graph("bert", tmp_path / "model.onnx", dynamic=False))

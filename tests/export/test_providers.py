@@ -38,7 +38,6 @@ def tensorrt_rtx(monkeypatch):
     ("name", "tower", "views", "tokens"),
     [("sentence-cls", "text", ["sentence", "mean", "last"], 64), ("tiny-siglip", "image", ["mean", "projected"], 16)],
 )
-@pytest.mark.slow
 def test_tensorrt_builds_an_engine_for_the_a100(tensorrt_rtx, tmp_path, monkeypatch, name, tower, views, tokens):
     monkeypatch.setattr(trt, "FIRST_LENGTH", 32)  # so that a tiny model has two profiles
     model, plan, graph = half_graph(name, (tower, views), "tensorrt", tmp_path)
@@ -48,7 +47,6 @@ def test_tensorrt_builds_an_engine_for_the_a100(tensorrt_rtx, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("adopted", [False, True])
-@pytest.mark.slow
 def test_the_fused_half_graph_for_cuda_is_right_on_a_cpu(tmp_path, rows, adopted):
     source = foreign_graph("bert", tmp_path / "foreign.onnx") if adopted else "transformers"
     model, plan, graph = half_graph("bert", ("text", ["mean"], source), "cuda", tmp_path)

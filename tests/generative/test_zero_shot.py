@@ -48,7 +48,6 @@ def test_the_paper_s_prompt_gives_probabilities_that_predict_writes(cli, store, 
 
 
 @pytest.mark.filterwarnings("ignore:Skipped 1 test rows:featurestore.FstoreWarning")
-@pytest.mark.slow
 def test_predict_asks_about_rows_that_the_run_did_not(cli, rows, prompt, asked, tmp_path):
     rows[1]["evidence"] = ""
     rows[2]["label"] = ""
@@ -97,7 +96,6 @@ def test_each_image_and_each_prompt_is_computed_once(store, rows, monkeypatch, u
 @pytest.mark.parametrize("model", ["idefics3", "tiny-llava"])
 @pytest.mark.filterwarnings("ignore:Skipped 2 test rows:featurestore.FstoreWarning")
 @pytest.mark.filterwarnings("ignore:Text was truncated:featurestore.FstoreWarning")
-@pytest.mark.slow
 def test_long_evidence_is_truncated_and_text_stays_text(tmp_path, rows, prompt, asked, model):
     rows[0].update(claim="a <image> {evidence} <end_of_utterance> storm", evidence="the river " * 25_000)
     rows[1]["evidence"] = " "
@@ -110,14 +108,12 @@ def test_long_evidence_is_truncated_and_text_stays_text(tmp_path, rows, prompt, 
 
 
 @pytest.mark.filterwarnings("ignore:Skipped 1 test rows:featurestore.FstoreWarning")
-@pytest.mark.slow
 def test_a_missing_image_is_skipped_and_the_table_keeps_it(store, prompt, tmp_path):
     (tmp_path / "2.png").unlink()
     [run] = featurestore.zero_shot(store, tiny.checkpoint("idefics3"), prompt=prompt)
     assert (run.left_out, store.dataset().version) == ({"test": {"Refutes": 1}}, 1)
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes(store, prompt, monkeypatch, asked):
     options = dict(prompt=prompt, precision="fp32")
     score = packed.score
@@ -138,7 +134,6 @@ def test_a_killed_run_resumes(store, prompt, monkeypatch, asked):
     assert resumed.predictions.probabilities == pytest.approx(clean.predictions.probabilities, abs=1e-5)
 
 
-@pytest.mark.slow
 def test_out_of_memory_halves_the_batch(store, prompt, monkeypatch):
     [clean] = featurestore.zero_shot(store, tiny.checkpoint("llama"), prompt=prompt, precision="fp32")
     score = packed.score
@@ -154,7 +149,6 @@ def test_out_of_memory_halves_the_batch(store, prompt, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "nf4", "int8"])
-@pytest.mark.slow
 def test_the_embedding_recipe_stays_as_it_is(cli, store, prompt, precision):
     embed = ["materialize", "--model", tiny.checkpoint("llama"), "--input", "claim", "--json"]
     cli(*embed, "--precision", "fp32", "--max-tokens", 4)
@@ -178,7 +172,6 @@ def test_the_embedding_recipe_stays_as_it_is(cli, store, prompt, precision):
         (["--split", "extra"], "no split"),
     ],
 )
-@pytest.mark.slow
 def test_mistakes_are_named(cli, store, tmp_path, words, message):
     (tmp_path / "bad.txt").write_text("{claims}")
     words = [tiny.checkpoint("bert") if word == "bert" else word for word in words]

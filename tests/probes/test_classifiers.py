@@ -21,6 +21,8 @@ OWN_FILE = """
 from sklearn.naive_bayes import GaussianNB
 from torch import nn
 
+pytestmark = pytest.mark.slow
+
 def net(width, classes):
     return nn.Sequential(nn.Linear(width, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, classes))
 

@@ -18,6 +18,8 @@ from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store import fakes
 
+pytestmark = pytest.mark.slow
+
 RELEASED_STORE = Path(__file__).parents[1] / "store/fixtures/format-1"
 
 

@@ -10,6 +10,8 @@ from tests.probes.stores import Lab, make_rows, make_vectors
 from tests.store.fakes import add_rows, embed
 from tests.store.fakes import make_rows as claims
 
+pytestmark = pytest.mark.slow
+
 
 def once_and_copied(folder):
     """A lab of distinct rows, and one in which each claim stands six times, beside other evidence."""

@@ -12,6 +12,8 @@ from featurestore.evaluation.folds import assign_folds
 from tests.expected import may_warn
 from tests.probes.stores import LABELS, Lab, make_rows, make_vectors
 
+pytestmark = pytest.mark.slow
+
 BOTH = "good:claim+weak:evidence"
 SEARCHES = {
     "knn": {"k": [1, 5, 9]},
@@ -98,7 +100,6 @@ def test_folds_are_stratified_and_ignore_the_order_of_the_table(tmp_path):
 
 @pytest.mark.parametrize("name", SEARCHES)
 @may_warn("No labelled test row has vectors")
-@pytest.mark.slow
 def test_a_feature_stored_for_train_alone_is_cross_validated_even_with_a_class_of_one_row(tmp_path, name):
     lab = Lab(tmp_path, [*make_rows(), make_rows(1)[0] | {"id": "x", "label": "rare", "claim": "x", "evidence": "y"}])
     lab.put("part:claim", lab.vectors["good:claim"], keep=lambda row: row["split"] == "train")
@@ -210,7 +211,6 @@ def test_a_mistake_is_explained_and_saves_nothing(lab, cli, words, message):
     assert not lab.store.runs.list()
 
 
-@pytest.mark.slow
 def test_knn_svm_logistic_and_audit_do_not_import_torch(lab):
     calls = "[getattr(featurestore, name)(sys.argv[1]) for name in ('knn', 'svm', 'logistic', 'audit')]"
     code = f"import sys, featurestore; {calls}; sys.exit('torch' in sys.modules)"

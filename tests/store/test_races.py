@@ -1,9 +1,12 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import pytest
 from numpy.testing import assert_array_equal
 
 from tests.store.fakes import claims_of, embed, make_rows, vectors
+
+pytestmark = pytest.mark.slow
 
 WRITERS = 8
 ROUNDS = 3

@@ -90,7 +90,6 @@ def test_changed_test_labels_change_nothing_but_the_score(tmp_path):
     np.testing.assert_equal(after.predictions.probabilities, before.predictions.probabilities)
 
 
-@pytest.mark.slow
 def test_its_estimate_for_200_blocks_of_noise_is_chance(tmp_path):
     rows = [row | {"label": "ab"[n // 3 % 2]} for n, row in enumerate(make_rows(300, ("train", "val", "val")))]
     dataset = Lab(tmp_path, [*rows, {**rows[0], "id": "last", "split": "test"}]).store.dataset()
@@ -216,7 +215,6 @@ def colours(tmp_path):
     return rows
 
 
-@pytest.mark.slow
 def test_a_search_embeds_a_sample_deeply_and_the_rest_only_as_deep_as_needed(tmp_path, colours, monkeypatch, computed):
     monkeypatch.setattr(search, "FIRST_ROWS", 30)
     monkeypatch.setattr(search, "MANY_ROWS", 10)
@@ -243,7 +241,6 @@ def test_a_search_embeds_a_sample_deeply_and_the_rest_only_as_deep_as_needed(tmp
     assert not computed
 
 
-@pytest.mark.slow
 def test_texts_images_and_long_rows_under_a_budget(tmp_path, rows, store, tiny_presets):
     found = featurestore.auto(store, "siglip-base", columns=["evidence", "claim_image"], budget="10m")
     assert "siglip-base:claim_image:projected" in found[1].setup
@@ -253,7 +250,6 @@ def test_texts_images_and_long_rows_under_a_budget(tmp_path, rows, store, tiny_p
     assert set(featurestore.predict(store, found[0], tmp_path / "new.json").predicted) <= {"yes", "no"}
 
 
-@pytest.mark.slow
 def test_windows_are_tried_where_texts_are_cut(tmp_path, colours):
     rows = [row | {"claim": f"{'the old city ' * 6}{(row['label'] + ' ') * 20}{row['id']}"} for row in colours]
     store = tables.add(tmp_path, rows)

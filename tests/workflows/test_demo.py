@@ -20,7 +20,6 @@ def test_neither_cell_tells_the_label_or_crosses_splits(tmp_path, seed):
             assert len(set(counts.values())) == 1
 
 
-@pytest.mark.slow
 def test_demo_keeps_to_its_own_store_and_reruns_without_work(cli, store, tiny_presets, computed, monkeypatch):
     monkeypatch.setenv("FSTORE_STORE", store.location)
     first = cli("demo", "--json")

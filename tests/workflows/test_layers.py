@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from click.testing import CliRunner
 
 import featurestore
@@ -12,7 +11,6 @@ from tests.expected import may_warn
 
 
 @may_warn("stands in train", "copies of train", "too few")
-@pytest.mark.slow
 def test_every_layer_and_pooling_is_scored_once(tmp_path, store, computed):
     found = featurestore.layers(store, checkpoint("llama"), inputs="claim", precision="fp32", classifier="ridge")
     direct = featurestore.ridge(store, "llama:claim:last-l1")[0]

@@ -233,7 +233,6 @@ def test_the_steps_that_the_error_advises_label_a_new_table(cli, tmp_path):
 
 
 @pytest.mark.parametrize("named", [range(42), range(40), range(40, 42)], ids=["all", "the run's", "the new"])
-@pytest.mark.slow
 def test_a_run_is_not_given_vectors_that_replaced_its_own(tmp_path, named):
     case = Imported(tmp_path)
     case.add(range(40, 42), split=["new", "new"], append=True)

@@ -41,7 +41,6 @@ def file(tmp_path):
     return folder / "mine.toml"
 
 
-@pytest.mark.slow
 def test_a_rerun_does_only_what_changed(cli, tmp_path, store, rows, file):
     def ids(result):
         return {run["setup"]: run["run"] for run in result["runs"]}

@@ -107,7 +107,6 @@ def test_an_experiment_file_names_its_target_and_score(tasks, tmp_path):
         featurestore.run(tasks.store, file)
 
 
-@pytest.mark.slow
 @may_warn("The test has", "Test content also")
 def test_compare_fits_ridge_on_numbers_and_generative_models_refuse_them(tmp_path, rows):
     store = tables.add(tmp_path, [row | {"label": n * 7 % 11 + 0.5} for n, row in enumerate(rows)])
