@@ -16,12 +16,12 @@ from featurestore.probes import linear
 from tests.expected import may_warn
 from tests.probes.stores import Lab, make_rows, make_vectors
 
+pytestmark = pytest.mark.slow
+
 BOTH = "good:claim+weak:evidence"
 OWN_FILE = """
 from sklearn.naive_bayes import GaussianNB
 from torch import nn
-
-pytestmark = pytest.mark.slow
 
 def net(width, classes):
     return nn.Sequential(nn.Linear(width, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, classes))
