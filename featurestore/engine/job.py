@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+PUBLISH_TRIES = 3
+
 
 @dataclass
 class Job:
@@ -80,14 +82,18 @@ class Job:
             self._distribute(works, self.workers)
         else:
             self._compute(works, reusable)
-        try:
-            for target in targets:
-                self._publish(target, reusable)
-        except DamagedError as damage:
-            if not any(reusable.missing(target.contents.digests, target.views).any() for target in targets):
-                raise
-            warn(str(damage).partition(". ")[0].rstrip(".") + ". Computing those rows again.")
-            return False
+        tries = 0
+        while unpublished := [target for target in targets if not target.version]:
+            try:
+                self._publish(unpublished[0], reusable)
+            except DamagedError as damage:
+                if any(reusable.missing(target.contents.digests, target.views).any() for target in targets):
+                    warn(str(damage).partition(". ")[0].rstrip(".") + ". Computing those rows again.")
+                    return False
+                # Another writer's version, or an intact copy, has those vectors now.
+                tries += 1
+                if tries == PUBLISH_TRIES:
+                    raise
         return True
 
     def _compute(self, works: Sequence[Work], reusable: ReusableVectors) -> None:

@@ -4,6 +4,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 from numpy.testing import assert_array_equal
 
+from featurestore.store import ReusableVectors
+from featurestore.store.io.publishing import ATTEMPTS
 from tests.store.fakes import claims_of, embed, make_rows, vectors
 
 pytestmark = pytest.mark.slow
@@ -19,6 +21,23 @@ def test_one_of_eight_creates_a_file(store):
             won = list(threads.map(store.storage.create, [path] * 8, [b"%d" % racer for racer in range(8)]))
             assert won.count(True) == 1
             assert store.storage.read(path) == b"%d" % won.index(True)
+
+
+@pytest.mark.parametrize("blind_listings", [1, ATTEMPTS])
+def test_a_job_outlasts_listings_that_miss_its_vectors(store, add, monkeypatch, blind_listings):
+    add(rows := make_rows(8, ["train"]))
+    embed(store, "first")
+    listed = ReusableVectors._sources
+    publish = ReusableVectors.publish
+    blind = iter(range(blind_listings))
+
+    def publish_beside_gc(self, *arguments, **keywords):
+        monkeypatch.setattr(ReusableVectors, "_sources", lambda self: listed(self) if next(blind, None) is None else [])
+        return publish(self, *arguments, **keywords)
+
+    monkeypatch.setattr(ReusableVectors, "publish", publish_beside_gc)
+    assert embed(store, "second") == []
+    assert_array_equal(store.read("second:claim").vectors, vectors(claims_of(rows)))
 
 
 def test_eight_writers_beside_a_reader_and_gc(store, add):

@@ -12,7 +12,7 @@ from featurestore.store.features.versions import Version, load_version, version_
 from featurestore.store.features.writing import NewRows, write_version
 from featurestore.store.io.blocks import fetch, reorder
 from featurestore.store.io.documents import Document
-from featurestore.store.io.publishing import again_if_removed
+from featurestore.store.io.publishing import ATTEMPTS, again_if_removed
 from featurestore.store.io.storage import Storage
 from featurestore.store.keys import Key
 from featurestore.util.arrays.tokens import is_token_view
@@ -156,10 +156,13 @@ class ReusableVectors:
 
     def _search(self, digests: np.ndarray, views: Sequence[str]) -> Search:
         """Find contents that have all been embedded, and refuse if some are missing."""
-        search = Search(self._sources(), digests, views)
-        if count := int(search.missing().sum()):
-            raise DamagedError(f"{count:,} vectors are missing from the store. Run the command again to compute them.")
-        return search
+        # A listing is not atomic: it may pass a new version's place too early, and find the old one freed by `gc`.
+        for _ in range(ATTEMPTS):
+            search = Search(self._sources(), digests, views)
+            count = int(search.missing().sum())
+            if not count:
+                return search
+        raise DamagedError(f"{count:,} vectors are missing from the store. Run the command again to compute them.")
 
     def _rows(self, search: Search, contents: "Contents", views: Sequence[str]) -> NewRows:
         found = search.found()
