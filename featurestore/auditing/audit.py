@@ -14,6 +14,7 @@ from featurestore.auditing.suspects import Suspect, rank_labels, with_pairs
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.tasks import Task, as_sets
 from featurestore.errors import InputError, NotFoundError, warn
+from featurestore.evaluation.folds import check_labelled
 from featurestore.evaluation.groups import groups_of
 from featurestore.evaluation.runs.run import Location
 from featurestore.evaluation.setup_rows import setup_rows
@@ -102,8 +103,7 @@ def _stored_features(store: Store, table: Dataset) -> Iterator[Setup]:
 
 
 def _suspects(store: Store, table: Dataset, named: str | Sequence[str], features: list[Setup]) -> list[Suspect]:
-    if not any(map(table.labelled, table.splits)):
-        raise InputError(f"The dataset {table.name!r} has no labels. Add it again with --label COLUMN.")
+    check_labelled(table)
     if named:
         return rank_labels([Setup(store, text, table) for text in ([named] if isinstance(named, str) else named)])
     if not features:

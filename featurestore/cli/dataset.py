@@ -9,6 +9,7 @@ import click
 
 import featurestore
 from featurestore.cli.common import emit, json_option, store_option, table
+from featurestore.cli.results import TASK_CHOICE
 from featurestore.cli.root import fstore
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def dataset() -> None:
 @click.option("--label", multiple=True, metavar="COLUMN", help="What to predict. Repeat it for several 0/1 columns.")
 @click.option(
     "--task",
-    type=click.Choice(["classes", "multilabel", "regression"]),
+    type=TASK_CHOICE,
     help="One class a row, several labels, or a number.  [default: detected]",
 )
 @click.option(

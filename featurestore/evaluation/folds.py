@@ -32,6 +32,17 @@ class SplitPlan:
         return "holdout" if self.val is None else "splits"
 
 
+def check_labelled(dataset: Dataset) -> None:
+    """Refuse a dataset in which no row has a label."""
+    if not any(map(dataset.labelled, dataset.splits)):
+        raise InputError(f"The dataset {dataset.name!r} has no labels. Add it again with --label COLUMN.")
+
+
+def train_split_of(dataset: Dataset) -> str:
+    """The split to learn from: train, or a dataset's only one."""
+    return dataset.splits[0] if len(dataset.splits) == 1 else "train"
+
+
 def plan_splits(
     dataset: Dataset,
     columns: Sequence[str],

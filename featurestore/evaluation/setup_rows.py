@@ -7,7 +7,7 @@ import numpy as np
 
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import InputError
-from featurestore.evaluation.folds import Folds, Rows, plan_few_shot, plan_splits
+from featurestore.evaluation.folds import Folds, Rows, check_labelled, plan_few_shot, plan_splits, train_split_of
 from featurestore.evaluation.questions.question import PLAIN, Question
 from featurestore.evaluation.setups import Joined, Setup
 from featurestore.scores.targets import Target
@@ -33,9 +33,8 @@ class SetupRows:
 def setup_rows(setup: Setup, target: Target, seed: int, question: Question = PLAIN) -> SetupRows:
     """Plan the splits over the labelled rows that have all of a setup's features, and pass the question's filters."""
     dataset = setup.dataset
-    if not any(map(dataset.labelled, dataset.splits)):
-        raise InputError(f"The dataset {dataset.name!r} has no labels. Add it again with --label COLUMN.")
-    train = dataset.splits[0] if len(dataset.splits) == 1 else "train"
+    check_labelled(dataset)
+    train = train_split_of(dataset)
     splits = [split for split in dict.fromkeys((train, "val", "test")) if split in setup.splits]
     joined = {split: setup.join(split, where=question.where) for split in splits}
     usable = {split: rows.positions for split, rows in joined.items() if len(rows)}

@@ -7,17 +7,13 @@ import numpy as np
 
 from featurestore.datasets import Dataset, digests
 from featurestore.errors import InputError, StaleError
-from featurestore.evaluation.folds import Folds, plan_splits
+from featurestore.evaluation.folds import Folds, plan_splits, train_split_of
 from featurestore.evaluation.groups import fold_groups
 from featurestore.evaluation.runs.saving import run_key
 from featurestore.probes.stacking.problem import LabelledRows
 from featurestore.scores.targets import TARGETS
 from featurestore.util.arrays.joins import linked
 from featurestore.util.arrays.strings import as_objects
-
-
-def train_split(dataset: Dataset) -> str:
-    return dataset.splits[0] if len(dataset.splits) == 1 else "train"
 
 
 class Pool:
@@ -39,12 +35,12 @@ class Pool:
         self.searched = 0
         labelled = {split: np.flatnonzero(rows & (dataset.rows(split).labels != "")) for split, rows in usable.items()}
         labelled = {split: positions for split, positions in labelled.items() if len(positions)}
-        if train_split(dataset) not in labelled:
+        if train_split_of(dataset) not in labelled:
             raise InputError(
                 f"The dataset {dataset.name!r} has no labelled train rows with vectors. Add it with a labelled train "
                 "split, as in train=FILE test=FILE, or run `fstore materialize --split train`."
             )
-        self.plan = plan_splits(dataset, self.columns, labelled, train_split(dataset))
+        self.plan = plan_splits(dataset, self.columns, labelled, train_split_of(dataset))
         self.folds = Folds(dataset, self.columns, self.plan.train, seed, self.target)
         self._known = dict(rows for rows in (self.plan.train, self.plan.val) if rows)
         self.positions = self._known | dict([self.plan.test] if self.plan.test else [])

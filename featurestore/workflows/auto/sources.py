@@ -7,6 +7,7 @@ import numpy as np
 
 from featurestore.datasets import Dataset
 from featurestore.errors import FstoreError, InputError, NotFoundError, warn
+from featurestore.evaluation.folds import train_split_of
 from featurestore.evaluation.setups import Joined, Setup
 from featurestore.evaluation.setups.spaces import PROJECTED, SHARED_VIEWS
 from featurestore.models.traits import Traits
@@ -14,7 +15,7 @@ from featurestore.models.views import TOKENS, View
 from featurestore.store import FeatureName, Store
 from featurestore.store.features.current import FeatureInfo
 from featurestore.util.arrays.joins import positions_of
-from featurestore.workflows.auto.pool import Pool, train_split
+from featurestore.workflows.auto.pool import Pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class StoredFeature:
         self.setup = Setup(store, str(name), dataset)
         if self.setup.dataset.version != dataset.version:
             raise InputError(f"{name} is of an older version of the table, and auto reads today's. Leave out its ref.")
-        wanted = (train_split(dataset), "val", "test")
+        wanted = (train_split_of(dataset), "val", "test")
         splits = [split for split in dict.fromkeys(wanted) if split in self.setup.splits and dataset.labelled(split)]
         self.rows: dict[str, Joined] = {split: self.setup.join(split, labelled=False) for split in splits}
 
