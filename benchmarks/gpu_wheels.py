@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 WANTED = ["fstore", "pytest", "pytest-timeout", "hypothesis", "openpyxl"]
 # A torchvision built for another torch breaks transformers, and no part of the check needs it or timm.
 TIED_TO_TORCH = ["torch", "torchvision", "timm"]
+FOR_A_CPU = ["numba"]  # large, and no path on a card imports it
 PLATFORMS = [f"manylinux_2_{glibc}_x86_64" for glibc in range(39, 4, -1)]
 PLATFORMS += ["manylinux2014_x86_64", "manylinux1_x86_64"]
 
@@ -45,7 +46,7 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     pins = [line.partition("==") for line in options.have.read_text().split()] if options.have else []
     have = {canonicalize_name(name): version for name, _, version in pins if version}
-    packages = missing(WANTED, have, [*TIED_TO_TORCH, *options.skip], options.python)
+    packages = missing(WANTED, have, [*TIED_TO_TORCH, *FOR_A_CPU, *options.skip], options.python)
     for old in options.out.glob("*.whl"):
         old.unlink()  # two versions of one package would stop the install
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]

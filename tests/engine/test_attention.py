@@ -1,5 +1,6 @@
-"""Both attention paths against softmax written out, one prompt at a time."""
+"""Each attention path against softmax written out, one prompt at a time."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,10 +9,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featurestore.engine.torch.kernels import attention, dense_attention
+from featurestore.engine.torch.kernels import attention
 from featurestore.engine.torch.pack import pack
 from featurestore.models.base import Prompt
 from tests.engine.flash import use_flash, written_out
+from tests.engine.processors import needs_x86
 
 PROMPTS = st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=14), min_size=1, max_size=8)
 KINDS = st.sampled_from([(True, None), (True, 3), (False, None), (False, 3)])
@@ -43,13 +45,16 @@ def test_buckets(rows, kind):
     assert worst_error(rows, *kind, attention.buckets) < 1e-5
 
 
-@settings(max_examples=25)
-@given(PROMPTS, KINDS, st.sampled_from([64, 1 << 19]))
-def test_buckets_by_matrix_products(rows, kind, at_once):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dense_attention, "_by_products", lambda query: True)
-        patch.setattr(dense_attention, "SCORES_AT_ONCE", at_once)
-        assert worst_error(rows, *kind, attention.buckets) < 1e-5
+@needs_x86
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 3e-2), (torch.float16, 3e-3)])
+@settings(max_examples=40)
+@given(PROMPTS, KINDS, st.sampled_from([1, 7]), st.sampled_from([8, 32, 72]))
+def test_fused(dtype, tolerance, rows, kind, stretch, size):
+    """Stretched rows and windows span several tiles."""
+    rows = [np.repeat(row, stretch).tolist() for row in rows]
+    causal, window = kind
+    fused = partial(attention.varlen, kernel="fused")
+    assert worst_error(rows, causal, window and window * stretch, fused, "cpu", dtype, size) < tolerance
 
 
 @settings(max_examples=25)

@@ -12,11 +12,12 @@ from featurestore import FstoreError, FstoreWarning, materialize
 from featurestore.engine import encoder
 from featurestore.engine.torch import backend as torch_backend
 from featurestore.engine.torch.checking import checked_runner
-from featurestore.engine.torch.kernels import attention, cpu_kernels
+from featurestore.engine.torch.kernels import attention
 from featurestore.engine.torch.pace import Pace
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner
 from tests.engine import reference
 from tests.engine.flash import use_flash
+from tests.engine.processors import needs_x86
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
 from tests.models import tiny as presets
@@ -88,15 +89,18 @@ def test_a_lost_window_shows_on_rows_shorter_than_it(store, monkeypatch):
 
 
 def test_when_every_fast_path_is_wrong_rows_run_alone(job, monkeypatch):
-    monkeypatch.setattr(attention, "_mask", lambda distance, window, dtype: None)
+    monkeypatch.setattr(attention, "_mask", lambda bucket, causal, window, dtype: None)
+    monkeypatch.setattr(attention, "_end_to_end", lambda query, *others: query)
     check, [warning] = job()
     assert (check["path"], check["error"]) == ("one-row", 0)
     assert "one-row" in warning
 
 
-@pytest.mark.skipif(not cpu_kernels.has_onednn(torch.device("cpu")), reason="needs oneDNN")
+@needs_x86
 def test_a_wrong_fused_layer_in_an_image_tower_is_dropped(store, rows, tmp_path, monkeypatch):
-    monkeypatch.setitem(cpu_kernels.FUSED_ACTIVATIONS, "GELUTanh", "silu")
+    from featurestore.engine.torch.kernels import cpu_layers
+
+    monkeypatch.setitem(cpu_layers.FUSED_ACTIVATIONS, "GELUTanh", "silu")
     with pytest.warns(FstoreWarning, match="packed.onednn is off by"):
         done = materialize(store, checkpoint("idefics3"), precision="fp32", device="cpu", inputs="mm_claim")
     assert done.provenance["check"]["path"] == "packed"

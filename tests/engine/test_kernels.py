@@ -1,7 +1,5 @@
 """The parts of the GPU path that a CPU can check."""
 
-from contextlib import ExitStack
-
 import pytest
 import torch
 
@@ -9,11 +7,9 @@ from featurestore import materialize
 from featurestore.engine.torch import pack
 from featurestore.engine.torch.backend import ComputePath, TorchBackend
 from featurestore.engine.torch.kernels import attention
-from featurestore.engine.torch.kernels.cpu_linears import WidenedKernel, use_kernel
 from featurestore.models.presets import Preset
 from featurestore.models.quantization.row_scaled import RowScaledLinear, quantize_weight
 from featurestore.models.settings import ModelOptions, resolve_settings
-from featurestore.models.views import View
 from tests.engine import reference
 from tests.engine.tiny import checkpoint
 
@@ -73,36 +69,6 @@ def test_two_lanes_give_the_one_row_vectors_and_restore_the_thread_count(store, 
     reference.assert_equal_rows(store, "idefics3", tmp_path, rows, plain)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("count", [1, 50])
-def test_a_widened_layer_rounds_the_exact_product_once(dtype, count):
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(64, 32, dtype=dtype).requires_grad_(False)
-    rows = torch.randn(2, count, 64, dtype=dtype)
-    want = rows.double() @ layer.weight.double().T + layer.bias.double()
-    torch.testing.assert_close(WidenedKernel(layer)(rows), want.to(dtype))
-
-
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("count", [1, 50])
-def test_the_int8_kernel_multiplies_the_codes_and_gives_its_weight_back(count, bias):
-    torch.manual_seed(0)
-    linear = torch.nn.Linear(64, 32, bias).requires_grad_(False)
-    linear.weight[0] = 1  # beside a row of ones, the largest products that there are
-    layer = RowScaledLinear(linear, "int8")
-    codes = layer.weight.clone()
-    with ExitStack() as undo:
-        use_kernel(layer, undo)
-        layer.forward.shares_bytes = bias
-        for scale in (1e-3, 1e3):  # the second input must not meet the first one's bytes
-            levels = torch.randint(-127, 128, (2, count, 64)).float()
-            levels[..., 0] = 127
-            levels[0, 0] = 127
-            want = (scale * levels.double()) @ (codes.double().T * layer.scales) + (linear.bias if bias else 0)
-            torch.testing.assert_close(layer(scale * levels), want.float(), rtol=1e-5, atol=1e-4 * scale)
-    assert torch.equal(layer.weight, codes)
-
-
 def test_without_vnni_no_two_neighbouring_codes_can_saturate(monkeypatch):
     monkeypatch.setattr("featurestore.models.quantization.row_scaled.int8_pairs_saturate", lambda: True)
     torch.manual_seed(0)
@@ -110,21 +76,3 @@ def test_without_vnni_no_two_neighbouring_codes_can_saturate(monkeypatch):
     codes, scales = quantize_weight(weight, "int8")
     assert 255 * codes.int().view(-1, 2).sum(-1).abs().max() <= torch.iinfo(torch.int16).max
     assert ((codes * scales.T - weight).norm(dim=-1) / weight.norm(dim=-1)).max() < 0.02
-
-
-@pytest.mark.parametrize(("precision", "free"), [("bf16", 1e12), ("bf16", 0), ("int8", 1e12), ("nf4", 1e12)])
-def test_a_cpu_without_bf16_computes_in_float32_if_memory_allows(precision, free, monkeypatch):
-    def vectors(path):
-        settings = resolve_settings("m", Preset("", str(checkpoint("bert"))), None, ModelOptions(precision=precision))
-        model = settings.open()
-        runner = TorchBackend(model, torch.device("cpu"), settings.traits).use(path)
-        prompts = model.prompts([["the river " * 12], ["an old bridge"]])
-        with torch.inference_mode():
-            return model.dtype, torch.from_numpy(runner.embed(runner.collate(prompts), [View("mean")])["mean"])
-
-    _, want = vectors(ComputePath())
-    monkeypatch.setattr("featurestore.models.precision.cpu_has", lambda feature: False)
-    monkeypatch.setattr("featurestore.engine.torch.kernels.cpu_kernels.free_memory", lambda device: free)
-    dtype, got = vectors(ComputePath("packed", "onednn"))
-    assert dtype == (torch.float32 if free else torch.bfloat16)
-    assert (got - want).norm() < 0.03 * want.norm()

@@ -7,7 +7,7 @@ import torch
 from featurestore import FstoreWarning, materialize
 from featurestore.engine.torch import last_layer
 from featurestore.engine.torch.backend import ONE_ROW, ComputePath, TorchBackend
-from featurestore.engine.torch.kernels.cpu_kernels import has_onednn
+from featurestore.engine.torch.kernels.cpu_setup import has_onednn
 from featurestore.models.presets import Preset
 from featurestore.models.settings import ModelOptions, resolve_settings
 from featurestore.models.views import View

@@ -43,10 +43,8 @@ def test_the_fp8_fallback_scales_rows_and_columns(monkeypatch):
         ("silu", torch.nn.SiLU()),
     ],
 )
-@pytest.mark.parametrize("capability", ["AVX512", "AVX2"])
 @torch.no_grad()
-def test_linear_layers_apply_their_activation(name, activation, capability, monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+def test_linear_layers_apply_their_activation(name, activation):
     layer = torch.nn.Linear(8, 5)
     rows = torch.randn(3, 8) * torch.tensor([[1], [4], [100]])
     got = torch_compat.onednn_linear(rows, torch_compat.onednn_weight(layer.weight), layer.bias, name)

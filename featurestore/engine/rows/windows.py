@@ -1,8 +1,9 @@
 """What goes into an encoder, windows of rows, and what comes out of it."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -32,7 +33,7 @@ class Window(NamedTuple):
         """A window of rows that are in no dataset, with the digests that a dataset would give them."""
         names = [f"row {first + place}" for place in range(len(rows))]
         cells = [_cells(row, name) for row, name in zip(rows, names, strict=True)]
-        return cls(digests.as_array(map(_content_digest, cells)), cells, names)
+        return cls(_content_digests(cells), cells, names)
 
 
 Samples = dict[str, tuple[Window, list[str]]]  # by tower: some of the rows to come, and the views wanted of them
@@ -91,11 +92,21 @@ def _cells(row: Row, name: str) -> tuple[Cell, ...]:
     return tuple(cells)
 
 
-def _content_digest(cells: Sequence[Cell]) -> bytes:
+def _content_digests(rows: Sequence[Sequence[Any]]) -> np.ndarray:
+    places_by_kinds = defaultdict(list)
+    for place, cells in enumerate(rows):
+        places_by_kinds[tuple(kinds_of(cells))].append(place)
+    found = np.empty(len(rows), "S16")
+    for kinds, places in places_by_kinds.items():
+        columns = zip(*(rows[place] for place in places), strict=True)
+        found[places] = digests.of_contents(kinds, list(map(_cell_digests, columns)))
+    return found
+
+
+def _cell_digests(cells: Sequence[Any]) -> np.ndarray:
+    if not isinstance(cells[0], str):
+        return digests.as_array(cell.digest for cell in cells)
     try:
-        columns = [
-            digests.of_texts([cell]) if isinstance(cell, str) else digests.as_array([cell.digest]) for cell in cells
-        ]
+        return digests.of_texts(cells)
     except UnicodeEncodeError as error:
         raise InputError("A text holds bytes that are not valid Unicode. Give it in UTF-8.") from error
-    return digests.of_contents(kinds_of(cells), columns).tobytes()

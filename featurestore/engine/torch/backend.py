@@ -8,7 +8,7 @@ from types import MethodType
 import torch
 
 from featurestore.engine.torch.kernels import attention
-from featurestore.engine.torch.kernels.cpu_kernels import has_onednn, suit_cpu, use_onednn
+from featurestore.engine.torch.kernels.cpu_setup import fuses_attention, has_onednn, suit_cpu
 from featurestore.engine.torch.last_layer import LastLayer
 from featurestore.engine.torch.residual import widen_residual
 from featurestore.engine.torch.runners import OneRowRunner, PackedRunner, PaddedRunner, Runner
@@ -93,24 +93,31 @@ class TorchBackend:
         if path.batching == "one-row":
             runner = OneRowRunner(model, self.budget)
         elif isinstance(model, PackedModel):
-            flash = path.kernels == "flash"
-            runner = PackedRunner(model, self.budget, flash)
+            kernel = self._attention_kernel(path)
+            runner = PackedRunner(model, self.budget, kernel)
             if path.kernels == "onednn":
                 runner.last_layer = LastLayer(model, self._undo)
             # On the text model alone: an image tower has no pack to attend by.
             swap(self._undo, model.text_model.config, "_attn_implementation", attention.PACKED)
             if (tower := model.windowed_tower()) is not None:
-                swap(self._undo, tower.config, "_attn_implementation", attention.WINDOWS[flash])
+                swap(self._undo, tower.config, "_attn_implementation", attention.WINDOWS[kernel])
         else:
             assert isinstance(model, PaddedModel)
             runner = PaddedRunner(model, self.budget)
         if path.kernels == "onednn":
+            from featurestore.engine.torch.kernels.cpu_layers import use_onednn  # it imports Numba
+
             use_onednn(model, self._undo)
         if path.compiled:
             for block in model.blocks():
                 _compile(block, self._undo)
         runner.streams = self.streams
         return runner
+
+    def _attention_kernel(self, path: ComputePath) -> attention.VarlenKernel | None:
+        if path.kernels == "onednn" and fuses_attention(self.model.dtype):
+            return "fused"
+        return "flash" if path.kernels == "flash" else None
 
     def _takes_flash(self) -> bool:
         model = self.model

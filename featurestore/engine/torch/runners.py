@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,9 +74,9 @@ class PackedRunner(Runner):
     model: PackedModel
     last_layer: LastLayer | None = None  # on a path that skips the tokens that no view reads
 
-    def __init__(self, model: PackedModel, budget: int, flash: bool = False) -> None:
+    def __init__(self, model: PackedModel, budget: int, kernel: attention.VarlenKernel | None = None) -> None:
         super().__init__(model, budget)
-        self._layout = attention.varlen if flash else attention.buckets
+        self._layout = partial(attention.varlen, kernel=kernel) if kernel else attention.buckets
 
     def _split(self, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
         return pack.batches(self.model, prompts, self.budget)

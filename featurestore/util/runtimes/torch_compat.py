@@ -3,9 +3,9 @@
 The private forms are here for their speed. A release of torch that drops one makes fstore slower, and no less right.
 """
 
-import math
+import ctypes
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, Literal
@@ -37,6 +37,9 @@ HAS_ONEDNN_INT8 = HAS_ONEDNN and all(
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
 BYTE_ZERO = 128  # the unsigned byte that stands for 0
 
+_OPENMP = ctypes.CDLL(torch._C.__file__)  # look-ups go on to the libraries that torch is linked with
+HAS_THREAD_TEAM = hasattr(_OPENMP, "GOMP_parallel")
+
 _OLD_CPU_QUERIES = {
     "avx512_bf16": "_is_avx512_bf16_supported",
     "avx512_vnni": "_is_vnni_supported",
@@ -63,6 +66,28 @@ def cpu_has(feature: CpuFeature) -> bool:
     return query is not None and query()
 
 
+def on_all_threads(task: Callable[[int, int], None]) -> None:
+    """Run `task(share, shares)` on each of this thread's own team, as torch runs its operators.
+
+    The team spins between two operators, so threads of another pool would have to fight it for the cores.
+    """
+    if not HAS_THREAD_TEAM or torch.get_num_threads() == 1:
+        return task(0, 1)
+    errors: list[BaseException] = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def run(_: int) -> None:
+        try:
+            task(_OPENMP.omp_get_thread_num(), _OPENMP.omp_get_num_threads())
+        except BaseException as error:  # ctypes would only print it
+            errors.append(error)
+
+    _OPENMP.GOMP_parallel(run, None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    return None
+
+
 def int8_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` of two int8 matrices, as int32. Without a kernel for it, sums past 2²⁴ are rounded as floats."""
     # On any other CPU, torch's product is a plain loop, twenty times slower than float32.
@@ -76,14 +101,14 @@ def onednn_int8_weight(codes: Tensor) -> Tensor:
     return torch.ops.onednn.qlinear_prepack(codes, None)
 
 
-def onednn_int8_product(levels: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
-    """Unsigned bytes around BYTE_ZERO times an `onednn_int8_weight`, with a scale for each output, in float32.
+def onednn_int8_product(levels: Tensor, weight: Tensor, scales: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Unsigned bytes around BYTE_ZERO times an `onednn_int8_weight`, with a scale for each output.
 
     It needs HAS_ONEDNN_INT8. Signed bytes would reach oneDNN's reference kernel, which is thousands of times slower.
     """
     zeros = torch.zeros(len(scales), dtype=torch.int32)
     return torch.ops.onednn.qlinear_pointwise(
-        levels, 1.0, BYTE_ZERO, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        levels, 1.0, BYTE_ZERO, weight, scales, zeros, None, 1.0, 0, dtype, "none", [], ""
     )
 
 
@@ -108,9 +133,6 @@ def fp8_product(left: Tensor, right: Tensor, row_scales: Tensor, column_scales: 
 def onednn_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Tensor:
     """A linear layer and its activation on oneDNN. `weight` must be contiguous, or from `onednn_weight`."""
     if HAS_ONEDNN and input.is_cpu:
-        # With AVX2 alone, an activation takes several times longer inside oneDNN's kernel than after it.
-        if activation != "none" and torch.backends.cpu.get_cpu_capability() == "AVX2":
-            return activate(onednn_linear(input, weight, bias), activation)
         name, variant = _ONEDNN_ACTIVATIONS[activation]
         return torch.ops.mkldnn._linear_pointwise(input, weight, bias, name, [], variant)
     return activate(F.linear(input, weight, bias), activation)
@@ -122,11 +144,6 @@ def activate(output: Tensor, activation: Activation) -> Tensor:
         return output
     if activation == "silu":
         return F.silu(output, inplace=True)
-    if activation == "gelu_tanh" and output.dtype == torch.float32:
-        # (1 + tanh z) / 2 is the sigmoid of 2z, which torch computes much faster.
-        slope = math.sqrt(8 / math.pi)
-        gate = torch.addcmul(output.new_full(output.shape[-1:], slope), output, output, value=0.044715 * slope)
-        return output.mul_(gate.mul_(output).sigmoid_())
     return torch.ops.aten.gelu_(output, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 

@@ -26,7 +26,7 @@ TOLERANCES = {"fp32": 1e-4, "fp16": 0.02, "bf16": 0.06, "nf4": 0.06, "int8": 0.1
 ONE_TOKEN_SLACK = 3  # a view of one token rounds about this much more than a mean over all
 NARROW_WINDOW = 4  # tokens
 NARROW_SLACK = 2  # no model was trained on such a window, and rounding grows
-LIBRARIES = ("torch", "transformers", "bitsandbytes", "triton")
+LIBRARIES = ("torch", "transformers", "bitsandbytes", "triton", "numba")
 
 
 class PathCheck:

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from featurestore.engine.torch.kernels.fused import tokenwise
+from featurestore.engine.torch.kernels.fused.vectors import LANES
 from featurestore.models.precision import cpu_lacks
 from featurestore.models.quantization.nf4 import dequantized, is_nf4, rearranges_weights
-from featurestore.models.quantization.row_scaled import LEAST_PEAK, RowScaledLinear
+from featurestore.models.quantization.row_scaled import RowScaledLinear
 from featurestore.util.runtimes import torch_compat
-from featurestore.util.runtimes.torch_compat import BYTE_ZERO, Activation
+from featurestore.util.runtimes.torch_compat import Activation
 from featurestore.util.switches import swap
 
 FEWEST_WIDENED_ROWS = 16  # fewer don't repay copying the weight
@@ -32,12 +34,21 @@ class Kernel(ABC):
     def __call__(self, input: Tensor) -> Tensor:
         """The layer's output, after its activation."""
 
+    def _multiply(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # Without AVX-512, an activation takes several times longer inside oneDNN's kernel than after it.
+        follows = torch.backends.cpu.get_cpu_capability() != "AVX512" and input.dtype == torch.float32
+        if self.activation == "none" or not follows or self.layer.out_features % LANES:
+            return torch_compat.onednn_linear(input, weight, bias, self.activation)
+        output = torch_compat.onednn_linear(input, weight, bias)
+        tokenwise.finish(output.view(-1, output.shape[-1]), self.activation)
+        return output
+
 
 class FloatKernel(Kernel):
     """For a precision that the processor has."""
 
     def __call__(self, input: Tensor) -> Tensor:
-        return torch_compat.onednn_linear(input, self.layer.weight, self.layer.bias, self.activation)
+        return self._multiply(input, self.layer.weight, self.layer.bias)
 
     def rearrange(self, undo: ExitStack) -> None:
         """Put the weight in oneDNN's own layout, until `undo` closes."""
@@ -56,18 +67,24 @@ class WidenedKernel(Kernel):
         if input.numel() < FEWEST_WIDENED_ROWS * layer.in_features:
             return torch_compat.activate(nn.functional.linear(input, layer.weight, layer.bias), self.activation)
         bias = None if layer.bias is None else layer.bias.float()
-        output = torch_compat.onednn_linear(input.float(), layer.weight.float(), bias, self.activation)
-        return output.to(input.dtype)
+        return self._multiply(input.float(), layer.weight.float(), bias).to(input.dtype)
 
 
 class Nf4Kernel(Kernel):
-    """Expands a 4-bit weight for each batch, which costs little beside the batch's product."""
+    """Expands a 4-bit weight for each batch, unless it is told to keep the result."""
+
+    _expanded: Tensor | None = None
 
     def __call__(self, input: Tensor) -> Tensor:
         dtype = torch.float32 if cpu_lacks(input.dtype) else input.dtype
         bias = None if self.layer.bias is None else self.layer.bias.to(dtype)
-        output = torch_compat.onednn_linear(input.to(dtype), dequantized(self.layer).to(dtype), bias, self.activation)
-        return output.to(input.dtype)
+        kept = self._expanded is not None and self._expanded.dtype == dtype
+        weight: Any = self._expanded if kept else dequantized(self.layer).to(dtype)
+        return self._multiply(input.to(dtype), weight, bias).to(input.dtype)
+
+    def keep_expanded(self, dtype: torch.dtype) -> None:
+        if not cpu_lacks(dtype):
+            self._expanded = torch_compat.onednn_weight(dequantized(self.layer).to(dtype))
 
 
 class Int8Kernel(Kernel):
@@ -84,12 +101,10 @@ class Int8Kernel(Kernel):
 
     def __call__(self, input: Tensor) -> Tensor:
         levels, token_scales = _shared_bytes(input) if self.shares_bytes else _bytes(input)
-        output = torch_compat.onednn_int8_product(levels, self.layer.weight, self._scales)
-        if self._bias is None:
-            output.mul_(token_scales)
-        else:
-            torch.addcmul(self._bias, output, token_scales, out=output)
-        return torch_compat.activate(output, self.activation).to(input.dtype).view(*input.shape[:-1], -1)
+        dtype = torch.bfloat16 if input.dtype == torch.bfloat16 and not cpu_lacks(input.dtype) else torch.float32
+        output = torch_compat.onednn_int8_product(levels, self.layer.weight, self._scales, dtype)
+        tokenwise.finish(output, self.activation, token_scales, self._bias)
+        return output.to(input.dtype).view(*input.shape[:-1], -1)
 
 
 def use_kernel(module: nn.Module, undo: ExitStack) -> None:
@@ -115,9 +130,4 @@ def _shared_bytes(input: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _bytes(input: Tensor) -> tuple[Tensor, Tensor]:
-    """Each token's int8 codes as unsigned bytes, and its scale."""
-    rows = input.reshape(-1, input.shape[-1]).float()
-    peaks = torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
-    scales = peaks.clamp_(min=LEAST_PEAK) / 127
-    offsets = rows.new_full(rows.shape[-1:], BYTE_ZERO + 0.5)  # the conversion rounds down, hence the half
-    return torch.addcmul(offsets, rows, scales.reciprocal()).to(torch.uint8).contiguous(), scales
+    return tokenwise.quantize(input.reshape(-1, input.shape[-1]))

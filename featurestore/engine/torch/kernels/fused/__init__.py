@@ -1,0 +1,1 @@
+"""CPU kernels that do in one pass what torch does in several. Numba compiles them once for each processor."""

@@ -1,0 +1,47 @@
+"""Compiling a kernel, and running it on torch's tensors and threads."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from featurestore.util.runtimes import torch_compat
+
+LEAST_SHARED_WORK = 1 << 20  # in numbers read; less is done before other threads have started
+
+# No fast math: NaN and infinity must reach the output.
+inlined = numba.njit(forceinline=True, error_model="numpy")
+
+
+class Kernel:
+    """A function of arrays, whose last two parameters say which share of the work is its own, and of how many."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
+        with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
+            self._compiled.enable_caching()
+            # Two processes that add to Numba's cache at once can file one's code under the other's types.
+            lock = FileLock(Path(self._compiled.stats.cache_path) / "kernels.lock")
+            self._compiled.compile = lock(self._compiled.compile)
+
+    def __call__(self, *arguments: Any, work: int) -> None:
+        arrays = [_as_array(each) if isinstance(each, Tensor) else each for each in arguments]
+        if work < LEAST_SHARED_WORK:
+            self._compiled(*arrays, 0, 1)
+        else:
+            torch_compat.on_all_threads(lambda share, shares: self._compiled(*arrays, share, shares))
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """A tensor as kernels take it: contiguous, and in bf16 or float32."""
+    return (tensor if tensor.dtype == torch.bfloat16 else tensor.float()).contiguous()
+
+
+def _as_array(tensor: Tensor) -> Any:
+    """NumPy has no bf16, so those are passed as their bits."""
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
