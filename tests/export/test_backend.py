@@ -13,6 +13,7 @@ import featurestore
 from featurestore.engine.onnx.plans import INT8_SCHEME
 from featurestore.errors import InputError, ModelError
 from featurestore.models import base
+from featurestore.version import __version__
 from tests.engine import reference, tables
 from tests.engine.tiny import checkpoint
 from tests.expected import may_warn
@@ -69,13 +70,17 @@ def test_the_life_of_a_cached_export(store, tmp_path, rows, monkeypatch):
     def backend(**options):
         return run(store, "roberta", force=True, **options).provenance["backend"]
 
-    def timed_at(speedup):
+    def timed_at(speedup, by=__version__):
         [record] = records()
         stored = json.loads(record.read_text())
-        record.write_text(json.dumps(stored | {"rows_per_second": speedup * stored["torch_rows_per_second"]}))
+        timing = {"rows_per_second": speedup * stored["torch_rows_per_second"], "timed_by": by}
+        record.write_text(json.dumps(stored | timing))
 
     assert backend(backend="onnx") == "onnx"
+    assert json.loads(records()[0].read_text())["timed_by"] == __version__
     timed_at(0.9)
+    assert backend() == "torch"
+    timed_at(1.1, by="0.1.0")
     assert backend() == "torch"
     timed_at(1.1)
     assert (backend(), backend(backend="torch")) == ("onnx", "torch")

@@ -37,6 +37,7 @@ class Export:
         rows_per_second: Its speed.
         torch_rows_per_second: torch's, on the same rows.
         torch_precision: What torch was timed in.
+        timed_by: The version of fstore that timed both.
     """
 
     folder: Path
@@ -50,6 +51,7 @@ class Export:
     rows_per_second: float
     torch_rows_per_second: float
     torch_precision: str
+    timed_by: str | None = None
 
     @property
     def speedup(self) -> float:

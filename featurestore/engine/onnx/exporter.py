@@ -25,6 +25,7 @@ from featurestore.errors import InputError, ModelError
 from featurestore.models.precision import native_precision
 from featurestore.models.settings import ModelSettings
 from featurestore.models.views import View
+from featurestore.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +109,7 @@ class Exporter:
             rows_per_second=trials.rows_per_second(runner, groups[ORDINARY], views),
             torch_rows_per_second=torch_rate,
             torch_precision=rival,
+            timed_by=__version__,
         )
         if self.plan.provider == "cpu":
             try:

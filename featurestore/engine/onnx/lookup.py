@@ -14,6 +14,7 @@ from featurestore.engine.rows.windows import Samples
 from featurestore.errors import FstoreError, InputError
 from featurestore.models.base import Model
 from featurestore.models.settings import ModelSettings
+from featurestore.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -58,12 +59,17 @@ def faster_runner(model: Model, device: torch.device, samples: Samples) -> OnnxR
         with suppress(FstoreError):  # a provider that nobody asked for may be missing
             providers.require(provider, str(device))
             if (exports := _cached(model, provider, device, samples)) and exports.keys() == samples.keys():
-                ready.append((min(export.speedup for export in exports.values()), exports))
+                ready.append((min(map(_known_speedup, exports.values())), exports))
     speedup, exports = max(ready, key=lambda pair: pair[0], default=(0, {}))
     if speedup <= 1:
         return None
     log.info("Using an export that was timed at %.2f× the speed of torch here.", speedup)
     return _runner(model, exports, device)
+
+
+def _known_speedup(export: Export) -> float:
+    """Another version's timing is of other kernels."""
+    return export.speedup if export.timed_by == __version__ else 0
 
 
 def _cached(model: Model, provider: str, device: torch.device, samples: Samples) -> dict[str, Export]:
