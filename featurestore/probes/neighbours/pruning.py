@@ -11,18 +11,19 @@ from functools import partial
 import faiss
 import numpy as np
 
-from featurestore.probes.neighbours.metrics import Neighbours
+from featurestore.probes.neighbours.metrics import ROUNDING, Neighbours
 from featurestore.probes.neighbours.products import Coded, Coder, closeness, error_bound
 from featurestore.util.arrays.matrices import blocks, prefetch
 
 WORTH_PRUNING = 4e9  # multiplications: about as long in float32 as loading ONNX Runtime takes
 LEAST_QUERIES = 512  # with fewer, coding the rows costs more than it saves
 GROUPS = 128  # a row's group is its position modulo this. The best of each of k groups are k different rows.
-TILE_ROWS = 16 * GROUPS
-TILE_QUERIES = 256
+TILE_ROWS = 8 * GROUPS
+TILE_QUERIES = 512
 TRIAL_ROWS = 4 * GROUPS
 TRIAL_QUERIES = 32
 MOST_CANDIDATES = 256  # for each query, and again whenever the rows double; with more, float32 products are faster
+WORTH_TIGHTENING = 2**16  # numbers in the rows that remain for one query
 
 Tile = tuple[np.ndarray, Coded]  # some rows' positions, and their codes
 
@@ -102,19 +103,33 @@ class _Sieve:
     def finish(self, rows: np.ndarray, listed: int) -> Neighbours:
         """The nearest of the rows that remain."""
         query, positions, at_best = map(np.concatenate, zip(*self._kept, strict=True))
-        remains = at_best >= self._floor[query]
-        query = query[remains]
-        positions = positions[remains]
+        remains = np.flatnonzero(at_best >= self._floor[query])
+        if len(remains) * rows.shape[1] > WORTH_TIGHTENING * len(self._queries):
+            # The likeliest rows' true distances set a floor that has no error of coding in it.
+            likeliest = remains[_lowest(query[remains], at_best.max() - at_best[remains], 2 * self._k)[0]]
+            kth = self._measured(rows, query[likeliest], positions[likeliest], self._k).squares[:, -1]
+            assert self._coded is not None
+            squares = self._coded.lengths**2
+            floor = (squares - kth) / 2 - ROUNDING * (3 * squares + 2 * kth)
+            remains = remains[at_best[remains] >= floor[query[remains]]]
+        return self._measured(rows, query[remains], positions[remains], listed)
+
+    def _measured(self, rows: np.ndarray, query: np.ndarray, positions: np.ndarray, listed: int) -> Neighbours:
+        """The nearest among pairs of a query and a row, by their distances in float32."""
         prefetch(rows, positions)
         squares = np.empty(len(query), np.float32)
         pointers = map(faiss.swig_ptr, (self._queries, query, rows, positions, squares))
         faiss.pairwise_indexed_L2sqr(rows.shape[1], len(query), *pointers)
-        # Floats that aren't negative sort as their bits do, and one key sorts faster than two.
-        order = np.argsort(query << 32 | squares.view(np.int32), kind="stable")
-        query = query[order]
-        rank = np.arange(len(query)) - np.searchsorted(query, query)
-        fits = rank < listed
+        pairs, rank = _lowest(query, squares, listed)
         found = Neighbours.blank(len(self._queries), listed)
-        found.positions[query[fits], rank[fits]] = positions[order[fits]]
-        found.squares[query[fits], rank[fits]] = squares[order[fits]]
+        found.positions[query[pairs], rank] = positions[pairs]
+        found.squares[query[pairs], rank] = squares[pairs]
         return found
+
+
+def _lowest(query: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each query's lowest few values are, and their ranks. No value may be negative."""
+    # Such floats sort as their bits do, and one key sorts faster than two.
+    order = np.argsort(query << 32 | values.astype(np.float32).view(np.int32), kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(query[order], query[order])
+    return order[rank < count], rank[rank < count]
