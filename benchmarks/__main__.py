@@ -1,45 +1,86 @@
-"""`make bench`: every benchmark that a CPU can run on generated rows, each in a process of its own."""
+"""`make bench`: every benchmark that a CPU can run, each in a process of its own."""
 
 import argparse
+import os
 import subprocess
 import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
 
-NAMES = [
-    "embedding",
-    "early_layers",
-    "cpu_peers",
-    "onnx",
-    "zero_shot",
-    "knn",
-    "search",
-    "multilabel",
-    "auto",
-    "grid",
-    "store_read",
-    "scale",
-    "tables",
-    "commands",
-    "streaming",
-    "serving",
+from benchmarks.processes import AVX2
+
+TABLES = ("verite", "healthver", "banking77", "onestop")
+
+
+class Part(NamedTuple):
+    command: str
+    real_rows: tuple[str, ...] = ()  # flags that are added if the tables in them are given
+    avx2: bool = False
+
+
+EMBEDDED = ("--verite={verite}", "--healthver={healthver}")
+RACED = (
+    "--queries={banking77}:text",
+    "--paragraphs={onestop}:text",
+    "--evidence={healthver}:evidence",
+    "--photos={verite}:claim_image",
+)
+PARTS = [
+    Part("cpu_peers", RACED),
+    Part("cpu_peers", RACED, avx2=True),
+    Part("embedding --only vlm text single --rows 90", EMBEDDED),
+    Part("embedding --only vlm --rows 45 --precision fp32", EMBEDDED),
+    Part("embedding --only single --models smollm2 --precision nf4", EMBEDDED),
+    Part("embedding --only vlm --rows 15", EMBEDDED, avx2=True),
+    Part("embedding --only single --models smollm2 minilm", EMBEDDED, avx2=True),
+    Part("embedding --only large", EMBEDDED),
+    Part("early_layers"),
+    Part("zero_shot", ("--data={healthver}",)),
+    Part("knn", ("--table={banking77}",)),
+    Part("search"),
+    Part("multilabel"),
+    Part("many_labels"),
+    Part("auto", ("--table={banking77}",)),
+    Part("grid"),
+    Part("serving"),
+    Part("store_read"),
+    Part("scale"),
+    Part("tables"),
+    Part("streaming"),
+    Part("commands"),
+    Part("workflows"),
+    Part("workers"),
+    Part("coverage"),
 ]
-NAMES += ["workers", "coverage"]
 
-ALSO = {"cpu_peers": ["--avx2"]}  # flags for a second run
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-parser.add_argument("--quick", action="store_true", help="sizes that show only that each part runs")
-options = parser.parse_args()
-failed = []
-if options.quick:
-    print("These sizes show only that each part runs. Their times and ratios mean little.")
-for name in options.only:
-    for flags in ([], ALSO[name]) if name in ALSO else ([],):
-        words = [f"benchmarks.{name}", *flags]
-        print(f"\n## {' '.join(words)}\n", flush=True)
-        command = [sys.executable, "-m", *words]
-        if options.quick:
-            command.append("--quick")
-        if subprocess.run(command).returncode:
-            failed.append(" ".join(words))
-sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+def run(part: Part, tables: dict[str, Path], quick: bool) -> bool:
+    words = f"benchmarks.{part.command}".split()
+    title = " ".join(words) + (", limited to AVX2" if part.avx2 else "")
+    words += [flag.format(**tables) for flag in part.real_rows if flag.partition("{")[2].partition("}")[0] in tables]
+    print(f"\n## {title}\n", flush=True)
+    started = time.perf_counter()
+    environment = os.environ | (AVX2 if part.avx2 else {})
+    done = subprocess.run([sys.executable, "-m", *words, *(["--quick"] if quick else [])], env=environment)
+    print(f"\nThat {'failed after' if done.returncode else 'took'} {time.perf_counter() - started:.0f} s.", flush=True)
+    return done.returncode == 0
+
+
+def main() -> None:
+    names = list(dict.fromkeys(part.command.split()[0] for part in PARTS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--quick", action="store_true", help="sizes that show only that each part runs")
+    for table in TABLES:
+        parser.add_argument(f"--{table}", type=Path, metavar="FILE.csv", help="in place of generated rows")
+    options = parser.parse_args()
+    tables = {table: getattr(options, table) for table in TABLES if getattr(options, table)}
+    if options.quick:
+        print("These sizes show only that each part runs. Their times and ratios mean little.")
+    chosen = [part for part in PARTS if part.command.split()[0] in options.only]
+    failed = [part.command for part in chosen if not run(part, tables, options.quick)]
+    sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)
+
+
+main()

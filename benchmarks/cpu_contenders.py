@@ -15,10 +15,13 @@ from featurestore.util.host import usable_cores
 FOLDER = Path(__file__).parents[1] / "build" / "cpu-peers"
 TORCH = "fstore, torch"
 SENTENCES = "sentence-transformers"
-PRECISIONS = ("fp32", "bf16", "int8")
-BATCH_SIZES = {"queries": (16, 64), "paragraphs": (1, 4), "photos": (1, 2)}
+PRECISIONS = ("fp32", "bf16", "int8", "nf4")
+MODELS = {"queries": "minilm", "paragraphs": "minilm", "evidence": "smollm2", "photos": "siglip-base"}
+DECODER = "smollm2"
+BATCH_SIZES = {"queries": (16, 64), "paragraphs": (1, 4), "evidence": (4, 16), "photos": (1, 2)}
 SENTENCE_BATCH_SIZES = {"queries": (32, 64), "paragraphs": (4, 16)}  # it runs one batch on all cores
 PRODUCT_WIDTH = 1024
+REPEATS = 3
 CALIBRATION_ROWS = 32  # of each kind
 
 
@@ -28,7 +31,7 @@ class Work(NamedTuple):
 
     @property
     def model(self) -> str:
-        return "siglip-base" if self.kind == "photos" else "minilm"
+        return MODELS[self.kind]
 
 
 class Result(NamedTuple):
@@ -61,14 +64,15 @@ def timed(task: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def raced(work: Work, name: str, precision: str, settings: dict[str, Callable[[list], np.ndarray]]) -> Result:
-    """Try each setting on a quarter of the rows, which also warms it up, and time the best on all."""
+    """Try each setting on a quarter of the rows, which also warms it up, and give the best its fastest time on all."""
     print(f"{work.kind}: {name}, {precision}", file=sys.stderr, flush=True)
     trials = {}
     for setting, embed in settings.items():
         embed(work.rows[:2])
         trials[setting], _ = timed(partial(embed, work.rows[::4]))
     best = min(trials, key=trials.get)
-    return Result(work.kind, name, precision, best, *timed(partial(settings[best], work.rows)))
+    runs = [timed(partial(settings[best], work.rows)) for _ in range(REPEATS)]
+    return Result(work.kind, name, precision, best, *min(runs, key=lambda run: run[0]))
 
 
 def product_rate() -> float:
@@ -95,7 +99,7 @@ def run_fstore(works: list[Work], with_exports: bool) -> tuple[float, dict[str, 
     operations = {}
     for model in dict.fromkeys(work.model for work in works):
         own = [work for work in works if work.model == model]
-        for name, backend, precision in runs + exports if model == "minilm" else runs:
+        for name, backend, precision in runs + ([(TORCH, "torch", "nf4")] if model == DECODER else exports):
             encoder = featurestore.Encoder(model, view="mean", precision=precision, backend=backend, device="cpu")
             results += [raced(work, name, precision, {"": encoder.encode}) for work in own]
         operations |= {work.kind: Inputs(model).operations(work.rows) for work in own}
@@ -106,7 +110,8 @@ def run_peers(works: list[Work]) -> list[Result]:
     results = []
     for model in dict.fromkeys(work.model for work in works):
         inputs = Inputs(model)
-        peers = [openvino_peers] if inputs.is_visual else [sentence_peers, openvino_peers, ctranslate2_peers]
+        # CTranslate2 has no image encoder of this kind, and gives a decoder's logits only.
+        peers = [sentence_peers, openvino_peers, ctranslate2_peers] if model == "minilm" else [openvino_peers]
         for name, precision, embed in (contender for peer in peers for contender in peer(inputs, works)):
             for work in (work for work in works if work.model == model):
                 sizes = (SENTENCE_BATCH_SIZES if name == SENTENCES else BATCH_SIZES)[work.kind]
@@ -143,7 +148,12 @@ class Inputs:
             lengths = np.full(len(rows), (config.image_size // config.patch_size) ** 2)
         else:
             lengths = np.array([len(ids) for ids in self._ids(rows)])
-        for_each_token = 2 * config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size + 2 * lengths)
+        if self.model == DECODER:  # with shared keys, a gate, and half the pairs of tokens
+            keys = config.num_key_value_heads * config.head_dim
+            columns = 2 * config.hidden_size + 2 * keys + 3 * config.intermediate_size + lengths
+        else:
+            columns = 4 * config.hidden_size + 2 * config.intermediate_size + 2 * lengths
+        for_each_token = 2 * config.hidden_size * columns
         return float(config.num_hidden_layers * (lengths * for_each_token).sum())
 
     def embed(self, run: Callable[[list], np.ndarray], rows: list, size: int) -> np.ndarray:
@@ -193,12 +203,18 @@ def openvino_peers(inputs: Inputs, works: list[Work]) -> Contenders:
     from featurestore.models.precision import native_precision
 
     sample = [row for work in works if work.model == inputs.model for row in work.rows[:CALIBRATION_ROWS]]
-    for precision in dict.fromkeys(["fp32", native_precision("cpu"), *([] if inputs.is_visual else ["int8"])]):
+    native = native_precision("cpu")
+    runs = [("OpenVINO", "fp32", "fp32"), ("OpenVINO", native, native), ("OpenVINO", "int8", native)]
+    if inputs.model == DECODER:  # its weights are compressed, and either type may suit them better
+        runs += [("OpenVINO", "nf4", native)]
+        runs += [("OpenVINO, over fp32", precision, "fp32") for precision in ("int8", "nf4") if native != "fp32"]
+    for name, precision, computed in dict.fromkeys(runs):
         options = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": usable_cores()}
-        options["INFERENCE_PRECISION_HINT"] = "f32" if "fp32" in (precision, native_precision("cpu")) else "bf16"
-        compiled = openvino.Core().compile_model(openvino_file(inputs, precision == "int8", sample), "CPU", options)
+        options["INFERENCE_PRECISION_HINT"] = "f32" if computed == "fp32" else computed
+        file = openvino_file(inputs, "fp32" if precision == native else precision, sample)
+        compiled = openvino.Core().compile_model(file, "CPU", options)
         idle = [compiled.create_infer_request() for _ in range(usable_cores())]
-        yield "OpenVINO", precision, partial(inputs.embed, partial(_infer, inputs, idle))
+        yield name, precision, partial(inputs.embed, partial(_infer, inputs, idle))
 
 
 def _infer(inputs: Inputs, idle: list, batch: list) -> np.ndarray:
@@ -210,11 +226,11 @@ def _infer(inputs: Inputs, idle: list, batch: list) -> np.ndarray:
     return vectors
 
 
-def openvino_file(inputs: Inputs, quantized: bool, sample: list) -> Path:
-    """The converted model. Its int8 is NNCF's static one, calibrated on some rows of the first run."""
+def openvino_file(inputs: Inputs, precision: str, sample: list) -> Path:
+    """The converted model. An encoder's int8 is NNCF's static one, calibrated on some rows of the first run."""
     import openvino
 
-    path = FOLDER / f"{inputs.model}-{'int8' if quantized else 'fp32'}.xml"
+    path = FOLDER / f"{inputs.model}-{precision}.xml"
     if not path.exists():
         examples = []
 
@@ -222,14 +238,19 @@ def openvino_file(inputs: Inputs, quantized: bool, sample: list) -> Path:
             examples.append(inputs.arrays(batch))
             return np.zeros(len(batch))
 
-        inputs.embed(keep, sample if quantized else sample[:2], size=2)
-        if quantized:
+        inputs.embed(keep, sample, size=2)
+        if precision == "fp32":
+            graph = _traced(inputs, examples[0])
+        else:
             import nncf
 
-            plain = openvino.Core().read_model(openvino_file(inputs, False, sample))
-            graph = nncf.quantize(plain, nncf.Dataset(examples), model_type=nncf.ModelType.TRANSFORMER)
-        else:
-            graph = _traced(inputs, examples[0])
+            plain = openvino.Core().read_model(openvino_file(inputs, "fp32", sample))
+            if inputs.model != DECODER:
+                graph = nncf.quantize(plain, nncf.Dataset(examples), model_type=nncf.ModelType.TRANSFORMER)
+            elif precision == "int8":  # activations are then quantized as they come
+                graph = nncf.compress_weights(plain, mode=nncf.CompressWeightsMode.INT8_ASYM)
+            else:
+                graph = nncf.compress_weights(plain, mode=nncf.CompressWeightsMode.NF4, group_size=64)
         openvino.save_model(graph, path, compress_to_fp16=False)
     return path
 
@@ -242,12 +263,16 @@ def _traced(inputs: Inputs, example: list[np.ndarray]) -> Any:
     class States(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            network = transformers.AutoModel.from_pretrained(inputs.folder)
+            network = transformers.AutoModel.from_pretrained(inputs.folder, dtype=torch.float32)
             self.network = network.vision_model if inputs.is_visual else network
 
         def forward(self, first: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
             # A mask of four axes is taken as it is, so that no branch on its values is traced.
             options = {} if mask is None else {"attention_mask": (1.0 - mask[:, None, None, :]) * -1e4}
+            if inputs.model == DECODER:
+                places = torch.arange(first.shape[1])
+                options["attention_mask"] = options["attention_mask"] + (places > places[:, None]) * -1e4
+                options["use_cache"] = False
             return self.network(first, **options).last_hidden_state
 
     shapes = [[-1, *example[0].shape[1:]]] if inputs.is_visual else [[-1, -1], [-1, -1]]

@@ -1,4 +1,4 @@
-"""fstore beside OpenVINO, CTranslate2 and sentence-transformers on a CPU, as it is or limited to AVX2.
+"""fstore beside OpenVINO, CTranslate2 and sentence-transformers on a CPU.
 
 The first run also installs the peers and converts the models, into build/cpu-peers, where later runs find them.
 """
@@ -17,20 +17,12 @@ from tabulate import tabulate
 
 from benchmarks import cpu_contenders as contenders
 from benchmarks.cpu_contenders import FOLDER, Result, Work
-from benchmarks.processes import elsewhere
+from benchmarks.processes import AVX2, elsewhere
 
 # Installed without their dependencies, which would bring openvino-telemetry. The rest are fstore's own.
 PACKAGES = ["openvino==2026.5.1", "nncf==3.5.0", "ctranslate2==4.9.5", "pydot==4.0.1", "pyparsing"]
-# Each library reads its limit as it starts. OpenVINO and CTranslate2 multiply with oneDNN and MKL too.
-AVX2 = {
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "CT2_FORCE_CPU_ISA": "AVX2",
-}
-COUNTS = {"queries": 1024, "paragraphs": 128, "photos": 16}
-WORD_COUNTS = {"queries": (6, 20), "paragraphs": (60, 160)}
+COUNTS = {"queries": 1024, "paragraphs": 128, "evidence": 96, "photos": 16}
+WORD_COUNTS = {"queries": (6, 20), "paragraphs": (60, 160), "evidence": (10, 60)}
 PHRASES = (
     "the river rose in the night and by morning the old bridge was closed to all traffic while people from the town "
     "asked how long it would take for a new card to arrive why their payment had failed and what the doctor could say "
@@ -93,7 +85,6 @@ def print_table(work: Work, results: list[Result], operations: float, rate: floa
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--avx2", action="store_true", help="limit every library to AVX2")
     parser.add_argument("--only", nargs="+", choices=COUNTS, default=list(COUNTS))
     for kind in COUNTS:
         parser.add_argument(f"--{kind}", metavar="FILE:COLUMN", help="a CSV file's column; default: generated rows")
@@ -101,8 +92,7 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     install_peers()
     os.environ["FSTORE_CACHE"] = str(FOLDER / "cache")
-    if options.avx2:
-        os.environ.update(AVX2)
+    limited = AVX2.items() <= os.environ.items()
     with tempfile.TemporaryDirectory() as scratch:
         works = []
         for kind in options.only:
@@ -110,9 +100,9 @@ def main(argv: list[str] | None = None) -> None:
             source = getattr(options, kind)
             works.append(Work(kind, sampled(source, kind, count) if source else generated(kind, count, Path(scratch))))
         # ONNX Runtime picks its kernels by the processor, and has no setting that limits them.
-        rate, operations, results = elsewhere(contenders.run_fstore, works, not options.avx2)
+        rate, operations, results = elsewhere(contenders.run_fstore, works, not limited)
         results += elsewhere(contenders.run_peers, works)
-    print(f"A float32 matrix product reaches {rate / 1e9:,.0f} GFLOP/s{', limited to AVX2' if options.avx2 else ''}.")
+    print(f"A float32 matrix product reaches {rate / 1e9:,.0f} GFLOP/s{', limited to AVX2' if limited else ''}.")
     for work in works:
         print_table(work, [result for result in results if result.kind == work.kind], operations[work.kind], rate)
 

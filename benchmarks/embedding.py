@@ -4,6 +4,7 @@ import argparse
 import csv
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import transformers
@@ -43,6 +44,19 @@ def distinct_rows(table: Path, column: str, count: int, out: Path) -> Path:
     return out
 
 
+def first_rows(table: Path, count: int | None, out: Path) -> Path:
+    """The start of a table. Rows that share a photo or a text stand together, so it repeats as the whole does."""
+    with table.open(newline="", encoding="utf-8") as file:
+        rows = list(islice(csv.DictReader(file), count))
+    with out.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0] | {"split": ""}))
+        writer.writeheader()
+        for row in rows:
+            photos = {name: table.parent.resolve() / cell for name, cell in row.items() if name.endswith("image")}
+            writer.writerow(row | photos | {"split": "train"})
+    return out
+
+
 def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Race]:
     flags = {"precision": options.precision, "device": options.device}
 
@@ -58,7 +72,8 @@ def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Ra
         return Race(f"`{model}`, {column} alone", model, table, [column], flags | more)
 
     if group == "vlm":
-        yield Race("`smolvlm`, all inputs", "smolvlm", options.verite or generated(8), [], flags)
+        table = first_rows(options.verite, options.rows, scratch / "start.csv") if options.verite else generated(8)
+        yield Race("`smolvlm`, all inputs", "smolvlm", table, [], flags)
     elif group == "text":
         table = options.healthver or generated(50)
         yield Race("`smollm2`, claim, evidence and mm_text", "smollm2", table, TEXTS, flags)
@@ -94,6 +109,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--healthver", type=Path, help="a CSV file of claims and evidence; default: generated rows")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--models", nargs="+", help="of single and large, only these presets")
+    parser.add_argument("--rows", type=int, help="of vlm, only the first so many of the file")
     parser.add_argument("--precision")
     parser.add_argument("--device")
     parser.add_argument("--quick", action="store_true")

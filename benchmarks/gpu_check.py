@@ -53,7 +53,7 @@ def arguments(part: Part, on_card: bool) -> list[str]:
     if not on_card and command.startswith("pytest"):
         command += " --collect-only -qq"
     elif not on_card:
-        command = command.replace("onnx --device cuda", "onnx --tiny").replace("--device cuda", "") + " --quick"
+        command = command.replace("onnx ", "onnx --tiny ").replace("--device cuda", "--device cpu") + " --quick"
     return [sys.executable, "-m", *command.split()]
 
 

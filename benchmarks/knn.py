@@ -1,7 +1,9 @@
 """Exact 7-NN votes beside FAISS's flat index and scikit-learn's KNeighborsClassifier, on the same arrays."""
 
 import argparse
+import tempfile
 import time
+from itertools import chain
 
 import faiss
 import numpy as np
@@ -32,6 +34,13 @@ def generated(size: str):
 def stored(location: str, feature: str, dataset: str | None):
     store = featurestore.open(location)
     yield feature, store.read(feature, "train", dataset).vectors, store.read(feature, "test", dataset).vectors
+
+
+def embedded(table: str):
+    with tempfile.TemporaryDirectory() as folder:
+        featurestore.open(folder).add_dataset("rows", table)
+        featurestore.materialize(folder, "minilm", inputs=["text"])
+        yield from stored(folder, "minilm:text", None)
 
 
 def flat_neighbours(rows, queries):
@@ -77,6 +86,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--device")
     parser.add_argument("--store", help="with --feature: search its train rows for its test rows")
+    parser.add_argument("--table", help="also race on `minilm`'s vectors of this table's column `text`")
     parser.add_argument("--feature")
     parser.add_argument("--dataset")
     options = parser.parse_args(argv)
@@ -88,7 +98,7 @@ def main(argv: list[str] | None = None) -> None:
         cases = stored(options.store, options.feature, options.dataset)
     else:
         cases = generated("quick" if options.quick else device)
-    for case in cases:
+    for case in chain(cases, embedded(options.table) if options.table else ()):
         race(*case, knn)
     print(f"fstore ran on the {device}.")
     for library in ("numpy", "faiss"):

@@ -21,7 +21,7 @@ from featurestore.engine.torch.checking import checked_runner
 from featurestore.models.settings import ModelSettings
 from featurestore.util.runtimes.devices import choose_device, without_cudnn_attention
 
-TUNING_SECONDS = 1.5  # for each setting
+TUNING_SECONDS = 1.0  # for each setting
 LONG = 90  # seconds: past this, only the peer that tuning found faster runs the whole job
 
 
@@ -84,9 +84,6 @@ class Race:
         """Seconds for the whole job at batch size 1, from a sample."""
         loop = peers_of(self.settings, self.device)[0]
         return self._with(loop, lambda peer: sum(_estimate(peer, rows, 1) for rows in self.rows.values()))
-
-    def untuned(self, kind, batch_size: int) -> float:
-        return self._with(kind, lambda peer: self._time(peer, dict.fromkeys(self.rows, (0, ("sdpa", batch_size)))))
 
     def _with(self, kind, task):
         # cuDNN's attention would plan anew for each shape of batch.

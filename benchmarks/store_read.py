@@ -112,6 +112,13 @@ def listings(folder, versions):
         for number in range(1, versions):
             store.import_vectors(f"made{number}:claim", vectors, table_order=True)
     yield f"`fstore ls`, {versions:,} versions, each its own feature", seconds(*ls), *peer
+    store = make_store(folder / "edited", table, vectors)
+    with mock.patch("os.fsync"):
+        for number in range(1, versions * 3 // 10):
+            table.write_text(table.read_text() + f"new{number},train,l0,new claim {number}\n")
+            store.add_dataset("bench", table, text=["claim"])
+    log = ("-m", "featurestore", "log", "--store", store.location)
+    yield f"`fstore log`, {versions * 3 // 10:,} versions of a table", seconds(*log), *peer
 
 
 def main(argv=None):
