@@ -136,6 +136,22 @@ def test_the_kernels_hold_when_compiled_for_avx2():
     assert done.returncode == 0, done.stdout
 
 
+def add_one(numbers, share, shares):
+    numbers[share] += 1
+
+
+@pytest.mark.parametrize("damaged", ["*.nbc", "*.nbi"])
+def test_a_damaged_cache_of_compiled_kernels_is_made_again(damaged, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    numbers = torch.zeros(1)
+    launching.Kernel(add_one)(numbers, work=0)
+    [file] = tmp_path.rglob(damaged)
+    file.write_bytes(file.read_bytes()[:40])
+    launching.Kernel(add_one)(numbers, work=0)
+    assert numbers.item() == 2
+    assert file.stat().st_size > 40
+
+
 @pytest.mark.parametrize("free", [1e12, 0])
 def test_nf4_weights_are_expanded_once_if_memory_allows(free, monkeypatch):
     settings = resolve_settings("m", Preset("", str(checkpoint("bert"))), None, ModelOptions(precision="nf4"))

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -11,6 +13,9 @@ from filelock import FileLock
 from torch import Tensor
 
 from featurestore.util.runtimes import torch_compat
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("its kernels can't be compiled while NUMBA_DISABLE_JIT is set")
 
 LEAST_SHARED_WORK = 1 << 20  # in numbers read; less is done before other threads have started
 
@@ -25,9 +30,7 @@ class Kernel:
         self._compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
         with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
             self._compiled.enable_caching()
-            # Two processes that add to Numba's cache at once can file one's code under the other's types.
-            lock = FileLock(Path(self._compiled.stats.cache_path) / "kernels.lock")
-            self._compiled.compile = lock(self._compiled.compile)
+            self._compiled.compile = partial(_cached, self._compiled.compile, Path(self._compiled.stats.cache_path))
 
     def __call__(self, *arguments: Any, work: int) -> None:
         arrays = [_as_array(each) if isinstance(each, Tensor) else each for each in arguments]
@@ -35,6 +38,17 @@ class Kernel:
             self._compiled(*arrays, 0, 1)
         else:
             torch_compat.on_all_threads(lambda share, shares: self._compiled(*arrays, share, shares))
+
+
+def _cached(load_or_compile: Callable[[Any], Any], folder: Path, signature: Any) -> Any:
+    # Two processes that add to Numba's cache at once can file one's code under the other's types.
+    with FileLock(folder / "kernels.lock"):
+        try:
+            return load_or_compile(signature)
+        except (UnpicklingError, EOFError):  # a damaged file, which Numba would never replace
+            for index in folder.glob("*.nbi"):
+                index.unlink()
+            return load_or_compile(signature)
 
 
 def readable(tensor: Tensor) -> Tensor:
