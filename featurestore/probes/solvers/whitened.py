@@ -4,8 +4,11 @@ Pooled states have a large offset and very uneven scales, which cost the usual s
 """
 
 import logging
+import math
 import time
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
 
@@ -16,10 +19,12 @@ from threadpoolctl import ThreadpoolController
 from featurestore.probes.solvers.lbfgs import minimize
 from featurestore.probes.solvers.losses import Loss
 from featurestore.util.arrays.matrices import blocks
+from featurestore.util.switches import Switch
 
 log = logging.getLogger(__name__)
 
 Solution = tuple[np.ndarray, np.ndarray, bool]  # coefficients, intercepts, and whether the solver converged
+Sums = tuple[np.ndarray, ...]
 
 MAX_WHITENED = 24_576  # columns, or rows if those are fewer: it holds 12 bytes for each pair
 MAX_EIGEN = 1024  # columns, up to which an eigendecomposition pays: it serves every C and each output's own curvature
@@ -27,6 +32,8 @@ BLOCK_BYTES = 2**20  # a block of rows stays in the cache between its two produc
 LEAST_ROWS = 512  # in a block, unless the outputs are fewer: shorter products are slow
 LEAST_BEND = 1e-3
 QUIET_SECONDS = 15
+SHARED_OUTPUTS = 16  # from so many on, the loss takes long enough beside the products to need threads too
+MOST_SHARES = 16
 
 
 @cache
@@ -40,8 +47,23 @@ def one_scipy_thread() -> AbstractContextManager[object]:
     return _libraries().select(filepath=scipys).limit(limits=1)
 
 
+@Switch
+def _blas_threads(count: int) -> AbstractContextManager[object]:
+    return _libraries().limit(limits=count, user_api="blas")
+
+
+def _in_shares(work: Callable[[range], Sums], starts: range) -> list[Sums]:
+    """Divide blocks of rows among threads, which take the place of the BLAS's own."""
+    threads = max((each["num_threads"] for each in _libraries().select(user_api="blas").info()), default=1)
+    shares = min(threads, MOST_SHARES)
+    if len(starts) < 2 * shares:
+        return [work(starts)]
+    with _blas_threads(threads // shares), ThreadPoolExecutor(shares) as pool:
+        return list(pool.map(work, [starts[share::shares] for share in range(shares)]))
+
+
 class Whitened:
-    """The train rows and their scatter matrix, which serves every C. Each solution starts from the one before.
+    """The train rows and their scatter matrix, which serves every C. Each solution starts from those before.
 
     Weights have a line for each output, which ends with its intercept.
     """
@@ -66,6 +88,7 @@ class Whitened:
         self.has_offset = bool((len(vectors) * np.square(self.mean) > self.squares + 1).any())
         self.weights = np.column_stack([np.zeros((loss.outputs, width)), loss.intercepts()])
         self.curvatures = loss.curvatures.copy()  # they fall as the fit sharpens
+        self.solved: deque[tuple[float, np.ndarray]] = deque(maxlen=2)  # the logarithm of C, and its weights
         self.passes = 0
         self.last_note = time.monotonic()
 
@@ -75,16 +98,26 @@ class Whitened:
         def precondition(points: np.ndarray, problems: np.ndarray) -> np.ndarray:
             return inverse(points.reshape(-1, len(self.shrunk)), self._outputs(problems)).reshape(points.shape)
 
-        start = self.weights if self.loss.separable else self.weights.reshape(1, -1)
+        start = self._guess(c) if self.loss.separable else self._guess(c).reshape(1, -1)
         # Where classes nearly separate, the softmax's loss is tiny, and its last digits take hundreds of passes.
         least_value = 1 if self.loss.separable else len(self.vectors) + start.size
         with one_scipy_thread():
             found, converged = minimize(partial(self._evaluate, c), precondition, start, max_iter, least_value)
         self.weights = found.reshape(self.weights.shape)
+        self.solved.append((math.log(c), self.weights))
         slopes = self.weights[:, :-1]
         if self.basis is not None:
             slopes = slopes.astype(np.float32) @ self.basis.T
         return slopes, self.weights[:, -1], converged
+
+    def _guess(self, c: float) -> np.ndarray:
+        """Where classes nearly separate, weights grow with the logarithm of C, so the last move is continued."""
+        if len(self.solved) < 2:
+            return self.weights
+        (before, earlier), (last, latest) = self.solved
+        if not before < last < math.log(c):
+            return latest
+        return latest + min(1, (math.log(c) - last) / (last - before)) * (latest - earlier)
 
     def _outputs(self, problems: np.ndarray) -> np.ndarray:
         return problems if self.loss.separable else np.arange(self.loss.outputs)
@@ -129,19 +162,31 @@ class Whitened:
         shifts = (weights[:, :-1] @ centre + weights[:, -1]).astype(np.float32)[:, None]
         gradient = weights * self.shrunk / c
         values = (weights * gradient).reshape(points.shape).sum(axis=1) / 2
-        pulls = np.zeros(len(outputs))
-        bends = np.full(len(outputs), LEAST_BEND)
         step = max(BLOCK_BYTES // (4 * len(centre)), min(LEAST_ROWS, 16 * len(outputs)))
-        for start in range(0, len(self.vectors), step):
-            rows = slice(start, start + step)
-            centred = self.vectors[rows] - centre if self.has_offset else np.asarray(self.vectors[rows])
-            scores = slopes @ centred.T
-            scores += shifts
-            losses, errors = self.loss(scores, outputs, rows)
-            values += losses
-            gradient[:, :-1] += errors @ centred
-            pulls += errors.sum(axis=1)
-            bends += self.loss.bends(errors)
+        starts = range(0, len(self.vectors), step)
+
+        def sums_over(starts: range) -> Sums:
+            losses = np.zeros(len(values))
+            products = np.zeros(slopes.shape)
+            pulls = np.zeros(len(outputs))
+            bends = np.zeros(len(outputs))
+            for start in starts:
+                rows = slice(start, start + step)
+                centred = self.vectors[rows] - centre if self.has_offset else np.asarray(self.vectors[rows])
+                scores = slopes @ centred.T
+                scores += shifts
+                block_losses, errors = self.loss(scores, outputs, rows)
+                losses += block_losses
+                products += errors @ centred
+                pulls += errors.sum(axis=1)
+                bends += self.loss.bends(errors)
+            return losses, products, pulls, bends
+
+        shares = _in_shares(sums_over, starts) if len(outputs) >= SHARED_OUTPUTS else [sums_over(starts)]
+        losses, products, pulls, bends = (np.sum(each, axis=0) for each in zip(*shares, strict=True))
+        values += losses
+        gradient[:, :-1] += products
+        bends += LEAST_BEND
         self.curvatures[outputs] = (bends if self.loss.separable else bends.mean()) / len(self.vectors)
         gradient += np.outer(pulls, np.append(centre, 1.0))
         return values, gradient.reshape(points.shape)
