@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.processes import AVX2
 
-TABLES = ("verite", "healthver", "banking77", "onestop")
+TABLES = ("verite", "healthver", "banking77", "onestop", "goemotions")
 
 
 class Part(NamedTuple):
@@ -29,17 +29,18 @@ RACED = (
 PARTS = [
     Part("cpu_peers", RACED),
     Part("cpu_peers", RACED, avx2=True),
-    Part("embedding --only vlm text single --rows 90", EMBEDDED),
-    Part("embedding --only vlm --rows 45 --precision fp32", EMBEDDED),
-    Part("embedding --only single --models smollm2 --precision nf4", EMBEDDED),
+    Part("embedding --only vlm --rows 60", EMBEDDED),
+    Part("embedding --only vlm --rows 30 --precision fp32", EMBEDDED),
     Part("embedding --only vlm --rows 15", EMBEDDED, avx2=True),
-    Part("embedding --only single --models smollm2 minilm", EMBEDDED, avx2=True),
-    Part("embedding --only large", EMBEDDED),
+    Part("embedding --only text --rows 600", EMBEDDED),
+    Part("embedding --only single --models smolvlm smollm2 siglip-base minilm", EMBEDDED),
+    Part("embedding --only single --models smollm2 --precision nf4", EMBEDDED),
+    Part("embedding --only large --models mistral qwen-vl idefics2 paligemma", EMBEDDED),
     Part("early_layers"),
     Part("zero_shot", ("--data={healthver}",)),
     Part("knn", ("--table={banking77}",)),
     Part("search"),
-    Part("multilabel"),
+    Part("multilabel", ("--table={goemotions}",)),
     Part("many_labels"),
     Part("auto", ("--table={banking77}",)),
     Part("grid"),

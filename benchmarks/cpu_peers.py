@@ -21,7 +21,7 @@ from benchmarks.processes import AVX2, elsewhere
 
 # Installed without their dependencies, which would bring openvino-telemetry. The rest are fstore's own.
 PACKAGES = ["openvino==2026.5.1", "nncf==3.5.0", "ctranslate2==4.9.5", "pydot==4.0.1", "pyparsing"]
-COUNTS = {"queries": 1024, "paragraphs": 128, "evidence": 96, "photos": 16}
+COUNTS = {"queries": 1024, "paragraphs": 96, "evidence": 64, "photos": 12}
 WORD_COUNTS = {"queries": (6, 20), "paragraphs": (60, 160), "evidence": (10, 60)}
 PHRASES = (
     "the river rose in the night and by morning the old bridge was closed to all traffic while people from the town "

@@ -45,7 +45,7 @@ def distinct_rows(table: Path, column: str, count: int, out: Path) -> Path:
 
 
 def first_rows(table: Path, count: int | None, out: Path) -> Path:
-    """The start of a table. Rows that share a photo or a text stand together, so it repeats as the whole does."""
+    """The start of a table, as one split."""
     with table.open(newline="", encoding="utf-8") as file:
         rows = list(islice(csv.DictReader(file), count))
     with out.open("w", newline="", encoding="utf-8") as file:
@@ -66,16 +66,19 @@ def races(group: str, options: argparse.Namespace, scratch: Path) -> Iterator[Ra
     def generated(rows: int) -> Path:
         return mocheg_like(tempfile.mkdtemp(dir=scratch), 4 if options.quick else rows, seed=1)
 
+    def start_of(table: Path) -> Path:
+        return first_rows(table, options.rows, scratch / "start.csv")
+
     def alone(model: str, column: str, count: int, real: Path | None, **more) -> Race:
         made = count // 8 if column == "evidence" else count  # generated evidence is that much longer than HealthVer's
         table = distinct_rows(real or generated(made), column, count, scratch / f"{model}-{column}.csv")
         return Race(f"`{model}`, {column} alone", model, table, [column], flags | more)
 
     if group == "vlm":
-        table = first_rows(options.verite, options.rows, scratch / "start.csv") if options.verite else generated(8)
+        table = start_of(options.verite) if options.verite else generated(8)
         yield Race("`smolvlm`, all inputs", "smolvlm", table, [], flags)
     elif group == "text":
-        table = options.healthver or generated(50)
+        table = start_of(options.healthver) if options.healthver else generated(50)
         yield Race("`smollm2`, claim, evidence and mm_text", "smollm2", table, TEXTS, flags)
         yield Race("The same, repeats removed for the peers", "smollm2", table, TEXTS, flags, distinct=True)
     elif group == "single":
@@ -109,7 +112,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--healthver", type=Path, help="a CSV file of claims and evidence; default: generated rows")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--models", nargs="+", help="of single and large, only these presets")
-    parser.add_argument("--rows", type=int, help="of vlm, only the first so many of the file")
+    parser.add_argument("--rows", type=int, help="of vlm and text, only the first so many of the file")
     parser.add_argument("--precision")
     parser.add_argument("--device")
     parser.add_argument("--quick", action="store_true")

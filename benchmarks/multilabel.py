@@ -99,11 +99,17 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store", nargs="?", help="with one multi-label dataset; two runs are saved in it")
     parser.add_argument("--feature", help="by default the store's first")
+    parser.add_argument("--table", help="such as GoEmotions, which `minilm` embeds first")
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         size = (1000, 16, 4) if options.quick else (20_000, 384, 28)
-        store = featurestore.open(options.store) if options.store else generated(Path(folder), *size)
+        if options.table:
+            store = featurestore.open(folder)
+            store.add_dataset("rows", options.table)
+            featurestore.materialize(store, "minilm")
+        else:
+            store = featurestore.open(options.store) if options.store else generated(Path(folder), *size)
         compare(store, options.feature)
 
 

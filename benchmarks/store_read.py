@@ -1,4 +1,4 @@
-"""Reading from the store, beside NumPy and a raw download. Files are in the page cache; each figure is a best of 3."""
+"""Reading from the store, beside NumPy and a raw download. Files are in the page cache; each figure is a best of 5."""
 
 import argparse
 import os
@@ -23,7 +23,7 @@ FEATURE = "made:claim"
 
 def best(work):
     times = []
-    for _ in range(3):
+    for _ in range(5):
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
@@ -129,7 +129,7 @@ def main(argv=None):
     for measure, size in zip((whole_reads, scattered_read, listings), sizes, strict=True):
         with tempfile.TemporaryDirectory() as folder:
             for work, ours, peer, theirs in measure(Path(folder), size):
-                rows.append((work, f"{ours:.2f}", peer, f"{theirs:.2f}", f"{ours / theirs:.2f}×"))
+                rows.append((work, f"{ours:.3f}", peer, f"{theirs:.3f}", f"{ours / theirs:.2f}×"))
     print(
         tabulate(
             rows,

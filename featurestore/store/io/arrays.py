@@ -15,7 +15,7 @@ from featurestore.store.io.root import METADATA
 from featurestore.store.io.storage import Data
 
 CHUNK_BYTES = 1 << 20
-MOST_CHUNKS_IN_A_TASK = 8
+MOST_CHUNKS_IN_A_TASK = 32
 STRING_BYTES = 32  # a guess, only used to size the chunks of ids
 HOW_TO_REPAIR = "Run `fstore verify`, then `fstore materialize` or `fstore import` to repair it."
 _NUMPY_TYPES = {"float32": "<f4", "float16": "<f2", "int32": "<i4", "int64": "<i8", "uint8": "u1", "string": "O"}
@@ -88,22 +88,23 @@ class Array:
 
     def read_rows(self, positions: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         """Do `out[places] = array[positions]` for ascending places, reading each chunk once."""
-        whole = np.arange(self.chunk_rows)
+        size = self.chunk_rows
+        # Rows that follow each other, both here and in `out`, share a number.
+        runs = np.r_[0, (np.diff(positions) != 1) | (np.diff(places) != 1)].cumsum()
 
         def read(group: tuple[int, np.ndarray]) -> None:
             index, members = group
-            rows = positions[members] % self.chunk_rows
-            targets = places[members]
-            if np.array_equal(rows, whole) and targets[-1] - targets[0] == whole[-1]:
-                self._read_chunk(index, out[targets[0] : targets[-1] + 1])
+            if len(members) == size and runs[members[0]] == runs[members[-1]]:
+                start = places[members[0]]
+                self._read_chunk(index, out[start : start + size])
             else:
-                out[targets] = self._read_chunk(index)[rows]
+                out[places[members]] = self._read_chunk(index)[positions[members] % size]
 
         storage = self.reservation.storage
         groups = list(grouped(positions // self.chunk_rows))
         # Handing a thread each chunk by itself would add a quarter to the time of a read from the page cache.
-        size = min(MOST_CHUNKS_IN_A_TASK, 1 + len(groups) // (8 * storage.threads))
-        storage.each(lambda start: list(map(read, groups[start : start + size])), range(0, len(groups), size))
+        step = min(MOST_CHUNKS_IN_A_TASK, 1 + len(groups) // (4 * storage.threads))
+        storage.each(lambda start: list(map(read, groups[start : start + step])), range(0, len(groups), step))
 
     def peek_rows(self, positions: np.ndarray) -> np.ndarray:
         """Some rows without the rest of their chunks, and so unchecked. What can't be read is zeros."""

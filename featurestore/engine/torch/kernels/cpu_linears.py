@@ -112,7 +112,7 @@ def use_kernel(module: nn.Module, undo: ExitStack) -> None:
     kernel: Kernel
     if type(module) is nn.Linear:
         kernel = WidenedKernel(module) if cpu_lacks(module.weight.dtype) else FloatKernel(module)
-    elif isinstance(module, RowScaledLinear) and torch_compat.HAS_ONEDNN_INT8:
+    elif isinstance(module, RowScaledLinear) and module.precision == "int8" and torch_compat.HAS_ONEDNN_INT8:
         kernel = Int8Kernel(module, undo)
     elif is_nf4(module) and not rearranges_weights(module):
         kernel = Nf4Kernel(module)
