@@ -56,9 +56,7 @@ STEPS: dict[str, Callable[[Any, str], Any]] = {
     ),
     "predict packaged one.csv": lambda api, run: api.predict(STORE, "packaged", "one.csv"),
     "search small:claim --text word7": lambda api, run: api.search(STORE, "small:claim", text="word7"),
-    "export --model ../small --precision fp32": lambda api, run: api.export_model(
-        "../small", store=STORE, precision="fp32"
-    ),
+    "export --model ../small --precision fp32": lambda api, run: api.export_model(STORE, "../small", precision="fp32"),
     "search small:claim --text word8": lambda api, run: api.search(STORE, "small:claim", text="word8"),
     "predict RUN one.csv": lambda api, run: api.predict(STORE, run, "one.csv"),
     "report": lambda api, run: api.report(STORE, out="report.html"),
