@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.processes import is_limited_to_avx2
 from featurestore.util.host import usable_cores
 
 FOLDER = Path(__file__).parents[1] / "build" / "cpu-peers"
@@ -211,6 +212,8 @@ def openvino_peers(inputs: Inputs, works: list[Work]) -> Contenders:
     for name, precision, computed in dict.fromkeys(runs):
         options = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": usable_cores()}
         options["INFERENCE_PRECISION_HINT"] = "f32" if computed == "fp32" else computed
+        if is_limited_to_avx2():  # it needs VNNI for this, and would try it despite the limit
+            options["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
         file = openvino_file(inputs, "fp32" if precision == native else precision, sample)
         compiled = openvino.Core().compile_model(file, "CPU", options)
         idle = [compiled.create_infer_request() for _ in range(usable_cores())]

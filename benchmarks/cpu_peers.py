@@ -17,7 +17,7 @@ from tabulate import tabulate
 
 from benchmarks import cpu_contenders as contenders
 from benchmarks.cpu_contenders import FOLDER, Result, Work
-from benchmarks.processes import AVX2, elsewhere
+from benchmarks.processes import elsewhere, is_limited_to_avx2
 
 # Installed without their dependencies, which would bring openvino-telemetry. The rest are fstore's own.
 PACKAGES = ["openvino==2026.5.1", "nncf==3.5.0", "ctranslate2==4.9.5", "pydot==4.0.1", "pyparsing"]
@@ -92,7 +92,7 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     install_peers()
     os.environ["FSTORE_CACHE"] = str(FOLDER / "cache")
-    limited = AVX2.items() <= os.environ.items()
+    limited = is_limited_to_avx2()
     with tempfile.TemporaryDirectory() as scratch:
         works = []
         for kind in options.only:

@@ -29,6 +29,10 @@ class Cost(NamedTuple):
     printed: str
 
 
+def is_limited_to_avx2() -> bool:
+    return AVX2.items() <= os.environ.items()
+
+
 def python(folder: Path, *arguments: str) -> Cost:
     """Run in `folder`, with a store and a cache of its own."""
     environment = os.environ | {"FSTORE_CACHE": str(folder / "cache"), "FSTORE_STORE": "store"}

@@ -115,10 +115,11 @@ def listings(folder, versions):
     store = make_store(folder / "edited", table, vectors)
     with mock.patch("os.fsync"):
         for number in range(1, versions * 3 // 10):
-            table.write_text(table.read_text() + f"new{number},train,l0,new claim {number}\n")
+            table.write_text(table.read_text().rstrip() + " more\n")
             store.add_dataset("bench", table, text=["claim"])
+            store.import_vectors(FEATURE, np.load(vectors) + number, table_order=True)
     log = ("-m", "featurestore", "log", "--store", store.location)
-    yield f"`fstore log`, {versions * 3 // 10:,} versions of a table", seconds(*log), *peer
+    yield f"`fstore log`, {versions * 3 // 10:,} versions of a table and its feature", seconds(*log), *peer
 
 
 def main(argv=None):
