@@ -131,7 +131,7 @@ def as_calls(folders: list[Path]) -> list[list[float]]:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 100_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 50_000])
     options = parser.parse_args(argv)
     sizes = [300] if options.quick else options.rows
     with tempfile.TemporaryDirectory() as name:
