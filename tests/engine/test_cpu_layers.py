@@ -144,10 +144,10 @@ def add_one(numbers, share, shares):
 def test_a_damaged_cache_of_compiled_kernels_is_made_again(damaged, tmp_path, monkeypatch):
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
     numbers = torch.zeros(1)
-    launching.Kernel(add_one)(numbers, work=0)
+    launching.FusedKernel(add_one)(numbers, work=0)
     [file] = tmp_path.rglob(damaged)
     file.write_bytes(file.read_bytes()[:40])
-    launching.Kernel(add_one)(numbers, work=0)
+    launching.FusedKernel(add_one)(numbers, work=0)
     assert numbers.item() == 2
     assert file.stat().st_size > 40
 

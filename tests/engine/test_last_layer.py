@@ -7,10 +7,10 @@ import torch
 from featurestore import FstoreWarning, materialize
 from featurestore.engine.torch import last_layer
 from featurestore.engine.torch.backend import ONE_ROW, ComputePath, TorchBackend
-from featurestore.engine.torch.kernels.cpu_setup import has_onednn
 from featurestore.models.presets import Preset
 from featurestore.models.settings import ModelOptions, resolve_settings
 from featurestore.models.views import View
+from tests.engine.processors import needs_x86
 from tests.engine.tiny import checkpoint
 
 TEXTS = ["the river rose in the night", "the river rose in the night and fell", "an old bridge was closed"]
@@ -48,7 +48,7 @@ def test_views_equal_the_one_row_paths(name, views, skips):
     assert (counts[0] <= 2 * len(TEXTS)) == skips
 
 
-@pytest.mark.skipif(not has_onednn(torch.device("cpu")), reason="only the oneDNN path skips tokens")
+@needs_x86
 def test_the_path_check_meets_the_skipping(store, tmp_path, monkeypatch):
     monkeypatch.setenv("FSTORE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(last_layer, "Kept", lambda tokens, among, kept=last_layer.Kept: kept(tokens[:1], among))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from featurestore.engine.torch.kernels.fused import tokenwise
+from featurestore.engine.torch.kernels.fused.launching import kernel_dtype
 from featurestore.engine.torch.kernels.fused.vectors import LANES
 from featurestore.models.precision import cpu_lacks
 from featurestore.models.quantization.nf4 import dequantized, is_nf4, rearranges_weights
@@ -101,7 +102,7 @@ class Int8Kernel(Kernel):
 
     def __call__(self, input: Tensor) -> Tensor:
         levels, token_scales = _shared_bytes(input) if self.shares_bytes else _bytes(input)
-        dtype = torch.bfloat16 if input.dtype == torch.bfloat16 and not cpu_lacks(input.dtype) else torch.float32
+        dtype = torch.float32 if cpu_lacks(input.dtype) else kernel_dtype(input.dtype)
         output = torch_compat.onednn_int8_product(levels, self.layer.weight, self._scales, dtype)
         tokenwise.finish(output, self.activation, token_scales, self._bias)
         return output.to(input.dtype).view(*input.shape[:-1], -1)

@@ -23,7 +23,7 @@ LEAST_SHARED_WORK = 1 << 20  # in numbers read; less is done before other thread
 inlined = numba.njit(forceinline=True, error_model="numpy")
 
 
-class Kernel:
+class FusedKernel:
     """A function of arrays, whose last two parameters say which share of the work is its own, and of how many."""
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -51,9 +51,14 @@ def _cached(load_or_compile: Callable[[Any], Any], folder: Path, signature: Any)
             return load_or_compile(signature)
 
 
+def kernel_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The type in which kernels read and write such numbers: bf16 as it is, and any other as float32."""
+    return dtype if dtype == torch.bfloat16 else torch.float32
+
+
 def readable(tensor: Tensor) -> Tensor:
-    """A tensor as kernels take it: contiguous, and in bf16 or float32."""
-    return (tensor if tensor.dtype == torch.bfloat16 else tensor.float()).contiguous()
+    """A tensor as kernels take it."""
+    return tensor.to(kernel_dtype(tensor.dtype)).contiguous()
 
 
 def _as_array(tensor: Tensor) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featurestore.engine.torch.kernels.fused.launching import Kernel, inlined, readable
+from featurestore.engine.torch.kernels.fused.launching import FusedKernel, inlined, kernel_dtype, readable
 from featurestore.engine.torch.kernels.fused.vectors import (
     LANES,
     LARGEST_POWER,
@@ -52,7 +52,7 @@ def finish(products: Tensor, activation: Activation, scales: Tensor | None = Non
 def normalize(rows: Tensor, weight: Tensor, bias: Tensor, epsilon: float, centre: bool, dtype: torch.dtype) -> Tensor:
     """Layer normalization; or without `centre`, by the root mean square. The weight and bias are in float32."""
     rows = readable(rows)
-    output = torch.empty(rows.shape, dtype=dtype if dtype == torch.bfloat16 else torch.float32)
+    output = torch.empty(rows.shape, dtype=kernel_dtype(dtype))
     _normalize(output, rows, weight, bias, epsilon, centre, work=rows.numel())
     return output.to(dtype)
 
@@ -62,7 +62,7 @@ def _own(count: int, share: int, shares: int) -> range:
     return range(count * share // shares, count * (share + 1) // shares)
 
 
-@Kernel
+@FusedKernel
 def _quantize(levels: Any, scales: Any, rows: Any, share: int, shares: int) -> None:
     for row in _own(len(rows), share, shares):
         peaks = full(LEAST_PEAK)
@@ -74,7 +74,7 @@ def _quantize(levels: Any, scales: Any, rows: Any, share: int, shares: int) -> N
             store(levels, (row, column), load(rows, (row, column)) * inverse + (BYTE_ZERO + 0.5))
 
 
-@Kernel
+@FusedKernel
 def _finish(products: Any, scales: Any, bias: Any, powers: Any, share: int, shares: int) -> None:
     for row in _own(len(products), share, shares):
         scale = full(scales[row] if len(scales) else 1)
@@ -88,7 +88,7 @@ def _finish(products: Any, scales: Any, bias: Any, powers: Any, share: int, shar
             store(products, (row, column), values)
 
 
-@Kernel
+@FusedKernel
 def _normalize(
     output: Any, rows: Any, weight: Any, bias: Any, epsilon: float, centre: bool, share: int, shares: int
 ) -> None:

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from featurestore.engine.torch.kernels.fused.launching import Kernel, inlined
+from featurestore.engine.torch.kernels.fused.launching import FusedKernel, inlined
 from featurestore.engine.torch.kernels.fused.tiles import HAS_PAIR_PRODUCTS, holds_pairs, multiply, new_stack, transpose
 from featurestore.engine.torch.kernels.fused.vectors import LANES, exp2, full, if_less, load, paired, store
 from featurestore.util.runtimes.torch_compat import cpu_has
@@ -54,7 +54,7 @@ def _padded(tensor: Tensor, padding: int) -> Tensor:
     return (F.pad(tensor, (0, padding)) if padding else tensor).contiguous()
 
 
-@Kernel
+@FusedKernel
 def _attend(
     output: Any,
     query: Any,

@@ -56,6 +56,11 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def _rounded_bits(builder: Any, values: Any) -> Any:
+    """Floats' bits, with the nearest bf16 in the upper half of each."""
+    return builder.add(builder.bitcast(values, INTEGERS), INTEGERS(0x8000))
+
+
 def _operands(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> list[Any]:
     """The arguments as vectors, with any number repeated."""
     return [
@@ -142,7 +147,7 @@ def paired(typing: Any, first: Any, second: Any) -> Any:
     """Two vectors rounded to bf16, in the lower and the upper half of each lane."""
 
     def emit(builder: Any, first: Any, second: Any) -> Any:
-        lower, upper = (builder.add(builder.bitcast(each, INTEGERS), INTEGERS(0x8000)) for each in (first, second))
+        lower, upper = (_rounded_bits(builder, each) for each in (first, second))
         halves = builder.or_(builder.lshr(lower, INTEGERS(16)), builder.and_(upper, INTEGERS(-0x10000)))
         return builder.bitcast(halves, FLOATS)
 
@@ -179,8 +184,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
         stored = values[2]
         if array.dtype == types.uint16:
-            bits = builder.add(builder.bitcast(stored, INTEGERS), INTEGERS(0x8000))
-            stored = builder.trunc(builder.lshr(bits, INTEGERS(16)), HALVES)
+            stored = builder.trunc(builder.lshr(_rounded_bits(builder, stored), INTEGERS(16)), HALVES)
         elif array.dtype == types.uint8:
             stored = builder.trunc(builder.fptosi(stored, INTEGERS), BYTES)
         pointer = address(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]), stored.type)
