@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,16 +16,16 @@ TABLES = ("verite", "healthver", "banking77", "onestop", "goemotions")
 
 class Part(NamedTuple):
     command: str
-    real_rows: tuple[str, ...] = ()  # flags that are added if the tables in them are given
+    real_rows: Mapping[str, str] = {}  # by table: the flag that is added if it is given, with {} for its path
     avx2: bool = False
 
 
-EMBEDDED = ("--verite={verite}", "--healthver={healthver}")
-RACED = (
-    "--queries={banking77}:text",
-    "--paragraphs={onestop}:text",
-    "--evidence={healthver}:evidence",
-    "--photos={verite}:claim_image",
+EMBEDDED = dict(verite="--verite={}", healthver="--healthver={}")
+RACED = dict(
+    banking77="--queries={}:text",
+    onestop="--paragraphs={}:text",
+    healthver="--evidence={}:evidence",
+    verite="--photos={}:claim_image",
 )
 PARTS = [
     Part("cpu_peers", RACED),
@@ -37,12 +38,12 @@ PARTS = [
     Part("embedding --only single --models smollm2 --precision nf4", EMBEDDED),
     Part("embedding --only large --models mistral qwen-vl idefics2 paligemma", EMBEDDED),
     Part("early_layers"),
-    Part("zero_shot", ("--data={healthver}",)),
-    Part("knn", ("--table={banking77}",)),
+    Part("zero_shot", dict(healthver="--data={}")),
+    Part("knn", dict(banking77="--table={}")),
     Part("search"),
-    Part("multilabel", ("--table={goemotions}",)),
+    Part("multilabel", dict(goemotions="--table={}")),
     Part("many_labels"),
-    Part("auto", ("--table={banking77}",)),
+    Part("auto", dict(banking77="--table={}")),
     Part("grid"),
     Part("serving"),
     Part("store_read"),
@@ -59,7 +60,7 @@ PARTS = [
 def run(part: Part, tables: dict[str, Path], quick: bool) -> bool:
     words = f"benchmarks.{part.command}".split()
     title = " ".join(words) + (", limited to AVX2" if part.avx2 else "")
-    words += [flag.format(**tables) for flag in part.real_rows if flag.partition("{")[2].partition("}")[0] in tables]
+    words += [flag.format(tables[table]) for table, flag in part.real_rows.items() if table in tables]
     print(f"\n## {title}\n", flush=True)
     started = time.perf_counter()
     environment = os.environ | (AVX2 if part.avx2 else {})

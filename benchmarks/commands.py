@@ -1,15 +1,13 @@
 """Time and peak memory of every other command, on a small table and a large one."""
 
 import argparse
-import json
-import sys
 import tempfile
 from pathlib import Path
 
 from tabulate import tabulate
 
 from benchmarks.generated import photo_path, write_flat_model, write_photos, write_table
-from benchmarks.processes import Cost, elsewhere, fstore
+from benchmarks.processes import Cost, elsewhere, in_turn
 
 ROWS_PER_PHOTO = 5
 EXPERIMENT = 'setups = ["flat:claim+dual:claim_image"]\n[[evaluate]]\nkind = "logistic"\n'
@@ -74,15 +72,7 @@ def write_inputs(folder: Path, rows: int) -> None:
 
 def run_steps(folder: Path, rows: int) -> dict[str, Cost]:
     elsewhere(write_inputs, folder, rows)
-    costs = {}
-    run = ""
-    for name, command in STEPS.items():
-        cost = fstore(folder, command.replace("RUN", run))
-        costs[name] = cost
-        print(f"{name}, {rows:,} rows: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB", file=sys.stderr)
-        if name == "logistic":
-            run = json.loads(cost.printed)[0]["run"]
-    return costs
+    return dict(zip(STEPS, in_turn(folder, STEPS.values()), strict=True))
 
 
 def main(argv: list[str] | None = None) -> None:

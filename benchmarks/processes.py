@@ -1,12 +1,13 @@
 """Whole commands, each timed in a fresh process."""
 
+import json
 import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +50,19 @@ def python(folder: Path, *arguments: str) -> Cost:
 
 def fstore(folder: Path, command: str) -> Cost:
     return python(folder, "-m", "featurestore", *command.split())
+
+
+def in_turn(folder: Path, commands: Iterable[str]) -> list[Cost]:
+    """Run commands in order. RUN stands for the run that the latest one with `--json` printed."""
+    costs = []
+    run = ""
+    for command in commands:
+        cost = fstore(folder, command.replace("RUN", run))
+        costs.append(cost)
+        print(f"{command}: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB", file=sys.stderr)
+        if "--json" in command.split():
+            run = json.loads(cost.printed)[0]["run"]
+    return costs
 
 
 def elsewhere(task: Callable[..., Any], *arguments: Any) -> Any:

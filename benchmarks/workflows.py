@@ -1,11 +1,9 @@
 """From a table to an application, step by step: as commands, and as calls in one Python process that is warm."""
 
 import argparse
-import json
 import os
 import random
 import shutil
-import sys
 import tempfile
 import time
 import warnings
@@ -16,7 +14,7 @@ from typing import Any
 from tabulate import tabulate
 
 from benchmarks.generated import LABELS, WORDS, write_flat_model
-from benchmarks.processes import elsewhere, fstore
+from benchmarks.processes import elsewhere, in_turn
 
 STORE = "store"
 CLAIM = "flat:claim"
@@ -97,15 +95,7 @@ def new_folder(home: Path, rows: int) -> Path:
 
 
 def as_commands(folder: Path) -> list[float]:
-    seconds = []
-    run = ""
-    for command in STEPS:
-        cost = fstore(folder, command.replace("RUN", run))
-        seconds.append(cost.seconds)
-        print(f"{command}: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB", file=sys.stderr)
-        if command.startswith("auto"):
-            run = json.loads(cost.printed)[0]["run"]
-    return seconds
+    return [cost.seconds for cost in in_turn(folder, STEPS)]
 
 
 def as_calls(folders: list[Path]) -> list[list[float]]:
