@@ -49,7 +49,9 @@ def always_pruning(monkeypatch):
 
 @pytest.mark.parametrize("change", AWKWARD.values(), ids=AWKWARD)
 @pytest.mark.parametrize("k", [1, 20])
-def test_pruning_keeps_the_neighbours_of_float64(always_pruning, change, k):
+@pytest.mark.parametrize("worth_tightening", [pruning.WORTH_TIGHTENING, 0], ids=["as narrow rows", "as wide rows"])
+def test_pruning_keeps_the_neighbours_of_float64(always_pruning, change, k, worth_tightening, monkeypatch):
+    monkeypatch.setattr(pruning, "WORTH_TIGHTENING", worth_tightening)
     rows = change(clustered(4133, 1))
     queries = np.vstack([change(clustered(40, 2)), rows[-40:]])
     assert pruning.shortlist(rows, rows.mean(axis=0), queries, k, k) is not None
